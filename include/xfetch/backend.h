@@ -8,7 +8,9 @@
  * |---|---|
  * | `get`, `set`, `remove` | Every promise, within one process |
  * | `acquire`, `renew`, `commit`, `expire`: all or none | The promises across processes |
- * | The rest, each optional | Pipelining, prompt wake-ups, a shared clock, life cycle |
+ * | `perform`, with leases | Tags across processes |
+ * | `submit`, with `perform` | I/O that holds no thread |
+ * | The rest, each optional | Batches, prompt wake-ups, notices, a shared clock, life cycle |
  *
  * @par Rules for every method
  * - It is called from many threads at once, with no lock of the library held.
@@ -76,7 +78,7 @@ typedef enum xfetch_commit {
     XFETCH_COMMIT_FAILURE   /**< Keeps the record, and notes `error`, `failures`, `backoff_ms`. */
 } xfetch_commit;
 
-/** One key of a lease operation. The library owns it, and later versions may add fields. */
+/** One key of a lease operation. The library owns it. */
 typedef struct xfetch_lease {
     const void *key;   /**< In. */
     size_t key_size;   /**< In. */
@@ -98,6 +100,45 @@ typedef struct xfetch_lease {
     xfetch_lease_answer answer; /**< Out. */
 } xfetch_lease;
 
+/** What an ::xfetch_operation asks for. All but the last do what the method of that name does. */
+typedef enum xfetch_operation_kind {
+    XFETCH_OP_GET = 0, /**< Lends `lease.record`. */
+    XFETCH_OP_SET,     /**< Stores `lease.record` for `lease.keep_ms`. */
+    XFETCH_OP_REMOVE,  /**< Needs only the key. */
+    XFETCH_OP_EXPIRE,  /**< Needs only the key. */
+    XFETCH_OP_ACQUIRE, /**< Answers in `lease.answer`, and names a rival in `holder`. */
+    XFETCH_OP_RENEW,   /**< Answers in `lease.answer`. Other traffic should not delay it. */
+    XFETCH_OP_COMMIT,  /**< Answers in `lease.answer`. */
+    /**
+     * Compare and swap. If the id of the key's record is `lease.seen_id`, it atomically does what
+     * `set` does, and the status is ::XFETCH_OK. A key with no record, or with data too short to be
+     * one, has the id 0. Otherwise it changes nothing, and the status is ::XFETCH_BUSY. It must not
+     * be sent again once the server may have received it.
+     */
+    XFETCH_OP_SWAP
+} xfetch_operation_kind;
+
+typedef struct xfetch_operation xfetch_operation;
+
+/** One request about one key. The library owns it, and later versions may add fields. */
+struct xfetch_operation {
+    xfetch_operation_kind kind; /**< In. */
+    /** Out, but for the three lease operations. Preset to ::XFETCH_BACKEND_FAILED. */
+    xfetch_status status;
+    xfetch_lease lease; /**< The key, and the arguments and answers that `kind` uses. */
+    uint64_t holder;    /**< Out, with ::XFETCH_LEASE_HELD: the token that holds the key, or 0. */
+    /**
+     * In, and may be NULL. Ask it just before sending. When it returns 0, the caller has given up:
+     * complete the operation with its preset outcome, and do not send it.
+     */
+    int (*wanted)(const xfetch_operation *operation);
+    /**
+     * In, to `submit`. Call it once, on any thread, with none of the backend's locks held. It may
+     * be called before `submit` returns. It never waits for I/O, and may itself call `submit`.
+     */
+    void (*done)(xfetch_operation *operation);
+};
+
 typedef struct xfetch_host xfetch_host;
 
 /** What the cache offers its backend. Valid until `close` returns; later versions may add to it. */
@@ -106,6 +147,11 @@ struct xfetch_host {
     const xfetch_config *config;
     /** Tells waiters that a key's lease may be free; with a NULL key, that any may be. */
     void (*wake)(const xfetch_host *host, const void *key, size_t key_size);
+    /**
+     * After `listen`: says that a key may have been written; with a NULL key, that any may have.
+     * Call it with none of the backend's locks held.
+     */
+    void (*changed)(const xfetch_host *host, const void *key, size_t key_size);
 };
 
 /** A backend's methods. The table only ever grows at its end; leave what you lack NULL. */
@@ -179,6 +225,36 @@ typedef struct xfetch_backend_methods {
     void (*after_fork)(xfetch_backend *backend);
     /** Frees the backend. Called last, and once, even when xfetch_open() fails. */
     void (*close)(xfetch_backend *backend);
+
+    /**
+     * Carries out operations of any kinds, side by side, and returns when all have their outcomes.
+     * It ignores their `done`. Keys may repeat, and the operations take effect in any order. With
+     * this method the library calls none of the blocking methods for single keys and leases, but
+     * a backend that wraps this one may, so they must all be there.
+     */
+    void (*perform)(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
+    /**
+     * As `perform`, but it never waits for a server, and reports each outcome through `done`. The
+     * array is borrowed for the call, and each operation until its `done`. All are done before
+     * `close` is called. In a forked child, forget the parent's operations without touching them.
+     */
+    void (*submit)(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
+    /** As `get`, for a backend whose reads never wait. An event loop then gets its hits at once. */
+    xfetch_status (*peek)(xfetch_backend *backend, const void *key, size_t key_size,
+                          xfetch_record *record);
+    /**
+     * Asks for the host's `changed` from now on, and is called again in a forked child. It must not
+     * wait for the server. Notices are only a hint, and may be late or lost.
+     */
+    void (*listen)(xfetch_backend *backend);
+    /**
+     * Does what `remove` does to every key that existed when it was called. It may take time in
+     * proportion to their number, but must not hold up other operations.
+     *
+     * @return ::XFETCH_OK, ::XFETCH_BACKEND_FAILED, ::XFETCH_NO_MEMORY, or ::XFETCH_INVALID when it
+     * cannot tell this cache's keys from those of other programs.
+     */
+    xfetch_status (*clear)(xfetch_backend *backend);
 } xfetch_backend_methods;
 
 /** The first member of a backend's own struct. */

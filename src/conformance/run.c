@@ -63,7 +63,7 @@ static void play(stage *self, const xf_check *check) {
     self->config.allocate = count_allocate;
     self->config.deallocate = count_deallocate;
     self->config.log = ignore_log;
-    self->host = (xfetch_host){&self->config, ignore_wake};
+    self->host = (xfetch_host){&self->config, ignore_wake, ignore_wake};
     if (self->methods.attach)
         self->methods.attach(trial->backend, &self->host);
 
