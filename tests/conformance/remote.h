@@ -15,7 +15,7 @@ enum {
 
 static inline xfetch_backend *attached(xfetch_backend *backend) {
     static const xfetch_config config = XFETCH_CONFIG_INIT;
-    static const xfetch_host host = {&config, NULL};
+    static const xfetch_host host = {.config = &config, .wake = NULL};
     assert_non_null(backend);
     backend->methods->attach(backend, &host);
     return backend;

@@ -271,7 +271,7 @@ static void count_wake(const xfetch_host *host, const void *key, size_t key_size
 static void freed_lease_is_published_only_to_those_told_held(void **state) {
     (void)state;
     xfetch_config config = XFETCH_CONFIG_INIT;
-    xfetch_host host = {&config, count_wake};
+    xfetch_host host = {.config = &config, .wake = count_wake};
     xfetch_backend *watcher = NULL;
     xfetch_redis_options options = patient_options();
     assert_int_equal(xfetch_redis_open(server_address(server), &options, &watcher, NULL),
