@@ -48,11 +48,11 @@ static void start_over(xf_index *index, xf_directory *directory, xf_segment segm
     atomic_init(&directory->segments[0], segment);
     atomic_init(&directory->segments[1], segment);
     atomic_init(&index->directory, directory);
-    xf_hasher_init(&index->hasher);
     index->bytes = 0;
 }
 
-bool xf_index_init(xf_index *index, const xf_allocator *allocator) {
+bool xf_index_init(xf_index *index, const xf_hasher *hasher, const xf_allocator *allocator) {
+    index->hasher = *hasher;
     xf_directory *directory = new_directory(1, allocator);
     xf_segment segment = directory ? new_segment(0, 0, allocator) : NULL;
     if (!segment) {

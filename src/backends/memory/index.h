@@ -114,7 +114,7 @@ static inline xf_cell *xf_probe_next(xf_probe *probe) {
 
 /* The rest is for the writer. */
 
-bool xf_index_init(xf_index *index, const xf_allocator *allocator);
+bool xf_index_init(xf_index *index, const xf_hasher *hasher, const xf_allocator *allocator);
 void xf_index_destroy(xf_index *index, const xf_allocator *allocator);
 
 /* Empties an index in a forked child, whatever a writer was doing to it. Frees nothing. */

@@ -43,8 +43,8 @@ static bool pin(xf_pins *pins, unsigned lane, xf_cell *cell, const void *key, si
     return false;
 }
 
-static bool find(xf_memory *memory, unsigned lane, uint64_t hash, const void *key, size_t key_size,
-                 xfetch_record *record) {
+bool xf_memory_find(xf_memory *memory, unsigned lane, uint64_t hash, const void *key,
+                    size_t key_size, xfetch_record *record) {
     xf_probe probe;
     do {
         probe = xf_probe_start(&memory->index, hash);
@@ -58,8 +58,9 @@ static bool find(xf_memory *memory, unsigned lane, uint64_t hash, const void *ke
 static xfetch_status memory_get(xfetch_backend *backend, const void *key, size_t key_size,
                                 xfetch_record *record) {
     xf_memory *memory = memory_of(backend);
-    bool found = find(memory, xf_lane(&memory->pins->lanes),
-                      xf_hash(&memory->index.hasher, key, key_size), key, key_size, record);
+    bool found =
+        xf_memory_find(memory, xf_lane(&memory->pins->lanes),
+                       xf_hash(&memory->index.hasher, key, key_size), key, key_size, record);
     return found ? XFETCH_OK : XFETCH_NOT_FOUND;
 }
 
@@ -155,42 +156,82 @@ static uint64_t memory_now_ns(xfetch_backend *backend) {
     return memory->now_ns ? memory->now_ns(memory->user) : xf_now_ns();
 }
 
+unsigned char *xf_memory_prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
+                                 xf_entry **entry, xfetch_status *status) {
+    bool fits = xf_entry_charge(key_size, size) <= memory->max_bytes;
+    *entry = fits ? xf_alloc(allocator_of(memory), xf_entry_size(key_size, size)) : NULL;
+    if (!*entry) {
+        *status = fits ? XFETCH_NO_MEMORY : XFETCH_TOO_LARGE;
+        return NULL;
+    }
+    **entry =
+        (xf_entry){.references = 1, .key_size = (uint32_t)key_size, .record_size = (uint32_t)size};
+    memcpy((*entry)->key, key, key_size);
+    *status = XFETCH_OK;
+    return (*entry)->key + xf_entry_record_offset(key_size);
+}
+
+void xf_memory_discard(xf_memory *memory, xf_entry *entry) {
+    xf_free(allocator_of(memory), entry);
+}
+
+xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entry,
+                                uint64_t now_ns) {
+    xf_lock(&memory->mutex);
+    xfetch_status status = insert(memory, hash, entry, now_ns);
+    unlock_and_free(memory);
+    if (status != XFETCH_OK)
+        xf_memory_discard(memory, entry);
+    return status;
+}
+
+xfetch_status xf_memory_set(xf_memory *memory, uint64_t hash, const void *key, size_t key_size,
+                            const void *record, size_t size, uint64_t now_ns) {
+    xf_entry *entry;
+    xfetch_status status;
+    unsigned char *room = xf_memory_prepare(memory, key, key_size, size, &entry, &status);
+    if (!room)
+        return status;
+    memcpy(room, record, size);
+    return xf_memory_publish(memory, hash, entry, now_ns);
+}
+
+void xf_memory_remove(xf_memory *memory, uint64_t hash, const void *key, size_t key_size) {
+    xf_lock(&memory->mutex);
+    remove_key(memory, hash, key, key_size);
+    unlock_and_free(memory);
+}
+
+void xf_memory_clear(xf_memory *memory) {
+    xf_lock(&memory->mutex);
+    for (size_t i = 0; i < 2; i++) {
+        xf_link *queue = &memory->queues.queue[i].entries;
+        while (!xf_list_empty(queue)) {
+            xf_entry *entry = XF_CONTAINER(queue->next, xf_entry, link);
+            uint64_t hash = xf_hash(&memory->index.hasher, entry->key, entry->key_size);
+            remove_key(memory, hash, entry->key, entry->key_size);
+        }
+    }
+    unlock_and_free(memory);
+}
+
 /* The record itself says how long it is needed, which spares each entry a field. */
 static xfetch_status memory_set(xfetch_backend *backend, const void *key, size_t key_size,
                                 const void *record, size_t size, uint64_t keep_ms) {
     (void)keep_ms;
     xf_memory *memory = memory_of(backend);
-    if (xf_entry_charge(key_size, size) > memory->max_bytes)
-        return XFETCH_TOO_LARGE;
-    xf_entry *entry = xf_alloc(allocator_of(memory), xf_entry_size(key_size, size));
-    if (!entry)
-        return XFETCH_NO_MEMORY;
-    *entry =
-        (xf_entry){.references = 1, .key_size = (uint32_t)key_size, .record_size = (uint32_t)size};
-    memcpy(entry->key, key, key_size);
-    memcpy(entry->key + xf_entry_record_offset(key_size), record, size);
-    uint64_t hash = xf_hash(&memory->index.hasher, key, key_size);
     uint64_t now_ns = memory->now_ns ? memory_now_ns(backend) : xf_clock_ns(CLOCK_MONOTONIC_COARSE);
-
-    xf_lock(&memory->mutex);
-    xfetch_status status = insert(memory, hash, entry, now_ns);
-    unlock_and_free(memory);
-    if (status != XFETCH_OK)
-        xf_free(allocator_of(memory), entry);
-    return status;
+    return xf_memory_set(memory, xf_hash(&memory->index.hasher, key, key_size), key, key_size,
+                         record, size, now_ns);
 }
 
 static xfetch_status memory_remove(xfetch_backend *backend, const void *key, size_t key_size) {
     xf_memory *memory = memory_of(backend);
-    uint64_t hash = xf_hash(&memory->index.hasher, key, key_size);
-    xf_lock(&memory->mutex);
-    remove_key(memory, hash, key, key_size);
-    unlock_and_free(memory);
+    xf_memory_remove(memory, xf_hash(&memory->index.hasher, key, key_size), key, key_size);
     return XFETCH_OK;
 }
 
-static void memory_usage(xfetch_backend *backend, xfetch_counters *counters) {
-    xf_memory *memory = memory_of(backend);
+void xf_memory_usage(xf_memory *memory, xfetch_counters *counters) {
     xf_lock(&memory->mutex);
     counters->entries = xf_queues_count(&memory->queues);
     counters->bytes = used_bytes(memory);
@@ -209,8 +250,7 @@ static void start_empty(xf_memory *memory) {
 
 /* A thread of the parent may have been halfway through anything, so its entries are left as they
  * are, in pages that stay shared. Inherited values go on using the slots, which must stay too. */
-static void memory_after_fork(xfetch_backend *backend) {
-    xf_memory *memory = memory_of(backend);
+void xf_memory_after_fork(xf_memory *memory) {
     atomic_fetch_add(&memory->pins->references, 1);
     for (unsigned lane = 0; lane < XF_LANES; lane++)
         atomic_store(&memory->pins->lane[lane].slots[XF_SPARE_SLOT], NULL);
@@ -218,8 +258,7 @@ static void memory_after_fork(xfetch_backend *backend) {
     start_empty(memory);
 }
 
-static void memory_close(xfetch_backend *backend) {
-    xf_memory *memory = memory_of(backend);
+void xf_memory_free(xf_memory *memory) {
     xf_pins *pins = memory->pins;
     xf_list_splice(&memory->retired, &memory->queues.queue[XF_SMALL].entries);
     xf_list_splice(&memory->retired, &memory->queues.queue[XF_MAIN].entries);
@@ -228,6 +267,18 @@ static void memory_close(xfetch_backend *backend) {
     xf_index_destroy(&memory->index, &pins->allocator);
     xf_free_lines(&pins->allocator, memory);
     xf_pins_release(pins);
+}
+
+static void memory_usage(xfetch_backend *backend, xfetch_counters *counters) {
+    xf_memory_usage(memory_of(backend), counters);
+}
+
+static void memory_after_fork(xfetch_backend *backend) {
+    xf_memory_after_fork(memory_of(backend));
+}
+
+static void memory_close(xfetch_backend *backend) {
+    xf_memory_free(memory_of(backend));
 }
 
 static const xfetch_backend_methods methods = {
@@ -241,13 +292,13 @@ static const xfetch_backend_methods methods = {
     .close = memory_close,
 };
 
-xfetch_backend *xf_memory_open(const xfetch_config *config) {
+xf_memory *xf_memory_new(const xfetch_config *config, const xf_hasher *hasher) {
     xf_allocator allocator = xf_allocator_of(config);
     xf_pins *pins = xf_pins_new(&allocator);
     if (!pins)
         return NULL;
     xf_memory *memory = xf_alloc_lines(&allocator, sizeof *memory);
-    if (!memory || !xf_index_init(&memory->index, &allocator)) {
+    if (!memory || !xf_index_init(&memory->index, hasher, &allocator)) {
         xf_free_lines(&allocator, memory);
         xf_pins_release(pins);
         return NULL;
@@ -259,5 +310,12 @@ xfetch_backend *xf_memory_open(const xfetch_config *config) {
     memory->now_ns = config->now_ns;
     memory->user = config->user;
     start_empty(memory);
-    return &memory->backend;
+    return memory;
+}
+
+xfetch_backend *xf_memory_open(const xfetch_config *config) {
+    xf_hasher hasher;
+    xf_hasher_init(&hasher);
+    xf_memory *memory = xf_memory_new(config, &hasher);
+    return memory ? &memory->backend : NULL;
 }
