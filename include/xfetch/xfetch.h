@@ -67,7 +67,8 @@ typedef enum xfetch_status {
     XFETCH_INVALID,          /**< A null argument, an unknown flag or a number out of range. */
     XFETCH_NO_MEMORY,        /**< Out of memory, threads or descriptors. The cache stays usable. */
     XFETCH_CLOSED,           /**< The cache is closing. */
-    XFETCH_CANCELLED         /**< An asynchronous call was cancelled. */
+    XFETCH_CANCELLED,        /**< An asynchronous call was cancelled. */
+    XFETCH_UNSUPPORTED       /**< This backend, or this platform, cannot do that. */
 } xfetch_status;
 
 /** Strategies. The first three each work alone, and all combine with `|`. */

@@ -16,6 +16,7 @@ const char *xfetch_strerror(xfetch_status status) {
         [XFETCH_NO_MEMORY] = "out of memory",
         [XFETCH_CLOSED] = "the cache is closing",
         [XFETCH_CANCELLED] = "cancelled",
+        [XFETCH_UNSUPPORTED] = "not supported by this backend",
     };
     return (size_t)status < sizeof words / sizeof *words ? words[status] : "unknown status";
 }

@@ -264,8 +264,8 @@ static void structs_from_an_older_header_get_defaults_for_the_rest(fixture *f) {
 
 static void every_status_has_its_own_words_and_the_version_matches(fixture *f) {
     (void)f;
-    for (xfetch_status a = XFETCH_OK; a <= XFETCH_CANCELLED; a++)
-        for (xfetch_status b = a + 1; b <= XFETCH_CANCELLED + 1; b++)
+    for (xfetch_status a = XFETCH_OK; a <= XFETCH_UNSUPPORTED; a++)
+        for (xfetch_status b = a + 1; b <= XFETCH_UNSUPPORTED + 1; b++)
             assert_string_not_equal(xfetch_strerror(a), xfetch_strerror(b));
     assert_non_null(xfetch_strerror((xfetch_status)-1));
     char version[32];
