@@ -423,6 +423,20 @@ XFETCH_API xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *coun
  */
 XFETCH_API size_t xfetch_prometheus(xfetch_cache *cache, const char *name, char *text, size_t size);
 
+/**
+ * Renders one page for several caches, or for counters that a prefork server has gathered from its
+ * workers. `names[i]` labels `counters[i]` as in xfetch_prometheus(), and `names` may be NULL.
+ *
+ * Counters with the same name are added up. Workers that share a backend each report all of its
+ * `entries` and `bytes`, so zero those two in all but one. Names are compared in pairs, which suits
+ * up to about a thousand different ones.
+ *
+ * @return As xfetch_prometheus(). 0 when one of the counters is NULL or was not initialised.
+ */
+XFETCH_API size_t xfetch_prometheus_many(const xfetch_counters *const *counters,
+                                         const char *const *names, size_t count, char *text,
+                                         size_t size);
+
 /** A status in words. Never NULL. */
 XFETCH_API const char *xfetch_strerror(xfetch_status status);
 

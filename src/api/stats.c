@@ -22,10 +22,42 @@ xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *counters) {
     return XFETCH_OK;
 }
 
+#define FIELD(name) offsetof(xfetch_counters, name)
+
+/* Every counter but the histogram. A name that ends in _total is a counter, and others are gauges.
+ */
+static const struct scalar {
+    const char *name, *help;
+    size_t offset;
+} scalars[] = {
+    {"hits_total", "Reads that found a fresh record.", FIELD(hits)},
+    {"misses_total", "Reads that found no fresh record.", FIELD(misses)},
+    {"stale_answers_total", "Gets answered past the TTL.", FIELD(stale_answers)},
+    {"early_refreshes_total", "Recomputes of a fresh value.", FIELD(early_refreshes)},
+    {"recomputes_total", "Recomputes begun.", FIELD(recomputes)},
+    {"recomputes_saved_total", "Misses answered without one.", FIELD(recomputes_saved)},
+    {"waits_total", "Gets that waited.", FIELD(waits)},
+    {"failures_total", "Recomputes that failed.", FIELD(failures)},
+    {"backoffs_total", "Gets that met a key backing off.", FIELD(backoffs)},
+    {"timeouts_total", "Waits that timed out.", FIELD(timeouts)},
+    {"refusals_total", "Waits and refreshes refused.", FIELD(refusals)},
+    {"discarded_total", "Results invalidated or too late to store.", FIELD(discarded)},
+    {"too_large_total", "Values too large for the backend.", FIELD(too_large)},
+    {"damaged_total", "Reads of foreign or damaged data.", FIELD(damaged)},
+    {"backend_errors_total", "Backend operations that failed.", FIELD(backend_errors)},
+    {"evictions_total", "Entries dropped for room.", FIELD(evictions)},
+    {"entries", "Entries stored.", FIELD(entries)},
+    {"bytes", "Memory used by entries.", FIELD(bytes)},
+    {"waiting", "Calls waiting.", FIELD(waiting)},
+    {"recomputing", "Recomputes running.", FIELD(recomputing)},
+};
+
 typedef struct page {
     char *text;
     size_t size, length;
-    const char *cache_name;
+    const xfetch_counters *const *counters;
+    const char *const *names;
+    size_t count;
 } page;
 
 XF_PRINTF(2) static void print(page *out, const char *format, ...) {
@@ -54,97 +86,140 @@ static size_t utf8_length(const unsigned char *at) {
     return valid ? length : 0;
 }
 
-/* One malformed byte would make Prometheus refuse the whole page, so it becomes a question mark. */
+/* One malformed byte would make Prometheus refuse the whole page, so it becomes a question mark.
+ * Returns the bytes that stand for the next character, and steps over it. */
+static const char *next_character(const char **at, size_t *length) {
+    const char *character = *at;
+    *length = utf8_length((const unsigned char *)character);
+    if (*length == 0) {
+        character = "?";
+        *length = 1;
+    }
+    *at += *length;
+    return character;
+}
+
 static void print_label_value(page *out, const char *at) {
     while (*at) {
-        size_t length = utf8_length((const unsigned char *)at);
-        if (*at == '"' || *at == '\\' || *at == '\n')
-            print(out, "\\%c", *at == '\n' ? 'n' : *at);
+        size_t length;
+        const char *character = next_character(&at, &length);
+        if (*character == '"' || *character == '\\' || *character == '\n')
+            print(out, "\\%c", *character == '\n' ? 'n' : *character);
         else
-            print(out, "%.*s", length ? (int)length : 1, length ? at : "?");
-        at += length ? length : 1;
+            print(out, "%.*s", (int)length, character);
     }
 }
 
+static const char *name_of(const page *out, size_t index) {
+    return out->names ? out->names[index] : NULL;
+}
+
+/* Whether two names give the same series. To Prometheus, an empty label is no label. */
+static bool same_series(const char *one, const char *other) {
+    one = one ? one : "";
+    other = other ? other : "";
+    while (*one && *other) {
+        size_t length, other_length;
+        const char *character = next_character(&one, &length);
+        const char *other_character = next_character(&other, &other_length);
+        if (length != other_length || memcmp(character, other_character, length) != 0)
+            return false;
+    }
+    return *one == *other;
+}
+
+/* A series may appear only once, so the first counters with a name speak for all that have it. */
+static bool is_first_of_series(const page *out, size_t index) {
+    for (size_t i = 0; i < index; i++)
+        if (same_series(name_of(out, i), name_of(out, index)))
+            return false;
+    return true;
+}
+
+/* Adds up one field over a series. Counters from an earlier header lack the later fields. */
+static uint64_t total(const page *out, size_t first, size_t offset) {
+    uint64_t sum = 0;
+    for (size_t i = first; i < out->count; i++) {
+        uint64_t value = 0;
+        if (offset + sizeof value <= out->counters[i]->struct_size &&
+            same_series(name_of(out, i), name_of(out, first)))
+            memcpy(&value, (const char *)out->counters[i] + offset, sizeof value);
+        sum += value;
+    }
+    return sum;
+}
+
 /* A sample up to its value. `bound` is a histogram's `le` label, or NULL. */
-static void print_series(page *out, const char *name, const char *suffix, const char *bound) {
-    print(out, "xfetch_%s%s%s", name, suffix, out->cache_name || bound ? "{" : "");
-    if (out->cache_name) {
+static void print_series(page *out, size_t first, const char *name, const char *suffix,
+                         const char *bound) {
+    const char *cache_name = name_of(out, first);
+    print(out, "xfetch_%s%s%s", name, suffix, cache_name || bound ? "{" : "");
+    if (cache_name) {
         print(out, "cache=\"");
-        print_label_value(out, out->cache_name);
+        print_label_value(out, cache_name);
         print(out, "\"%s", bound ? "," : "");
     }
     if (bound)
         print(out, "le=\"%s\"", bound);
-    print(out, "%s ", out->cache_name || bound ? "}" : "");
+    print(out, "%s ", cache_name || bound ? "}" : "");
 }
 
 static void print_heading(page *out, const char *name, const char *type, const char *help) {
     print(out, "# HELP xfetch_%s %s\n# TYPE xfetch_%s %s\n", name, help, name, type);
 }
 
-static void print_scalars(page *out, const xfetch_counters *counters) {
-    const struct {
-        const char *name, *help;
-        uint64_t value;
-    } scalars[] = {
-        {"hits_total", "Reads that found a fresh record.", counters->hits},
-        {"misses_total", "Reads that found no fresh record.", counters->misses},
-        {"stale_answers_total", "Gets answered past the TTL.", counters->stale_answers},
-        {"early_refreshes_total", "Recomputes of a fresh value.", counters->early_refreshes},
-        {"recomputes_total", "Recomputes begun.", counters->recomputes},
-        {"recomputes_saved_total", "Misses answered without one.", counters->recomputes_saved},
-        {"waits_total", "Gets that waited.", counters->waits},
-        {"failures_total", "Recomputes that failed.", counters->failures},
-        {"backoffs_total", "Gets that met a key backing off.", counters->backoffs},
-        {"timeouts_total", "Waits that timed out.", counters->timeouts},
-        {"refusals_total", "Waits and refreshes refused.", counters->refusals},
-        {"discarded_total", "Results invalidated or too late to store.", counters->discarded},
-        {"too_large_total", "Values too large for the backend.", counters->too_large},
-        {"damaged_total", "Reads of foreign or damaged data.", counters->damaged},
-        {"backend_errors_total", "Backend operations that failed.", counters->backend_errors},
-        {"evictions_total", "Entries dropped for room.", counters->evictions},
-        {"entries", "Entries stored.", counters->entries},
-        {"bytes", "Memory used by entries.", counters->bytes},
-        {"waiting", "Calls waiting.", counters->waiting},
-        {"recomputing", "Recomputes running.", counters->recomputing},
-    };
-    for (size_t i = 0; i < sizeof scalars / sizeof *scalars; i++) {
-        const char *name = scalars[i].name;
-        print_heading(out, name, strstr(name, "_total") ? "counter" : "gauge", scalars[i].help);
-        print_series(out, name, "", NULL);
-        print(out, "%" PRIu64 "\n", scalars[i].value);
+static void print_scalar(page *out, const struct scalar *scalar) {
+    const char *name = scalar->name;
+    print_heading(out, name, strstr(name, "_total") ? "counter" : "gauge", scalar->help);
+    for (size_t i = 0; i < out->count; i++) {
+        if (!is_first_of_series(out, i))
+            continue;
+        print_series(out, i, name, "", NULL);
+        print(out, "%" PRIu64 "\n", total(out, i, scalar->offset));
     }
 }
 
+static const char histogram_name[] = "recompute_seconds";
+
 /* No floating point is printed, since the application's locale may want a decimal comma. */
-static void print_histogram(page *out, const xfetch_counters *counters) {
-    static const char name[] = "recompute_seconds";
+static void print_histogram(page *out, size_t first) {
     static const char bounds[XFETCH_HISTOGRAM_SIZE][8] = {"0.00025", "0.001",  "0.004",   "0.016",
                                                           "0.064",   "0.256",  "1.024",   "4.096",
                                                           "16.384",  "65.536", "262.144", "+Inf"};
-    print_heading(out, name, "histogram", "How long recomputes took.");
     uint64_t count = 0;
     for (size_t i = 0; i < XFETCH_HISTOGRAM_SIZE; i++) {
-        count += counters->recompute_histogram[i];
-        print_series(out, name, "_bucket", bounds[i]);
+        count += total(out, first, FIELD(recompute_histogram) + i * sizeof count);
+        print_series(out, first, histogram_name, "_bucket", bounds[i]);
         print(out, "%" PRIu64 "\n", count);
     }
-    print_series(out, name, "_sum", NULL);
-    print(out, "%" PRIu64 ".%09" PRIu64 "\n", counters->recompute_ns / XF_SECOND,
-          counters->recompute_ns % XF_SECOND);
-    print_series(out, name, "_count", NULL);
+    uint64_t sum_ns = total(out, first, FIELD(recompute_ns));
+    print_series(out, first, histogram_name, "_sum", NULL);
+    print(out, "%" PRIu64 ".%09" PRIu64 "\n", sum_ns / XF_SECOND, sum_ns % XF_SECOND);
+    print_series(out, first, histogram_name, "_count", NULL);
     print(out, "%" PRIu64 "\n", count);
 }
 
-size_t xfetch_prometheus(xfetch_cache *cache, const char *name, char *text, size_t size) {
-    page out = {text, text ? size : 0, 0, name};
-    xfetch_counters counters = XFETCH_COUNTERS_INIT;
+size_t xfetch_prometheus_many(const xfetch_counters *const *counters, const char *const *names,
+                              size_t count, char *text, size_t size) {
+    page out = {text, text ? size : 0, 0, counters, names, count};
     if (out.size > 0)
         text[0] = 0;
-    if (xfetch_stats(cache, &counters) != XFETCH_OK)
-        return 0;
-    print_scalars(&out, &counters);
-    print_histogram(&out, &counters);
+    for (size_t i = 0; i < count; i++)
+        if (!counters || !counters[i] ||
+            !xf_sized_valid(counters[i]->struct_size, sizeof(xfetch_counters)))
+            return 0;
+
+    for (size_t i = 0; i < sizeof scalars / sizeof *scalars; i++)
+        print_scalar(&out, &scalars[i]);
+    print_heading(&out, histogram_name, "histogram", "How long recomputes took.");
+    for (size_t i = 0; i < count; i++)
+        if (is_first_of_series(&out, i))
+            print_histogram(&out, i);
     return out.length;
+}
+
+size_t xfetch_prometheus(xfetch_cache *cache, const char *name, char *text, size_t size) {
+    xfetch_counters counters = XFETCH_COUNTERS_INIT;
+    const xfetch_counters *read = xfetch_stats(cache, &counters) == XFETCH_OK ? &counters : NULL;
+    return xfetch_prometheus_many(&read, &name, 1, text, size);
 }

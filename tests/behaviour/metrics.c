@@ -129,6 +129,46 @@ static void malformed_utf8_in_a_name_does_not_spoil_the_page(fixture *f) {
     assert_text_has("\"\xe2\x82\xac\xf0\x9f\x98\x80 ? ?? ??? ??? ???? ???\?\"");
 }
 
+static size_t occurrences(const char *part) {
+    size_t count = 0;
+    for (const char *at = strstr(text, part); at; at = strstr(at + 1, part))
+        count++;
+    return count;
+}
+
+static void one_page_has_each_heading_once_and_adds_up_equal_names(fixture *f) {
+    recompute_in_ms(f, 1500);
+    assert_status(get(f, "k"), XFETCH_OK);
+    xfetch_counters one = counters(f), old = one;
+    old.struct_size = offsetof(xfetch_counters, recomputes);
+    const xfetch_counters *all[] = {&one, &one, &one, &old, &one, &one};
+    const char *names[] = {"a?", "ab", "a\xff", "ab", NULL, ""};
+    static char page[3 * sizeof text];
+    size_t length = xfetch_prometheus_many(all, names, COUNT(all), page, sizeof page);
+    assert_int_equal(length, strlen(page));
+    assert_non_null(strstr(page, "counter\nxfetch_hits_total{cache=\"a?\"} 2\n"
+                                 "xfetch_hits_total{cache=\"ab\"} 2\nxfetch_hits_total 2\n#"));
+    assert_non_null(strstr(page, "xfetch_recomputes_total{cache=\"ab\"} 1\n"));
+    assert_non_null(strstr(page, "_seconds_bucket{cache=\"a?\",le=\"4.096\"} 2\n"));
+    assert_non_null(strstr(page, "_seconds_sum{cache=\"a?\"} 3.000"));
+
+    assert_true(xfetch_prometheus_many(all, NULL, COUNT(all), text, sizeof text) > 0);
+    assert_text_has("\nxfetch_hits_total 6\n");
+    assert_int_equal(occurrences("\nxfetch_hits_total"), 1);
+    assert_int_equal(occurrences("_seconds_count"), 1);
+    assert_true(xfetch_prometheus_many(all, names, 2, text, sizeof text) > 0);
+    assert_int_equal(occurrences("# TYPE xfetch_recompute_seconds "), 1);
+}
+
+static void page_is_refused_for_missing_or_uninitialised_counters(fixture *f) {
+    xfetch_counters good = counters(f), zeroed = {0};
+    const xfetch_counters *all[] = {&zeroed, &good, NULL};
+    assert_int_equal(xfetch_prometheus_many(all, NULL, 2, text, sizeof text), 0);
+    assert_int_equal(xfetch_prometheus_many(all + 1, NULL, 2, text, sizeof text), 0);
+    assert_int_equal(xfetch_prometheus_many(NULL, NULL, 1, text, sizeof text), 0);
+    assert_string_equal(text, "");
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, counters_tell_what_happened),
@@ -138,6 +178,8 @@ int main(int argc, char **argv) {
         ON(ANY, name_is_escaped_and_labels_every_sample),
         ON(ANY, text_is_cut_like_snprintf_and_fits_8_kib),
         ON(MEMORY, malformed_utf8_in_a_name_does_not_spoil_the_page),
+        ON(MEMORY, one_page_has_each_heading_once_and_adds_up_equal_names),
+        ON(MEMORY, page_is_refused_for_missing_or_uninitialised_counters),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }
