@@ -8,7 +8,7 @@ find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
-file(GLOB base_sources CONFIGURE_DEPENDS base/*.c)
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.c backends/common/*.c)
 file(GLOB core_sources CONFIGURE_DEPENDS api/*.c engine/*.c backends/memory/*.c)
 file(GLOB net_sources CONFIGURE_DEPENDS backends/net/*.c)
 
