@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 
 typedef struct xf_connection xf_connection;
+typedef struct xf_tls xf_tls;
 
 /* How bytes cross a connected socket. None of these waits. One that cannot go on returns 0 and
  * adds what it needs to `*events`; one that fails calls xf_connection_fail. */
@@ -26,6 +27,7 @@ typedef struct xf_net {
     uint64_t connect_timeout_ms;   /* for the name, the socket and the handshake together */
     uint64_t timeout_ms;           /* for a server's silence, and for a pool that stands still */
     unsigned pool_size;            /* connections to each server, at least 1 */
+    xf_tls *tls;                   /* NULL is plain; see tls.h */
     const xf_transport *transport; /* NULL is plain; see tls.h */
 
     /* Optional. Speaks first on each new connection; refuses it with xf_connection_fail. */

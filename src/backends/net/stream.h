@@ -1,0 +1,78 @@
+/* The bytes of one connection: queued output and buffered input. Nothing here waits for long.
+ *
+ * Sending only queues. The first failure sticks and later calls do nothing, so a caller may queue
+ * a whole request without checking. One thread uses a stream at a time. */
+#ifndef XF_NET_STREAM_H
+#define XF_NET_STREAM_H
+
+#include "backends/net/net.h"
+#include "base/message.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+enum {
+    XF_STREAM_CHUNK_SIZE = 16 << 10,
+    XF_STREAM_INPUT_SIZE = 64 << 10,
+    XF_LARGE_SIZE = 64 << 10 /* a value of this size is sent without a copy, and travels apart */
+};
+
+typedef enum xf_fault {
+    XF_FAULT_NONE,
+    XF_FAULT_CLOSED, /* by the peer, or by the network */
+    XF_FAULT_TIMEOUT,
+    XF_FAULT_REFUSED, /* the server said no, or made no sense */
+    XF_FAULT_MEMORY
+} xf_fault;
+
+/* Output: bytes of its own, then bytes on loan. */
+typedef struct xf_output {
+    struct xf_output *next;
+    size_t size, sent;
+    xf_text loan;
+    char bytes[XF_STREAM_CHUNK_SIZE];
+} xf_output;
+
+typedef struct xf_stream {
+    const xf_net *net;
+    const xf_address *address;
+    void *session; /* of TLS */
+
+    atomic_int socket; /* -1 when closed; atomic for the sake of a forked child */
+    ino_t inode;       /* tells the socket from a later descriptor with its number */
+    short events;      /* what the calls that could not go on need from poll */
+    xf_fault fault;
+    char cause[200];
+
+    uint64_t queued, written; /* bytes of output, since the stream was opened */
+    uint64_t loans_end;       /* what `written` must reach before no bytes are on loan */
+    xf_output *head, *tail;   /* `first` when nothing is queued */
+    size_t input_start, input_end;
+    xf_output first;
+    char input[XF_STREAM_INPUT_SIZE];
+} xf_stream;
+
+/* For whoever speaks the protocol. */
+
+/* Keeps the first fault and its printable cause. Returns false. */
+XF_PRINTF(3)
+bool xf_stream_fail(xf_stream *stream, xf_fault fault, const char *format, ...);
+
+/* Queues a copy. */
+void xf_stream_send(xf_stream *stream, const void *bytes, size_t size);
+
+/* The same, but from XF_LARGE_SIZE up the bytes are borrowed. Only an exchange may lend, and its
+ * bytes must stay until it is finished or written anew. */
+void xf_stream_lend(xf_stream *stream, const void *bytes, size_t size);
+
+/* What has arrived and is not consumed. The bytes stay in place, consumed or not, until `parse`
+ * returns false. The stream fails if XF_STREAM_INPUT_SIZE bytes are left unconsumed. */
+static inline xf_text xf_stream_input(const xf_stream *stream) {
+    return (xf_text){stream->input + stream->input_start, stream->input_end - stream->input_start};
+}
+
+static inline void xf_stream_consume(xf_stream *stream, size_t size) {
+    stream->input_start += size;
+}
+
+#endif

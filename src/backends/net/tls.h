@@ -1,0 +1,29 @@
+/* TLS 1.2 or later under a stream, with the server's certificate checked. In a build without
+ * OpenSSL, xf_tls_open fails and says so. */
+#ifndef XF_NET_TLS_H
+#define XF_NET_TLS_H
+
+#include "backends/net/stream.h"
+
+/* Each may be NULL. Errors call them tls_ca_file and so on, as the backends' options do. */
+typedef struct xf_tls_options {
+    const char *ca_file, *cert_file, *key_file, *server_name;
+    const char *pinned_file; /* PEM certificates, of which the server's own must be one */
+} xf_tls_options;
+
+/* Makes what xf_net.tls points to. It reads the files now, so that a wrong path is an error from
+ * open, and again for a new connection when one of them has changed. */
+xfetch_status xf_tls_open(const xf_tls_options *options, xf_tls **tls, xfetch_error *error);
+
+/* Both take NULL. Close it after the client is freed. */
+void xf_tls_close(xf_tls *tls);
+void xf_tls_after_fork(xf_tls *tls);
+
+/* For the stream. None waits: one that cannot go on returns 0, and adds to the stream's `events` or
+ * fails it. The handshake is called until it returns true. */
+bool xf_tls_handshake(xf_stream *stream);
+size_t xf_tls_write(xf_stream *stream, const void *bytes, size_t size);
+size_t xf_tls_read(xf_stream *stream, void *bytes, size_t size);
+void xf_tls_end(xf_stream *stream);
+
+#endif
