@@ -10,8 +10,19 @@ if(NOT TARGET xf_cmocka)
     return()
 endif()
 
-# Starts real servers on loopback. It needs no cmocka, so programs that are not tests can use it.
-add_library(xf_test_server STATIC EXCLUDE_FROM_ALL support/server.c)
+# The process behind support/proxy.h. It stands for a network, which no sanitizer should slow.
+add_executable(test-relay EXCLUDE_FROM_ALL support/relay.c)
+target_include_directories(test-relay PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(test-relay PRIVATE -fno-sanitize=all)
+target_link_options(test-relay PRIVATE -fno-sanitize=all)
+
+# Starts real servers on loopback, and proxies in front of them. It needs no cmocka, so programs
+# that are not tests can use it.
+add_library(xf_test_server STATIC EXCLUDE_FROM_ALL support/proxy.c support/server.c)
+add_dependencies(xf_test_server test-relay)
+list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+target_compile_definitions(xf_test_server PRIVATE
+    RELAY_PATH="$<TARGET_FILE:test-relay>" RELAY_EMULATOR="${emulator}")
 target_include_directories(xf_test_server PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(xf_test_server PUBLIC Threads::Threads)
 

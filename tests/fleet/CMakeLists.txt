@@ -17,5 +17,7 @@ xfetch_add_test(fleet-outages SOURCES outages.c LIBRARIES xf_test_fleet)
 xfetch_add_test(fleet-renewal SOURCES renewal.c LIBRARIES xf_test_fleet LABELS once)
 xfetch_add_test(fleet-histories SOURCES histories.c witness.c
                 LIBRARIES xf_test_fleet xf_test_history)
+xfetch_add_test(fleet-histories-delayed PROGRAM test-fleet-histories LABELS delayed once)
+set_tests_properties(fleet-histories-delayed PROPERTIES ENVIRONMENT XFETCH_TEST_DELAYED=1)
 xfetch_add_test(fleet-soak SOURCES soak.c traffic.c LIBRARIES xf_test_fleet)
 set_tests_properties(fleet-soak PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)

@@ -61,7 +61,7 @@ static void run_on_a_new_server(void **state) {
     const trial *chosen = *state;
     site place = site_start(chosen->kind);
     chosen->run(&place);
-    server_stop(place.server);
+    site_stop(&place);
 }
 
 static _Noreturn void run_trial(trial chosen, const char *name, FILE *output) {

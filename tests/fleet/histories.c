@@ -4,7 +4,8 @@
  *     test-fleet-histories [SECONDS [SEED]]
  *
  * It runs whole rounds until the time is up, each on an empty server and with the next seed. A seed
- * fixes the choices of calls and faults; how they interleave is the machine's doing. */
+ * fixes the choices of calls and faults; how they interleave is the machine's doing. With
+ * XFETCH_TEST_DELAYED in the environment, the server is 1 to 5 ms away. */
 #include "fleet/witness.h"
 
 #include "support/pick.h"
@@ -189,6 +190,8 @@ static void run_round(const site *place, uint64_t seed, tally *sum) {
 }
 
 static void promises_hold_while_holders_die_and_connections_are_cut(site *place) {
+    if (getenv("XFETCH_TEST_DELAYED"))
+        site_delay(place, (proxy_delay){.ms = 1, .uneven_ms = 4, .seed = first_seed});
     tally sum = {0};
     uint64_t end_ns = real_ns() + duration_s * 1000 * MS;
     do

@@ -26,7 +26,20 @@ bool read_number(int argc, char **argv, int index, uint64_t *number) {
 }
 
 site site_start(server_kind kind) {
-    return (site){kind, server_start(kind, NULL), PATIENCE_MS, 4};
+    return (site){kind, server_start(kind, NULL), PATIENCE_MS, 4, NULL};
+}
+
+void site_stop(site *place) {
+    proxy_stop(place->proxy);
+    server_stop(place->server);
+}
+
+void site_delay(site *place, proxy_delay delay) {
+    place->proxy = proxy_start(server_port(place->server), delay);
+}
+
+static int port_of(const site *place) {
+    return place->proxy ? proxy_port(place->proxy) : server_port(place->server);
 }
 
 const char *site_name(server_kind kind) {
@@ -34,7 +47,9 @@ const char *site_name(server_kind kind) {
 }
 
 xfetch_cache *site_open(const site *place, xfetch_config config) {
-    const char *address = server_address(place->server);
+    char address[32];
+    (void)snprintf(address, sizeof address, "%s://127.0.0.1:%d", site_name(place->kind),
+                   port_of(place));
     if (place->kind == SERVER_REDIS) {
         xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;
         options.timeout_ms = options.connect_timeout_ms = place->timeout_ms;
@@ -64,7 +79,7 @@ unsigned site_cut(const site *place) {
         socklen_t size = sizeof peer;
         if (getpeername(descriptor, (struct sockaddr *)&peer, &size) == 0 &&
             peer.sin_family == AF_INET && peer.sin_addr.s_addr == htonl(INADDR_LOOPBACK) &&
-            ntohs(peer.sin_port) == server_port(place->server))
+            ntohs(peer.sin_port) == port_of(place))
             cut += shutdown(descriptor, SHUT_RDWR) == 0;
     }
     return cut;

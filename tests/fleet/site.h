@@ -3,6 +3,7 @@
 #define FLEET_SITE_H
 
 #include "support/latch.h"
+#include "support/proxy.h"
 #include "support/server.h"
 
 #include <xfetch/xfetch.h>
@@ -25,10 +26,14 @@ typedef struct site {
     test_server *server;
     uint64_t timeout_ms; /* of the backends that are opened from now on */
     unsigned pool_size;
+    test_proxy *proxy; /* NULL unless the site is delayed */
 } site;
 
 /* Its backends wait as long as the test does, so that no load can pass for an outage. */
 site site_start(server_kind kind);
+void site_stop(site *place);
+/* Puts a proxy between the server and the caches that are opened from now on. */
+void site_delay(site *place, proxy_delay delay);
 const char *site_name(server_kind kind);
 
 xfetch_cache *site_open(const site *place, xfetch_config config);

@@ -8,10 +8,18 @@
 #include <string.h>
 
 #if defined(WITH_REDIS) || defined(WITH_MEMCACHED)
+#include "support/proxy.h"
 #include "support/server.h"
 
 static test_server *server;
+static test_proxy *proxy;
 static char prefix[16];
+
+static void start_server(server_kind kind) {
+    server = server_start(kind, NULL);
+    if (getenv("XFETCH_TEST_DELAYED"))
+        proxy = proxy_start(server_port(server), (proxy_delay){.ms = 1, .uneven_ms = 2, .seed = 1});
+}
 
 static xfetch_backend *must_open(xfetch_status status, xfetch_backend **backend) {
     if (status != XFETCH_OK)
@@ -29,6 +37,7 @@ static xfetch_backend *must_open(xfetch_status status, xfetch_backend **backend)
     } while (0)
 
 static void stop_server(void) {
+    proxy_stop(proxy);
     server_stop(server);
 }
 #endif
@@ -37,14 +46,15 @@ static void stop_server(void) {
 #include <xfetch/redis.h>
 
 static void start_redis(void) {
-    server = server_start(SERVER_REDIS, NULL);
+    start_server(SERVER_REDIS);
 }
 
 static xfetch_backend *open_redis(unsigned space) {
     xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;
     SET_OPTIONS(options, space);
     xfetch_backend *backend;
-    return must_open(xfetch_redis_open(server_address(server), &options, &backend, NULL), &backend);
+    const char *url = proxy ? proxy_redis_url(proxy) : server_address(server);
+    return must_open(xfetch_redis_open(url, &options, &backend, NULL), &backend);
 }
 #endif
 
@@ -52,15 +62,15 @@ static xfetch_backend *open_redis(unsigned space) {
 #include <xfetch/memcached.h>
 
 static void start_memcached(void) {
-    server = server_start(SERVER_MEMCACHED, NULL);
+    start_server(SERVER_MEMCACHED);
 }
 
 static xfetch_backend *open_memcached(unsigned space) {
     xfetch_memcached_options options = XFETCH_MEMCACHED_OPTIONS_INIT;
     SET_OPTIONS(options, space);
     xfetch_backend *backend;
-    return must_open(xfetch_memcached_open(server_address(server), &options, &backend, NULL),
-                     &backend);
+    const char *address = proxy ? proxy_address(proxy) : server_address(server);
+    return must_open(xfetch_memcached_open(address, &options, &backend, NULL), &backend);
 }
 #endif
 
