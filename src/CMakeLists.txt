@@ -8,8 +8,9 @@ find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
-file(GLOB base_sources CONFIGURE_DEPENDS base/*.c backends/common/*.c)
-file(GLOB core_sources CONFIGURE_DEPENDS api/*.c engine/*.c backends/memory/*.c)
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.c backends/common/*.c os/*.c os/${XFETCH_OS}/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS
+     api/*.c engine/*.c store/*.c backends/memory/*.c backends/shm/*.c)
 file(GLOB net_sources CONFIGURE_DEPENDS backends/net/*.c)
 
 xfetch_add_objects(xf_base_objects ${base_sources})
@@ -28,7 +29,15 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
     set_target_properties(xf_shared_objects xfetch PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 endif()
 
-xfetch_install_pair(xfetch DESCRIPTION "${PROJECT_DESCRIPTION}" HEADERS xfetch.h async.h backend.h)
+# A C++ exception from a callback passes through the core, which cleans up as it does.
+foreach(objects xf_base_objects xf_core_objects xf_shared_objects)
+    target_compile_options(${objects} PRIVATE -fexceptions)
+endforeach()
+
+set(headers ${PROJECT_SOURCE_DIR}/include/xfetch)
+file(GLOB core_headers CONFIGURE_DEPENDS RELATIVE ${headers} ${headers}/*.h)
+list(REMOVE_ITEM core_headers conformance.h memcached.h redis.h)
+xfetch_install_pair(xfetch DESCRIPTION "${PROJECT_DESCRIPTION}" HEADERS ${core_headers})
 
 # Archives, so that the linker copies only what a shared library uses.
 add_library(xf_base STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:xf_base_objects>)

@@ -4,24 +4,23 @@
 #include "api/write.h"
 #include "engine/perform.h"
 
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 static xfetch_async *create(xfetch_cache *cache) {
     xfetch_async *async = xf_alloc(&cache->engine.allocator, sizeof *async);
-    int fd = async ? timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC) : -1;
-    if (fd < 0) {
-        xf_free(&cache->engine.allocator, async);
+    if (!async)
         return NULL;
-    }
     *async = (xfetch_async){.cache = cache,
                             .allocator = cache->engine.allocator,
                             .generation = cache->guard.generation,
                             .pid = getpid(),
-                            .fd = fd,
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .armed_ns = XF_NEVER,
                             .references = 1};
+    if (!xf_alarm_open(&async->alarm)) {
+        xf_free(&cache->engine.allocator, async);
+        return NULL;
+    }
     xf_cond_init(&async->changed);
     xf_list_init(&async->calls);
     xf_list_init(&async->posted);
@@ -43,15 +42,16 @@ xfetch_status xfetch_async_open(xfetch_cache *cache, xfetch_async **async) {
 void xfetch_async_close(xfetch_async *async) {
     if (!async)
         return;
-    int fd = async->fd, cancel_state = xf_cancel_hold();
-    if (!xf_loop_forked(async))
+    int cancel_state = xf_cancel_hold();
+    if (xf_loop_forked(async))
+        xf_alarm_close(&async->alarm);
+    else
         xf_loop_close(async);
-    close(fd);
     xf_cancel_restore(cancel_state);
 }
 
 int xfetch_async_fd(const xfetch_async *async) {
-    return async ? async->fd : -1;
+    return async ? xf_alarm_fd(&async->alarm) : -1;
 }
 
 void xfetch_async_dispatch(xfetch_async *async) {

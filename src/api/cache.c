@@ -101,7 +101,7 @@ static void rebuild(void *arg) {
 }
 
 static void recover(xfetch_cache *cache) {
-    if (!xf_fork_calm(&cache->guard))
+    if (!xf_fork_unchanged(&cache->guard))
         xf_fork_recover(&cache->guard, rebuild, cache);
 }
 
@@ -120,7 +120,7 @@ void xfetch_close(xfetch_cache *cache) {
         return;
     int cancel_state = xf_cancel_hold();
     recover(cache);
-    xf_fork_alarm(&cache->guard);
+    xf_fork_divert(&cache->guard);
     xf_engine_begin_close(&cache->engine);
     wait_for_calls(&cache->engine);
     xf_schedules_close(cache);

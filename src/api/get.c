@@ -5,9 +5,6 @@
 #include "engine/perform.h"
 #include "engine/policy.h"
 
-/* The coarse clock lags by a tick, 10 ms at most, and by a few when the kernel misses some. */
-#define COARSE_LAG_NS (100 * XF_MS)
-
 static xfetch_status answer(xf_single *get, xfetch_value *value) {
     xf_driver *driver = &get->driver;
     xf_drive(driver);
@@ -49,7 +46,7 @@ static XF_NOINLINE xfetch_status get_in_full(xfetch_cache *cache, const void *ke
 /* Whether no reading of the precise clock could make this anything but a plain hit. */
 static XF_ALWAYS_INLINE bool surely_a_hit(const xfetch_policy *policy, const void *record,
                                           uint64_t coarse_ns) {
-    uint64_t left_ns = xf_record_left_ns(record, coarse_ns + COARSE_LAG_NS);
+    uint64_t left_ns = xf_record_left_ns(record, coarse_ns + XF_COARSE_LAG_NS);
     return XF_LIKELY(left_ns > 0) && XF_LIKELY(!xf_may_refresh_early(policy, record, left_ns));
 }
 
@@ -61,7 +58,7 @@ static XF_NOINLINE xfetch_status get_from_memory(xfetch_cache *cache, const void
     xf_engine *engine = &cache->engine;
     xfetch_record record = {0};
     if (engine->methods.get(engine->backend, key, key_size, &record) == XFETCH_OK) {
-        uint64_t now_ns = xf_clock_ns(CLOCK_MONOTONIC_COARSE);
+        uint64_t now_ns = xf_coarse_ns();
         if (surely_a_hit(policy, record.data, now_ns)) {
             xf_count_hit(engine, xf_lane(engine->lanes));
             return xf_value_take(value, &record, false, XFETCH_FROM_CACHE, now_ns);
@@ -78,13 +75,13 @@ xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
     else if (XF_UNLIKELY(policy->struct_size != sizeof *policy || !xf_policy_valid(policy)))
         return get_in_full(cache, key, key_size, policy, recompute, arg, value, NULL);
     if (XF_UNLIKELY(!cache || !key || key_size > XFETCH_MAX_KEY_SIZE || !recompute || !value ||
-                    !cache->quick || !xf_fork_calm(&cache->guard)))
+                    !cache->quick || !xf_fork_unchanged(&cache->guard)))
         return get_in_full(cache, key, key_size, policy, recompute, arg, value, NULL);
 
     xf_memory *memory = cache->quick;
     xf_guess guess;
     if (XF_LIKELY(xf_memory_guess(memory, key, key_size, &guess))) {
-        uint64_t now_ns = xf_clock_ns(CLOCK_MONOTONIC_COARSE);
+        uint64_t now_ns = xf_coarse_ns();
         unsigned lane = xf_lane(&memory->pins->lanes);
         xfetch_record record;
         if (XF_LIKELY(xf_memory_pin(memory, lane, guess, key, key_size, &record))) {

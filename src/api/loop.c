@@ -4,15 +4,13 @@
 #include "engine/perform.h"
 #include "engine/step.h"
 
-#include <sys/timerfd.h>
 #include <unistd.h>
 
-static const uint64_t at_once_ns = 1; /* long past, and not 0, which would disarm the timer */
+static const uint64_t at_once_ns = 1; /* long past, and not the 0 that marks a dispatch */
 
-/* With the mutex held. Setting a timerfd also makes it unreadable until it fires again. */
+/* With the mutex held. Setting the alarm also makes it unreadable until it fires again. */
 static void arm(xfetch_async *async, uint64_t at_ns) {
-    struct itimerspec when = {.it_value = xf_timespec(at_ns)};
-    timerfd_settime(async->fd, TFD_TIMER_ABSTIME, &when, NULL);
+    xf_alarm_set(&async->alarm, at_ns);
     async->armed_ns = at_ns;
 }
 
@@ -310,6 +308,7 @@ void xf_loop_close(xfetch_async *async) {
         pthread_mutex_unlock(&async->mutex);
         xf_loop_turn(async);
     }
+    xf_alarm_close(&async->alarm);
     drop_reference(async);
 }
 

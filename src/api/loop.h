@@ -1,7 +1,7 @@
 /* Drives requests from an event loop.
  *
  * A call is in one place at a time: on the loop's thread, on an I/O worker, parked, or in a job.
- * Other threads reach the loop only by posting a call to `posted`. The descriptor is a timerfd, set
+ * Other threads reach the loop only by posting a call to `posted`. The descriptor is an alarm, set
  * to the first deadline, or to fire at once while anything is posted.
  *
  * A worker steps its call on for as long as that asks for I/O. So a gate is never held by a call
@@ -10,6 +10,7 @@
 #define XF_API_LOOP_H
 
 #include "api/cache.h"
+#include "os/alarm.h"
 
 #include <xfetch/async.h>
 
@@ -42,7 +43,7 @@ struct xfetch_async {
     xf_allocator allocator;
     unsigned generation;
     pid_t pid; /* for a finish, which may come when the cache and its fork guard are gone */
-    int fd;
+    xf_alarm alarm;
     bool closing;
     xf_link calls;
     xf_heap parked;

@@ -3,8 +3,8 @@
 #define XF_BASE_BYTES_H
 
 #include "base/compiler.h"
+#include "os/libc.h"
 
-#include <endian.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -13,11 +13,11 @@
 static inline uint64_t xf_load_le(const void *from, size_t size) {
     uint64_t value = 0;
     memcpy(&value, from, size);
-    return le64toh(value);
+    return xf_little_endian(value);
 }
 
 static inline void xf_store_le(void *to, size_t size, uint64_t value) {
-    value = htole64(value);
+    value = xf_little_endian(value);
     memcpy(to, &value, size);
 }
 

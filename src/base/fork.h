@@ -1,5 +1,5 @@
-/* Notices a fork with one load and no handler, through a page that the kernel zeroes in the child.
- * Where the kernel does not do that, it compares process ids. */
+/* Notices a fork with one load, through a page that is zeroed in the child. Where the system fails
+ * to do that, it compares process ids. */
 #ifndef XF_BASE_FORK_H
 #define XF_BASE_FORK_H
 
@@ -8,7 +8,7 @@
 
 typedef struct xf_fork_page {
     atomic_int owner; /* the process that the state belongs to; negated while it is rebuilding */
-    atomic_bool calm; /* set while a look at the process id is not needed */
+    atomic_bool unchanged; /* set while a look at the process id is not needed */
 } xf_fork_page;
 
 typedef struct xf_fork_guard {
@@ -20,15 +20,16 @@ typedef struct xf_fork_guard {
 bool xf_fork_guard_init(xf_fork_guard *guard);
 void xf_fork_guard_destroy(xf_fork_guard *guard);
 
-/* True when there has been no fork, and no xf_fork_alarm. False calls for xf_fork_recover. */
-static inline bool xf_fork_calm(const xf_fork_guard *guard) {
+/* True when there has been no fork, and no xf_fork_divert. False calls for xf_fork_recover. */
+static inline bool xf_fork_unchanged(const xf_fork_guard *guard) {
     /* Acquire: pairs with the store that ends xf_fork_recover. */
-    return atomic_load_explicit(&guard->page->calm, memory_order_acquire);
+    return atomic_load_explicit(&guard->page->unchanged, memory_order_acquire);
 }
 
-/* Turns xf_fork_calm false, so that the guard's owner gets its callers' attention for free. */
-static inline void xf_fork_alarm(xf_fork_guard *guard) {
-    atomic_store(&guard->page->calm, false);
+/* Turns xf_fork_unchanged false, so that the guard's owner can send every call off its fast path.
+ */
+static inline void xf_fork_divert(xf_fork_guard *guard) {
+    atomic_store(&guard->page->unchanged, false);
 }
 
 /* After a fork, one thread runs `rebuild` while the others wait. Otherwise does nothing. */

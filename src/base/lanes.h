@@ -7,8 +7,8 @@
 #define XF_BASE_LANES_H
 
 #include "base/compiler.h"
+#include "os/thread.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -27,14 +27,6 @@ unsigned xf_lane_claim(xf_lanes *lanes, uintptr_t thread, unsigned home);
 
 /* The first lane in use from `lane` on, or XF_LANES. */
 unsigned xf_lane_next_used(const xf_lanes *lanes, unsigned lane);
-
-static inline uintptr_t xf_thread_address(void) {
-#if defined(__clang__) || __GNUC__ >= 11
-    return (uintptr_t)__builtin_thread_pointer();
-#else
-    return (uintptr_t)pthread_self();
-#endif
-}
 
 static inline unsigned xf_lane(xf_lanes *lanes) {
     uintptr_t thread = xf_thread_address();

@@ -1,13 +1,7 @@
 #include "base/lock.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 enum {
-    LONGEST_SPIN = 256,
-    /* From <linux/futex.h>, which musl's toolchains leave out. */
-    WAIT_PRIVATE = 128,
-    WAKE_PRIVATE = 129
+    LONGEST_SPIN = 256
 };
 
 static void relax(void) {
@@ -28,9 +22,5 @@ void xf_lock_slowly(xf_mutex *mutex) {
             return;
     }
     while (atomic_exchange(&mutex->state, XF_CONTENDED) != XF_UNLOCKED)
-        syscall(SYS_futex, &mutex->state, WAIT_PRIVATE, XF_CONTENDED, NULL);
-}
-
-void xf_wake_one(xf_mutex *mutex) {
-    syscall(SYS_futex, &mutex->state, WAKE_PRIVATE, 1);
+        xf_futex_wait(&mutex->state, XF_CONTENDED);
 }

@@ -2,6 +2,7 @@
 # keeps its own build type and flags.
 
 option(XFETCH_STRICT "Make warnings and missing dependencies errors" OFF)
+option(XFETCH_CHECKS "Check invariants, as Debug and sanitized builds always do" OFF)
 option(XFETCH_FUZZ "Instrument everything for libFuzzer; needs clang" OFF)
 set(XFETCH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -25,6 +26,9 @@ if(XFETCH_FUZZ)
     if(NOT XFETCH_SANITIZE)
         set(XFETCH_SANITIZE address,undefined)
     endif()
+endif()
+if(XFETCH_CHECKS OR XFETCH_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL Debug)
+    add_compile_definitions(XF_CHECKED=1)
 endif()
 if(XFETCH_SANITIZE)
     add_compile_options(-fsanitize=${XFETCH_SANITIZE} -fno-sanitize-recover=all

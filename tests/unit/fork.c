@@ -48,7 +48,7 @@ static void count_rebuild(void *count) {
 static bool rebuilds_once(void *arg) {
     xf_fork_guard *guard = arg;
     unsigned before = guard->generation, rebuilds = 0;
-    bool noticed = !xf_fork_calm(guard) && xf_forked_since(guard, before);
+    bool noticed = !xf_fork_unchanged(guard) && xf_forked_since(guard, before);
     xf_fork_recover(guard, count_rebuild, &rebuilds);
     xf_fork_recover(guard, count_rebuild, &rebuilds);
     return noticed && rebuilds == 1 && xf_forked_since(guard, before) &&
@@ -66,8 +66,8 @@ UNIT_TEST(child_and_grandchild_each_rebuild_once_and_the_parent_never) {
         assert_true(xf_fork_guard_init(&guard));
         assert_true(holds_in_a_child(rebuilds_once_and_so_does_its_child, &guard));
 
-        xf_fork_alarm(&guard);
-        assert_false(xf_fork_calm(&guard));
+        xf_fork_divert(&guard);
+        assert_false(xf_fork_unchanged(&guard));
         xf_fork_recover(&guard, count_rebuild, &rebuilds);
         assert_int_equal(rebuilds, 0);
         assert_false(xf_forked_since(&guard, guard.generation));

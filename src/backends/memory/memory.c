@@ -220,7 +220,7 @@ static xfetch_status memory_set(xfetch_backend *backend, const void *key, size_t
                                 const void *record, size_t size, uint64_t keep_ms) {
     (void)keep_ms;
     xf_memory *memory = memory_of(backend);
-    uint64_t now_ns = memory->now_ns ? memory_now_ns(backend) : xf_clock_ns(CLOCK_MONOTONIC_COARSE);
+    uint64_t now_ns = memory->now_ns ? memory_now_ns(backend) : xf_coarse_ns();
     return xf_memory_set(memory, xf_hash(&memory->index.hasher, key, key_size), key, key_size,
                          record, size, now_ns);
 }

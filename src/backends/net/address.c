@@ -1,6 +1,7 @@
 #include "backends/net/address.h"
 
 #include "base/message.h"
+#include "os/libc.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -74,7 +75,7 @@ xfetch_status xf_address_parse(xf_text text, uint16_t default_port, xf_address *
         host = xf_text_cut(&port, ']');
         if (xf_text_cut(&port, ':').size > 0)
             return xf_fail(error, XFETCH_INVALID, "the port must follow \"]:\"");
-    } else if (memchr(text.data, ':', text.size) == memrchr(text.data, ':', text.size)) {
+    } else if (memchr(text.data, ':', text.size) == xf_memrchr(text.data, ':', text.size)) {
         port = text;
         host = xf_text_cut(&port, ':');
     }

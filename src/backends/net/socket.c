@@ -3,11 +3,11 @@
 #include "backends/net/socket.h"
 
 #include "base/clock.h"
+#include "os/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/time.h>
@@ -34,20 +34,10 @@ bool xf_socket_wait(xf_connection *connection, short events) {
     return !error || xf_connection_fail_errno(connection, "no reply", error);
 }
 
-static void set_option(int socket, int level, int name, int value) {
-    (void)setsockopt(socket, level, name, &value, sizeof value);
-}
-
 /* Returns 0 or an errno value. */
 static int configure(int socket, int family, uint64_t timeout_ms) {
-    if (family != AF_UNIX) {
-        set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-        /* Keeps an idle connection known to firewalls, and finds a peer that has vanished. */
-        set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-        set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-        set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-        set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
-    }
+    if (family != AF_UNIX)
+        xf_tcp_configure(socket);
     struct timeval timeout = {(time_t)(timeout_ms / 1000), (suseconds_t)(timeout_ms % 1000 * 1000)};
     if (setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) != 0 ||
         fcntl(socket, F_SETFL, 0) != 0)
@@ -58,7 +48,7 @@ static int configure(int socket, int family, uint64_t timeout_ms) {
 /* Returns 0 or an errno value, and may leave a socket to close either way. */
 static int connect_to(xf_connection *connection, const xf_endpoint *to, uint64_t deadline_ns) {
     int family = to->as.any.sa_family;
-    int opened = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int opened = xf_stream_open(family);
     if (opened < 0)
         return errno;
     struct stat identity;
@@ -126,7 +116,7 @@ static size_t plain_read(xf_connection *connection, void *bytes, size_t size, sh
 
 static size_t plain_write(xf_connection *connection, const void *bytes, size_t size,
                           short *events) {
-    ssize_t sent = send(connection->socket, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = xf_stream_send(connection->socket, bytes, size);
     if (sent >= 0)
         return (size_t)sent;
     if (errno == EAGAIN || errno == EINTR)

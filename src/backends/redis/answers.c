@@ -2,6 +2,7 @@
 
 #include "backends/redis/scripts.h"
 #include "base/clock.h"
+#include "os/libc.h"
 
 #include <limits.h>
 
@@ -58,7 +59,7 @@ bool xf_parse_redirect(const xf_item *reply, const xf_address *from, xf_redirect
     redirect->slot = (unsigned)slot;
 
     /* An IPv6 host comes without brackets. */
-    const char *colon = memrchr(rest.data, ':', rest.size);
+    const char *colon = xf_memrchr(rest.data, ':', rest.size);
     if (!colon)
         return false;
     xf_text host = {rest.data, (size_t)(colon - rest.data)};

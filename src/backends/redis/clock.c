@@ -35,7 +35,7 @@ static bool read_time(xf_command *command, xf_item *reply) {
 
 /* Until the first reading every caller takes one. After it, one caller does in each period. */
 static bool claim_reading(xf_server_clock *clock) {
-    uint64_t due_ns = clock->next_reading_ns, now_ns = xf_clock_ns(CLOCK_MONOTONIC_COARSE);
+    uint64_t due_ns = clock->next_reading_ns, now_ns = xf_coarse_ns();
     return due_ns == 0 || (now_ns >= due_ns &&
                            atomic_compare_exchange_strong(&clock->next_reading_ns, &due_ns,
                                                           xf_after_ms(now_ns, READING_PERIOD_MS)));

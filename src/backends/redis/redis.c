@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/sized.h"
 #include "base/thread.h"
+#include "os/libc.h"
 
 #include <stdlib.h>
 
@@ -38,7 +39,7 @@ static void close_backend(xfetch_backend *backend) {
     xf_subscriber_stop(&redis->subscriber);
     xf_topology_destroy(&redis->topology);
     xf_tls_destroy(&redis->tls);
-    explicit_bzero(&redis->url, sizeof redis->url);
+    xf_explicit_bzero(&redis->url, sizeof redis->url);
     free(redis);
     xf_cancel_restore(cancel_state);
 }

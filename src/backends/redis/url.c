@@ -1,6 +1,7 @@
 #include "backends/redis/url.h"
 
 #include "base/message.h"
+#include "os/libc.h"
 
 #include <strings.h>
 
@@ -69,11 +70,11 @@ static xfetch_status parse_scheme(xf_text scheme, xf_url *url, bool *local, xfet
 /* The login ends at the last @, so a password may hold any punctuation without encoding. An @ in a
  * path or in a parameter is none of its business. */
 static xfetch_status parse_login(xf_text *rest, xf_login *login, xfetch_error *error) {
-    const char *at = memrchr(rest->data, '@', rest->size);
+    const char *at = xf_memrchr(rest->data, '@', rest->size);
     const char *parameter = memmem(rest->data, rest->size, "password=", strlen("password="));
     if (at && parameter && parameter < at &&
         memchr(rest->data, '?', (size_t)(parameter - rest->data)))
-        at = memrchr(rest->data, '@', (size_t)(parameter - rest->data));
+        at = xf_memrchr(rest->data, '@', (size_t)(parameter - rest->data));
     if (!at || is_path(*rest))
         return XFETCH_OK;
 

@@ -1,6 +1,6 @@
-#include "base/thread.h"
+#include "os/thread.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,10 +11,32 @@ bool xf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool started = pthread_create(thread, NULL, run, arg) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+#ifdef __APPLE__
+    (void)name;
+#else
     if (started)
         pthread_setname_np(*thread, name);
+#endif
     return started;
 }
+
+#ifdef __APPLE__
+
+/* macOS cannot give a condition variable a clock, but it can wait for a span of time. */
+void xf_cond_init(pthread_cond_t *cond) {
+    pthread_cond_init(cond, NULL);
+}
+
+bool xf_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns) {
+    uint64_t now_ns = xf_now_ns();
+    if (now_ns >= deadline_ns)
+        return false;
+    struct timespec span = xf_timespec(deadline_ns - now_ns);
+    pthread_cond_timedwait_relative_np(cond, mutex, &span);
+    return xf_now_ns() < deadline_ns;
+}
+
+#else
 
 void xf_cond_init(pthread_cond_t *cond) {
     pthread_condattr_t attributes;
@@ -28,3 +50,5 @@ bool xf_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t d
     struct timespec deadline = xf_timespec(deadline_ns);
     return pthread_cond_timedwait(cond, mutex, &deadline) != ETIMEDOUT;
 }
+
+#endif
