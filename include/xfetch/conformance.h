@@ -6,7 +6,8 @@
  * framework and prints nothing.
  *
  * @par Caveats
- * - Use a scratch store. The checks overwrite and remove keys, the empty one among them.
+ * - Use a scratch store. The checks overwrite and remove keys, the empty one among them. One
+ *   calls `clear`.
  * - Give the store 64 MiB, and the backend generous timeouts. The contract lets a backend forget
  *   keys and report failures; here both count against it.
  * - The checks start threads, and one forks when the backend has `after_fork`.
@@ -30,7 +31,7 @@ typedef enum xfetch_verdict {
 /** What to check, and whom to tell. */
 typedef struct xfetch_conformance {
     size_t struct_size; /**< Set by ::XFETCH_CONFORMANCE_INIT. */
-    /** Required. Returns a new backend, or NULL. Each check opens, attaches and closes its own. */
+    /** Required. Returns a new backend, or NULL. Each check opens and closes its own. */
     xfetch_backend *(*open)(void *user);
     /** NULL. Told of each check on the calling thread. `detail` is empty unless it failed. */
     void (*report)(void *user, const char *check, xfetch_verdict verdict, const char *detail);
@@ -43,7 +44,8 @@ typedef struct xfetch_conformance {
     { sizeof(xfetch_conformance), NULL, NULL, NULL, NULL }
 
 /**
- * Runs the checks, which takes a second or two. A slow machine does not change a verdict.
+ * Runs the checks, which takes a few seconds. A slow machine does not change a verdict. A check
+ * runs through the blocking methods, and again through `perform` and `submit` if they are there.
  *
  * @return ::XFETCH_OK when none failed, and ::XFETCH_BACKEND_FAILED when one did.
  * ::XFETCH_INVALID without `open`, or when `only` names no check.

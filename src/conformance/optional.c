@@ -13,6 +13,8 @@
 
 enum {
     READS = 3000,
+    CLEARED_KEYS = 1200, /* more than a page of most scans */
+    NOTICE_ATTEMPTS = 20,
     CHILD_PATIENCE_MS = 60000
 };
 
@@ -62,7 +64,7 @@ static void watch_leaves_the_lease_alone(xf_trial *trial) {
         xfetch_lease holder = xf_trial_lease(trial, key, i), rival = xf_trial_lease(trial, key, 0);
         xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
         xf_expect_acquire(trial, rival, XFETCH_LEASE_HELD, "acquire of a held key");
-        trial->methods->watch(trial->backend, key.data, key.size);
+        trial->methods->watch(trial->subject, key.data, key.size);
         xf_expect_acquire(trial, rival, XFETCH_LEASE_HELD, "acquire of a watched key");
         if (i == 1)
             xf_expect_commit(trial, holder, XFETCH_LEASE_OK, "commit of a watched key");
@@ -75,10 +77,82 @@ static void usage_counts_what_is_stored(xf_trial *trial) {
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++)
         xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);
     xfetch_counters counters = XFETCH_COUNTERS_INIT;
-    trial->methods->usage(trial->backend, &counters);
+    trial->methods->usage(trial->subject, &counters);
     xf_expect(trial, counters.entries >= XF_TRIAL_KEYS && counters.bytes > 0,
               "with %d records stored, usage gave %ju entries and %ju bytes", XF_TRIAL_KEYS,
               (uintmax_t)counters.entries, (uintmax_t)counters.bytes);
+}
+
+static void expect_peek(xf_trial *trial, xf_key key, const xf_sample *sample, const char *when) {
+    xfetch_record record = {0};
+    xfetch_status status = trial->methods->peek(trial->subject, key.data, key.size, &record);
+    xf_expect(trial, status == (sample ? XFETCH_OK : XFETCH_NOT_FOUND), "%s, peek gave: %s", when,
+              xfetch_strerror(status));
+    if (status != XFETCH_OK)
+        return;
+    xf_expect(trial, !sample || xf_lends(&record, sample, sizeof *sample),
+              "%s, peek lent the wrong bytes", when);
+    xf_record_drop(&record);
+}
+
+static void peek_answers_as_get_does(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    for (unsigned i = 0; i < 2; i++) {
+        xf_sample sample = xf_trial_sample(trial, i, i == 0);
+        xf_trial_set(trial, key, &sample);
+        expect_peek(trial, key, &sample, i == 0 ? "with a fresh record" : "with a stale record");
+    }
+    xf_trial_remove(trial, key);
+    expect_peek(trial, key, NULL, "after remove");
+}
+
+/* A notice may be lost, so none is required. One that comes is judged. */
+static void notices_follow_listen_and_name_the_key(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_sample sample = xf_trial_sample(trial, 1, true);
+    xf_trial_set(trial, key, &sample);
+    xf_expect(trial, trial->notices + trial->garbled_notices == 0, "a notice came before listen");
+    trial->methods->listen(trial->subject);
+    for (unsigned i = 0; i < NOTICE_ATTEMPTS && trial->notices == 0; i++) {
+        xf_expect_sample(trial, key, &sample, "after listen");
+        xf_trial_set(trial, key, &sample);
+        xf_trial_pause_ms(10);
+    }
+    xf_expect(trial, trial->garbled_notices == 0, "a notice had other bytes before its key");
+}
+
+static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
+    xf_key_text text, held_text, failed_text;
+    xf_sample sample = xf_trial_sample(trial, 1, true);
+    xfetch_lease held = xf_trial_lease(trial, xf_trial_key(trial, 0, &held_text), 1);
+    xfetch_lease failed = xf_trial_lease(trial, xf_trial_key(trial, 1, &failed_text), 1);
+    if (trial->methods->acquire) {
+        xf_expect_acquire(trial, held, XFETCH_LEASE_OK, "acquire of a free key");
+        xf_expect_acquire(trial, failed, XFETCH_LEASE_OK, "acquire of a free key");
+        xf_expect_commit(trial, xf_failing(failed, XF_HOUR_MS, 1), XFETCH_LEASE_OK, "a failure");
+    }
+    for (unsigned i = 2; i < CLEARED_KEYS; i++)
+        xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);
+
+    xfetch_status status = trial->methods->clear(trial->subject);
+    xf_expect(trial, status == XFETCH_OK || status == XFETCH_INVALID, "clear gave: %s",
+              xfetch_strerror(status));
+    for (unsigned i = 2; i < CLEARED_KEYS; i++) {
+        xf_key key = xf_trial_key(trial, i, &text);
+        xf_expect_sample(trial, key, status == XFETCH_OK ? NULL : &sample,
+                         status == XFETCH_OK ? "after clear" : "after a refused clear");
+        if (status != XFETCH_OK)
+            xf_trial_remove(trial, key);
+    }
+    if (trial->methods->acquire && status == XFETCH_OK) {
+        xf_expect_commit(trial, xf_storing(held, &sample), XFETCH_LEASE_LOST, "commit after clear");
+        xf_expect_acquire(trial, failed, XFETCH_LEASE_OK, "acquire of a failed key after clear");
+    }
+    xf_key key = xf_trial_key(trial, 2, &text);
+    xf_trial_set(trial, key, &sample);
+    xf_expect_sample(trial, key, &sample, "after a set that followed clear");
 }
 
 /* Both processes do this at once, so a connection that they share mixes up their replies. */
@@ -93,7 +167,7 @@ static void use_own_key(xf_trial *trial, unsigned number) {
 }
 
 static _Noreturn void be_the_child(xf_trial *trial, int report) {
-    trial->methods->after_fork(trial->backend);
+    trial->methods->after_fork(trial->subject);
     use_own_key(trial, 1);
     xf_trial_close(trial);
     _exit(write(report, trial->failure, sizeof trial->failure) < 0);
@@ -139,10 +213,14 @@ static void both_sides_of_a_fork_work(xf_trial *trial) {
 }
 
 const xf_check *xf_optional_checks(void) {
-    static const xf_check checks[] = {XF_CHECK_WITH(get_many, get_many_answers_as_get_does),
-                                      XF_CHECK_WITH(watch, watch_leaves_the_lease_alone),
-                                      XF_CHECK_WITH(usage, usage_counts_what_is_stored),
-                                      XF_CHECK_WITH(after_fork, both_sides_of_a_fork_work),
-                                      {0}};
+    static const xf_check checks[] = {
+        XF_CHECK_WITH(get_many, get_many_answers_as_get_does),
+        XF_CHECK_WITH(watch, watch_leaves_the_lease_alone),
+        XF_CHECK_DIRECT(usage, usage_counts_what_is_stored),
+        XF_CHECK_WITH(after_fork, both_sides_of_a_fork_work),
+        XF_CHECK_WITH(peek, peek_answers_as_get_does),
+        XF_CHECK_DIRECT(listen, notices_follow_listen_and_name_the_key),
+        XF_CHECK_DIRECT(clear, clear_removes_records_tokens_and_failures),
+        {0}};
     return checks;
 }

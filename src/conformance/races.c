@@ -24,10 +24,11 @@ typedef struct race {
     unsigned round;
     xf_sample samples[PLAYERS];
     xfetch_lease leases[PLAYERS];
+    xfetch_operation swaps[PLAYERS];
 
     pthread_mutex_t gate; /* held until the barrier exists */
     pthread_barrier_t barrier;
-    atomic_uint seated, writing;
+    atomic_uint joined, writing;
     atomic_bool may_revoke;
 } race;
 
@@ -35,7 +36,7 @@ static void *play(void *arg) {
     race *r = arg;
     pthread_mutex_lock(&r->gate);
     pthread_mutex_unlock(&r->gate);
-    unsigned player = atomic_fetch_add(&r->seated, 1);
+    unsigned player = atomic_fetch_add(&r->joined, 1);
     for (unsigned round = 0; round < ROUNDS; round++) {
         if (player == 0) {
             r->round = round;
@@ -192,11 +193,45 @@ static void a_racing_commit_never_undoes_a_revocation(xf_trial *trial) {
                      .judge = expect_revoked});
 }
 
+static void prepare_swaps(race *r) {
+    xf_sample stale = xf_trial_sample(r->trial, 0, false);
+    if (r->round % 2)
+        xf_trial_set(r->trial, r->key, &stale);
+    else
+        remove_key(r);
+    uint64_t seen_id = r->round % 2 ? xf_record_id(&stale) : 0;
+    for (unsigned i = 0; i < PLAYERS; i++)
+        r->swaps[i] = xf_swapping(r->trial, r->key, seen_id, &r->samples[i]);
+}
+
+static void swap(race *r, unsigned player) {
+    xf_trial_perform(r->trial, &r->swaps[player]);
+}
+
+static void expect_one_swap(race *r) {
+    unsigned winners = 0;
+    for (unsigned i = 0; i < PLAYERS; i++) {
+        xfetch_status status = r->swaps[i].status;
+        winners += status == XFETCH_OK;
+        xf_expect(r->trial, status == XFETCH_OK || status == XFETCH_BUSY, "a racing swap gave: %s",
+                  xfetch_strerror(status));
+        if (status == XFETCH_OK)
+            xf_expect_sample(r->trial, r->key, &r->samples[i], "after a swap won its race");
+    }
+    xf_expect(r->trial, winners == 1, "%u of %d racing swaps stored", winners, PLAYERS);
+}
+
+static void racing_swaps_have_one_winner(xf_trial *trial) {
+    run_race(
+        &(race){.trial = trial, .prepare = prepare_swaps, .move = swap, .judge = expect_one_swap});
+}
+
 const xf_check *xf_race_checks(void) {
     static const xf_check checks[] = {
         XF_CHECK(racing_sets_leave_whole_records),
         XF_CHECK_WITH(acquire, racing_acquires_grant_one_token),
         XF_CHECK_WITH(acquire, a_racing_commit_never_undoes_a_revocation),
+        XF_CHECK_WITH(perform, racing_swaps_have_one_winner),
         {0}};
     return checks;
 }

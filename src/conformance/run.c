@@ -3,13 +3,15 @@
 
 #include "base/random.h"
 #include "base/sized.h"
-#include "conformance/trial.h"
+#include "conformance/route.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct stage {
     xf_trial trial;
     xfetch_backend_methods methods;
+    xf_detour detour;
     xfetch_config config;
     xfetch_host host;
     atomic_long allocations;
@@ -36,6 +38,11 @@ static void ignore_wake(const xfetch_host *host, const void *key, size_t key_siz
     (void)host, (void)key, (void)key_size;
 }
 
+static void note_change(const xfetch_host *host, const void *key, size_t key_size) {
+    stage *self = host->config->user;
+    xf_trial_notice(&self->trial, (xf_key){key, key_size});
+}
+
 /* Whether the table is one that xfetch_open accepts. */
 static bool read_methods(stage *self) {
     xf_trial *trial = &self->trial;
@@ -47,7 +54,9 @@ static bool read_methods(stage *self) {
     int lease_methods = !!all->acquire + !!all->renew + !!all->commit + !!all->expire;
     return xf_expect(trial, all->get && all->set && all->remove, "get, set or remove is NULL") &&
            xf_expect(trial, lease_methods == 0 || lease_methods == 4,
-                     "acquire, renew, commit and expire come all or none");
+                     "acquire, renew, commit and expire come all or none") &&
+           xf_expect(trial, !all->perform || lease_methods, "perform needs leases") &&
+           xf_expect(trial, !all->submit || all->perform, "submit needs perform");
 }
 
 static bool has_method(const xfetch_backend_methods *methods, size_t offset) {
@@ -63,9 +72,9 @@ static void play(stage *self, const xf_check *check) {
     self->config.allocate = count_allocate;
     self->config.deallocate = count_deallocate;
     self->config.log = ignore_log;
-    self->host = (xfetch_host){&self->config, ignore_wake, ignore_wake};
+    self->host = (xfetch_host){&self->config, ignore_wake, note_change};
     if (self->methods.attach)
-        self->methods.attach(trial->backend, &self->host);
+        self->methods.attach(trial->subject, &self->host);
 
     /* This also lets a backend connect, and learn its server's clock. */
     xf_key_text text;
@@ -76,28 +85,45 @@ static void play(stage *self, const xf_check *check) {
         xf_trial_remove(trial, xf_trial_key(trial, i, &text));
 }
 
-static xfetch_verdict judge(const xfetch_conformance *run, const xf_check *check) {
-    stage self = {.trial.backend = run->open(run->user)};
-    xf_trial *trial = &self.trial;
+static xfetch_verdict judge_route(const xfetch_conformance *run, const xf_check *check,
+                                  xf_route route, stage *self) {
+    xfetch_backend *subject = run->open(run->user);
+    *self = (stage){.trial = {.subject = subject, .backend = subject}};
+    xf_trial *trial = &self->trial;
     xf_random_secrets(&trial->nonce, 1);
 
-    xfetch_verdict verdict = XFETCH_CHECK_PASSED;
-    if (!trial->backend) {
+    xfetch_verdict verdict = XFETCH_CHECK_SKIPPED;
+    if (!subject) {
         xf_expect(trial, false, "open returned NULL");
-    } else if (read_methods(&self)) {
-        if (check->needs && !has_method(&self.methods, check->needs))
-            verdict = XFETCH_CHECK_SKIPPED;
-        else
-            play(&self, check);
+    } else if (read_methods(self) && (!check->needs || has_method(&self->methods, check->needs))) {
+        xf_route_take(trial, route, &self->detour);
+        play(self, check);
+        verdict = XFETCH_CHECK_PASSED;
     }
     xf_trial_close(trial);
-    long leaked = self.allocations;
+    long leaked = self->allocations;
     xf_expect(trial, leaked == 0, "%ld blocks from the allocator hooks outlived close", leaked);
+    return trial->failed ? XFETCH_CHECK_FAILED : verdict;
+}
 
-    if (trial->failed)
-        verdict = XFETCH_CHECK_FAILED;
+/* Stops at the first route that fails, or before one that the backend lacks. */
+static xfetch_verdict judge(const xfetch_conformance *run, const xf_check *check) {
+    static const char labels[XF_ROUTE_COUNT][20] = {"", "through perform: ", "through submit: "};
+    stage self;
+    bool needs_perform = check->needs == offsetof(xfetch_backend_methods, perform);
+    xf_route route = needs_perform ? XF_ROUTE_PERFORM : XF_ROUTE_BLOCKING;
+    xfetch_verdict verdict = judge_route(run, check, route, &self);
+    while (verdict == XFETCH_CHECK_PASSED && !check->direct && route != XF_ROUTE_SUBMIT &&
+           (route == XF_ROUTE_BLOCKING ? self.methods.perform : self.methods.submit)) {
+        route++;
+        verdict = judge_route(run, check, route, &self);
+    }
+
+    char detail[sizeof *labels + sizeof self.trial.failure] = "";
+    if (verdict == XFETCH_CHECK_FAILED)
+        (void)snprintf(detail, sizeof detail, "%.19s%s", labels[route], self.trial.failure);
     if (run->report)
-        run->report(run->user, check->name, verdict, trial->failure);
+        run->report(run->user, check->name, verdict, detail);
     return verdict;
 }
 
@@ -106,8 +132,8 @@ xfetch_status xfetch_conformance_run(const xfetch_conformance *conformance) {
     if (!xf_sized_read(&run, sizeof run, conformance) || !run.open)
         return XFETCH_INVALID;
 
-    const xf_check *lists[] = {xf_storage_checks(), xf_lease_checks(), xf_timing_checks(),
-                               xf_race_checks(), xf_optional_checks()};
+    const xf_check *lists[] = {xf_storage_checks(), xf_lease_checks(),     xf_timing_checks(),
+                               xf_race_checks(),    xf_operation_checks(), xf_optional_checks()};
     bool ran = false, failed = false;
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
         for (const xf_check *check = lists[i]; check->name; check++) {

@@ -20,12 +20,12 @@ bool xf_expect(xf_trial *trial, bool holds, const char *format, ...) {
 
 void xf_trial_close(xf_trial *trial) {
     if (trial->methods && trial->methods->close)
-        trial->methods->close(trial->backend);
+        trial->methods->close(trial->subject);
     trial->methods = NULL;
 }
 
 uint64_t xf_trial_now_ns(xf_trial *trial) {
-    return trial->methods->now_ns ? trial->methods->now_ns(trial->backend)
+    return trial->methods->now_ns ? trial->methods->now_ns(trial->subject)
                                   : xf_clock_ns(CLOCK_REALTIME);
 }
 
@@ -173,4 +173,28 @@ xfetch_lease xf_failing(xfetch_lease lease, uint64_t backoff_ms, unsigned failur
     lease.failures = failures;
     lease.keep_ms = xf_add(backoff_ms, XF_HOUR_MS);
     return lease;
+}
+
+xfetch_operation xf_operation(xfetch_operation_kind kind, xfetch_lease lease) {
+    return (xfetch_operation){.kind = kind, .status = XFETCH_BACKEND_FAILED, .lease = lease};
+}
+
+xfetch_operation xf_swapping(const xf_trial *trial, xf_key key, uint64_t seen_id,
+                             const xf_sample *sample) {
+    xfetch_lease lease = xf_storing(xf_trial_lease(trial, key, 0), sample);
+    lease.seen_id = seen_id;
+    return xf_operation(XFETCH_OP_SWAP, lease);
+}
+
+void xf_trial_perform(xf_trial *trial, xfetch_operation *operation) {
+    trial->methods->perform(trial->backend, &operation, 1);
+}
+
+void xf_trial_notice(xf_trial *trial, xf_key key) {
+    xf_key_text text;
+    xf_key own = xf_trial_key(trial, 0, &text);
+    if (!key.data || key.size < own.size ||
+        memcmp((const char *)key.data + key.size - own.size, own.data, own.size) != 0)
+        return;
+    atomic_fetch_add(key.size == own.size ? &trial->notices : &trial->garbled_notices, 1);
 }

@@ -14,9 +14,12 @@
 #define XF_HOUR_MS ((uint64_t)3600000)
 
 typedef struct xf_trial {
+    xfetch_backend *subject; /* the backend on trial */
+    /* What `perform` and the blocking methods are called on: the subject, or a route to it. */
     xfetch_backend *backend;
     const xfetch_backend_methods *methods; /* a full-size copy; NULL once the backend is closed */
     uint64_t nonce;                        /* keeps this trial's keys and tokens apart */
+    atomic_uint notices, garbled_notices;  /* calls of the host's `changed` about key 0 */
     atomic_bool failed;
     char failure[256];
 } xf_trial;
@@ -39,18 +42,22 @@ typedef struct xf_check {
     const char *name;
     void (*run)(xf_trial *trial);
     size_t needs; /* the offset of an optional method, or 0 */
+    bool direct;  /* it runs once, on the subject itself, and not along each route */
 } xf_check;
 
 #define XF_CHECK(function)                                                                         \
-    { #function, function, 0 }
+    { #function, function, 0, false }
 #define XF_CHECK_WITH(method, function)                                                            \
-    { #function, function, offsetof(xfetch_backend_methods, method) }
+    { #function, function, offsetof(xfetch_backend_methods, method), false }
+#define XF_CHECK_DIRECT(method, function)                                                          \
+    { #function, function, offsetof(xfetch_backend_methods, method), true }
 
 /* Each list ends with a zeroed entry. */
 const xf_check *xf_storage_checks(void);
 const xf_check *xf_lease_checks(void);
 const xf_check *xf_timing_checks(void);
 const xf_check *xf_race_checks(void);
+const xf_check *xf_operation_checks(void);
 const xf_check *xf_optional_checks(void);
 
 /* Returns `holds`, and fails the trial unless it does. */
@@ -98,6 +105,15 @@ void xf_expect_commit(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer w
 xfetch_lease xf_storing(xfetch_lease lease, const xf_sample *sample);
 xfetch_lease xf_removing(xfetch_lease lease);
 xfetch_lease xf_failing(xfetch_lease lease, uint64_t backoff_ms, unsigned failures);
+
+/* An operation with its preset outcome. */
+xfetch_operation xf_operation(xfetch_operation_kind kind, xfetch_lease lease);
+xfetch_operation xf_swapping(const xf_trial *trial, xf_key key, uint64_t seen_id,
+                             const xf_sample *sample);
+void xf_trial_perform(xf_trial *trial, xfetch_operation *operation);
+
+/* Counts a notice that names key 0. It is garbled when other bytes come before the key. */
+void xf_trial_notice(xf_trial *trial, xf_key key);
 
 enum {
     XF_TRIAL_ERROR = -1234567 /* what xf_failing records */

@@ -15,13 +15,20 @@ foreach(topic async background backoff batches crowd early endings exhaustion fo
                 PROGRAM ${program} ARGS ${backend} LABELS ${backend} TIMEOUT 300)
         endif()
         if(backend MATCHES "redis|memcached" AND NOT topic STREQUAL exhaustion)
-            xfetch_add_test(behaviour-${topic}-${backend}-delayed
-                PROGRAM ${program} ARGS ${backend} LABELS delayed once TIMEOUT 300)
-            set_tests_properties(behaviour-${topic}-${backend}-delayed PROPERTIES
-                ENVIRONMENT XFETCH_TEST_DELAYED=1)
+            string(APPEND delayed "add_test(${topic}-${backend} ${CMAKE_CROSSCOMPILING_EMULATOR}
+                \"$<TARGET_FILE:${program}>\" ${backend})\n")
         endif()
     endforeach()
 endforeach()
+
+# These runs mostly wait, so a ctest of their own starts many at once.
+if(delayed)
+    file(GENERATE OUTPUT delayed/CTestTestfile.cmake CONTENT "${delayed}")
+    add_test(NAME behaviour-delayed WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/delayed
+             COMMAND ${CMAKE_CTEST_COMMAND} --parallel 16 --timeout 300 --output-on-failure)
+    set_tests_properties(behaviour-delayed PROPERTIES
+        ENVIRONMENT XFETCH_TEST_DELAYED=1 LABELS "behaviour;delayed;once")
+endif()
 
 target_link_options(test-behaviour-exhaustion PRIVATE
     LINKER:--wrap=pthread_create,--wrap=timerfd_create)

@@ -19,7 +19,7 @@ static void two_servers_conform(void **state) {
                 *b = server_start(SERVER_MEMCACHED, NULL);
     char servers[64];
     snprintf(servers, sizeof servers, "%s,%s", server_address(a), server_address(b));
-    assert_conforms(open_memcached, servers, 2);
+    assert_conforms(open_memcached, servers);
     server_stop(a);
     server_stop(b);
 }

@@ -5,6 +5,7 @@
 #include "base/record.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -29,7 +30,8 @@ typedef struct model {
     xf_allocator allocator;
     pthread_mutex_t mutex;
     entry *entries;
-    bool forked;
+    const xfetch_host *host;
+    bool forked, listening;
 } model;
 
 static bool has(const model *self, flaw which) {
@@ -119,6 +121,15 @@ static xfetch_status get(xfetch_backend *backend, const void *key, size_t key_si
     return found ? XFETCH_OK : XFETCH_NOT_FOUND;
 }
 
+static void notify(const model *self, const void *key, size_t key_size) {
+    if (!self->listening && !has(self, NOTICES_NEED_NO_LISTEN))
+        return;
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s%.*s", has(self, NOTICES_KEEP_A_PREFIX) ? "model:" : "",
+                   (int)key_size, (const char *)key);
+    self->host->changed(self->host, name, strlen(name));
+}
+
 static xfetch_status set(xfetch_backend *backend, const void *key, size_t key_size,
                          const void *record, size_t size, uint64_t keep_ms) {
     model *self = (model *)backend;
@@ -134,6 +145,7 @@ static xfetch_status set(xfetch_backend *backend, const void *key, size_t key_si
     if (!has(self, SET_KEEPS_THE_TOKEN))
         e->token = 0;
     leave(self);
+    notify(self, key, key_size);
     return XFETCH_OK;
 }
 
@@ -172,7 +184,8 @@ static void hold(const model *self, entry *e, const xfetch_lease *lease) {
 }
 
 static xfetch_lease_answer acquire_one(model *self, entry *e, xfetch_lease *lease) {
-    bool held = e->token && xf_now_ns() < e->held_until_ns;
+    bool held = e->token && xf_now_ns() < e->held_until_ns &&
+                (e->token != lease->token || has(self, HOLDS_THE_HOLDER_OFF));
     if (held && has(self, HELD_COMES_FIRST))
         return XFETCH_LEASE_HELD;
     if (fresh(self, e) && (!lease->force || has(self, IGNORES_FORCE)) &&
@@ -259,6 +272,125 @@ static void get_many(xfetch_backend *backend, xfetch_read *const *reads, size_t 
         reads[i]->status = get(backend, reads[i]->key, reads[i]->key_size, &reads[i]->record);
 }
 
+static xfetch_status swap(model *self, const xfetch_lease *lease) {
+    entry *e = enter(self, lease->key, lease->key_size);
+    uint64_t id = e->record.size >= XFETCH_RECORD_HEADER_SIZE ? xf_record_id(e->record.data) : 0;
+    bool matches = id == lease->seen_id ||
+                   (has(self, SWAP_ROUNDS_IDS) && id >> 8 == lease->seen_id >> 8) ||
+                   (has(self, SWAP_TAKES_ANY_ID_FOR_NOTHING) && id == 0);
+    gape_if(self, SWAP_IS_TWO_STEPS);
+    if (matches) {
+        store(self, e, lease->record.data, lease->record.size, lease->keep_ms);
+        forget_failures(e);
+        if (!has(self, SWAP_KEEPS_THE_TOKEN))
+            e->token = 0;
+    }
+    leave(self);
+    return matches ? XFETCH_OK : XFETCH_BUSY;
+}
+
+static void acquire_and_name_holder(model *self, xfetch_operation *operation) {
+    xfetch_lease *lease = &operation->lease;
+    entry *e = enter(self, lease->key, lease->key_size);
+    lease->answer = acquire_one(self, e, lease);
+    if (lease->answer == XFETCH_LEASE_HELD)
+        operation->holder = has(self, NAMES_THE_ASKER_AS_HOLDER) ? lease->token : e->token;
+    leave(self);
+}
+
+static void carry_out(model *self, xfetch_operation *operation) {
+    xfetch_backend *backend = &self->base;
+    xfetch_lease *lease = &operation->lease;
+    if (operation->wanted && !has(self, IGNORES_WANTED) && !operation->wanted(operation))
+        return;
+    switch (operation->kind) {
+    case XFETCH_OP_GET:
+        operation->status = get(backend, lease->key, lease->key_size, &lease->record);
+        break;
+    case XFETCH_OP_SET:
+        operation->status = set(backend, lease->key, lease->key_size, lease->record.data,
+                                lease->record.size, lease->keep_ms);
+        break;
+    case XFETCH_OP_REMOVE:
+        operation->status = remove_key(backend, lease->key, lease->key_size);
+        break;
+    case XFETCH_OP_EXPIRE:
+        operation->status = has(self, PERFORM_SKIPS_EXPIRE)
+                                ? XFETCH_OK
+                                : expire(backend, lease->key, lease->key_size);
+        break;
+    case XFETCH_OP_ACQUIRE:
+        acquire_and_name_holder(self, operation);
+        break;
+    case XFETCH_OP_RENEW:
+        renew(backend, &lease, 1);
+        break;
+    case XFETCH_OP_COMMIT:
+        commit(backend, &lease, 1);
+        break;
+    case XFETCH_OP_SWAP:
+        operation->status = swap(self, lease);
+        break;
+    }
+}
+
+static void perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
+    model *self = (model *)backend;
+    for (size_t i = 0; i < count; i++) {
+        if (!has(self, PERFORM_TAKES_ONE_KIND) || operations[i]->kind == operations[0]->kind)
+            carry_out(self, operations[i]);
+        if (has(self, PERFORM_CALLS_DONE) && operations[i]->done)
+            operations[i]->done(operations[i]);
+    }
+}
+
+static void submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
+    static _Thread_local unsigned depth;
+    model *self = (model *)backend;
+    depth++;
+    for (size_t i = 0; i < count; i++) {
+        xfetch_operation *operation = operations[i];
+        bool early = has(self, DONE_COMES_BEFORE_THE_OUTCOME);
+        if (early)
+            operation->done(operation);
+        if (depth == 1 || !has(self, SUBMIT_FAILS_INSIDE_DONE))
+            carry_out(self, operation);
+        if (!early)
+            operation->done(operation);
+        if (has(self, DONE_COMES_TWICE))
+            operation->done(operation);
+    }
+    depth--;
+}
+
+static xfetch_status peek(xfetch_backend *backend, const void *key, size_t key_size,
+                          xfetch_record *record) {
+    xfetch_status status = get(backend, key, key_size, record);
+    if (status != XFETCH_OK || !has((model *)backend, PEEK_HIDES_STALE_RECORDS) ||
+        xf_record_left_ns(record->data, xf_now_ns()))
+        return status;
+    xf_record_drop(record);
+    return XFETCH_NOT_FOUND;
+}
+
+static void listen_for_changes(xfetch_backend *backend) {
+    ((model *)backend)->listening = true;
+}
+
+static xfetch_status clear(xfetch_backend *backend) {
+    model *self = (model *)backend;
+    size_t left = has(self, CLEAR_STOPS_AT_1000_KEYS) ? 1000 : SIZE_MAX;
+    pthread_mutex_lock(&self->mutex);
+    for (entry *e = self->entries; e && left > 0; e = e->next, left--) {
+        xf_record_drop(&e->record);
+        forget_failures(e);
+        if (!has(self, CLEAR_KEEPS_TOKENS))
+            e->token = 0;
+    }
+    leave(self);
+    return XFETCH_OK;
+}
+
 static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
     if (has((model *)backend, WATCH_FREES_THE_LEASE))
         expire(backend, key, key_size);
@@ -274,6 +406,7 @@ static void usage(xfetch_backend *backend, xfetch_counters *counters) {
 
 static void attach(xfetch_backend *backend, const xfetch_host *host) {
     model *self = (model *)backend;
+    self->host = host;
     self->allocator = xf_allocator_of(host->config);
     /* Given back behind the hook's back, so that the test itself does not leak. */
     if (has(self, LEAKS_HOOKED_MEMORY))
@@ -299,22 +432,35 @@ xfetch_backend *model_open(void *user) {
     if (!self)
         return NULL;
     self->flaw = *(const flaw *)user;
-    self->methods = (xfetch_backend_methods){.struct_size = sizeof self->methods,
-                                             .get = get,
-                                             .set = set,
-                                             .remove = has(self, LACKS_REMOVE) ? NULL : remove_key,
-                                             .acquire = acquire,
-                                             .renew = has(self, LACKS_RENEW) ? NULL : renew,
-                                             .commit = commit,
-                                             .expire = expire,
-                                             .get_many = get_many,
-                                             .watch = watch,
-                                             .now_ns = now_ns,
-                                             .usage = usage,
-                                             .attach = attach,
-                                             .after_fork = after_fork,
-                                             .close = close_model};
+    self->methods =
+        (xfetch_backend_methods){.struct_size = sizeof self->methods,
+                                 .get = get,
+                                 .set = set,
+                                 .remove = has(self, LACKS_REMOVE) ? NULL : remove_key,
+                                 .acquire = acquire,
+                                 .renew = has(self, LACKS_RENEW) ? NULL : renew,
+                                 .commit = commit,
+                                 .expire = expire,
+                                 .get_many = get_many,
+                                 .watch = watch,
+                                 .now_ns = now_ns,
+                                 .usage = usage,
+                                 .attach = attach,
+                                 .after_fork = after_fork,
+                                 .close = close_model,
+                                 .perform = has(self, LACKS_PERFORM_BUT_SUBMITS) ? NULL : perform,
+                                 .submit = submit,
+                                 .peek = peek,
+                                 .listen = listen_for_changes,
+                                 .clear = clear};
     self->base.methods = &self->methods;
     pthread_mutex_init(&self->mutex, NULL);
     return &self->base;
+}
+
+xfetch_backend *model_open_1_0(void *user) {
+    xfetch_backend *backend = model_open(user);
+    if (backend)
+        ((model *)backend)->methods.struct_size = offsetof(xfetch_backend_methods, perform);
+    return backend;
 }

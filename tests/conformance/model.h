@@ -44,6 +44,25 @@
     X(GET_MANY_SKIPS_THE_LAST, get_many_answers_as_get_does)                                       \
     X(WATCH_FREES_THE_LEASE, watch_leaves_the_lease_alone)                                         \
     X(USAGE_IS_ZERO, usage_counts_what_is_stored)                                                  \
+    X(LACKS_PERFORM_BUT_SUBMITS, set_replaces_and_remove_removes)                                  \
+    X(PERFORM_SKIPS_EXPIRE, expire_rewrites_only_the_expiry)                                       \
+    X(PERFORM_TAKES_ONE_KIND, one_call_mixes_kinds_and_repeats_keys)                               \
+    X(PERFORM_CALLS_DONE, one_call_mixes_kinds_and_repeats_keys)                                   \
+    X(IGNORES_WANTED, unwanted_operations_are_not_carried_out)                                     \
+    X(NAMES_THE_ASKER_AS_HOLDER, acquire_names_the_holder_or_nobody)                               \
+    X(HOLDS_THE_HOLDER_OFF, a_holder_that_asks_again_is_granted_again)                             \
+    X(SWAP_ROUNDS_IDS, swap_replaces_only_the_record_that_was_seen)                                \
+    X(SWAP_TAKES_ANY_ID_FOR_NOTHING, swap_replaces_only_the_record_that_was_seen)                  \
+    X(SWAP_KEEPS_THE_TOKEN, only_a_swap_that_stores_revokes)                                       \
+    X(SWAP_IS_TWO_STEPS, racing_swaps_have_one_winner)                                             \
+    X(DONE_COMES_TWICE, set_replaces_and_remove_removes)                                           \
+    X(DONE_COMES_BEFORE_THE_OUTCOME, set_replaces_and_remove_removes)                              \
+    X(SUBMIT_FAILS_INSIDE_DONE, done_may_submit_again)                                             \
+    X(PEEK_HIDES_STALE_RECORDS, peek_answers_as_get_does)                                          \
+    X(NOTICES_NEED_NO_LISTEN, notices_follow_listen_and_name_the_key)                              \
+    X(NOTICES_KEEP_A_PREFIX, notices_follow_listen_and_name_the_key)                               \
+    X(CLEAR_KEEPS_TOKENS, clear_removes_records_tokens_and_failures)                               \
+    X(CLEAR_STOPS_AT_1000_KEYS, clear_removes_records_tokens_and_failures)                         \
     X(CHILD_CANNOT_WRITE, both_sides_of_a_fork_work)
 
 #define AS_ENUMERATOR(flaw, check) flaw,
@@ -55,5 +74,7 @@ typedef enum flaw {
 
 /* `user` points at a flaw. */
 xfetch_backend *model_open(void *user);
+/* The same with a table of methods that ends where that of 1.0 did. */
+xfetch_backend *model_open_1_0(void *user);
 
 #endif

@@ -12,7 +12,7 @@ static xfetch_backend *open_redis(void *server) {
 }
 
 static void one_server_conforms(void **state) {
-    assert_conforms(open_redis, *state, 1);
+    assert_conforms(open_redis, *state);
 }
 
 static void the_sample_hash_is_written_and_read(void **state) {

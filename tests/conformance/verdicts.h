@@ -40,12 +40,13 @@ static inline verdicts run_kit(xfetch_backend *(*open)(void *), void *user, cons
     return v;
 }
 
-/* `skipped` is how many checks are about methods that the backend lacks. */
-static inline void assert_conforms(xfetch_backend *(*open)(void *), void *user, unsigned skipped) {
+/* Returns how many checks were skipped for methods that the backend lacks. */
+static inline unsigned assert_conforms(xfetch_backend *(*open)(void *), void *user) {
     verdicts v = run_kit(open, user, NULL);
     assert_string_equal(v.first_failure, "");
     assert_int_equal(v.status, XFETCH_OK);
-    assert_int_equal(v.counts[XFETCH_CHECK_SKIPPED], skipped);
+    assert_true(v.counts[XFETCH_CHECK_PASSED] > 0);
+    return v.counts[XFETCH_CHECK_SKIPPED];
 }
 
 #endif

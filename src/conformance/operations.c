@@ -1,0 +1,228 @@
+/* Checks of what `perform` and `submit` do beyond the blocking methods. */
+#include "conformance/trial.h"
+
+#include "base/buffer.h"
+#include "base/list.h"
+
+enum {
+    CHAIN_LENGTH = 50
+};
+
+static xfetch_status swap(xf_trial *trial, xf_key key, uint64_t seen_id, const xf_sample *sample) {
+    xfetch_operation operation = xf_swapping(trial, key, seen_id, sample);
+    xf_trial_perform(trial, &operation);
+    return operation.status;
+}
+
+static void expect_status(xf_trial *trial, xfetch_status got, xfetch_status wanted,
+                          const char *when) {
+    xf_expect(trial, got == wanted, "%s gave \"%s\" and not \"%s\"", when, xfetch_strerror(got),
+              xfetch_strerror(wanted));
+}
+
+/* One operation of each kind, with a key each but for the last, which repeats the first. */
+typedef struct mixture {
+    xf_key_text texts[XF_TRIAL_KEYS];
+    xf_key keys[XF_TRIAL_KEYS];
+    xf_sample old, fresh;
+    xfetch_operation operations[XFETCH_OP_SWAP + 2], *list[XFETCH_OP_SWAP + 2];
+} mixture;
+
+static void mix(xf_trial *trial, mixture *m) {
+    m->old = xf_trial_sample(trial, 1, false);
+    m->fresh = xf_trial_sample(trial, 2, true);
+    for (unsigned kind = 0; kind <= XFETCH_OP_SWAP; kind++) {
+        m->keys[kind] = xf_trial_key(trial, kind, &m->texts[kind]);
+        xfetch_lease lease = xf_trial_lease(trial, m->keys[kind], 1);
+        xf_trial_set(trial, m->keys[kind], &m->old);
+        if (kind == XFETCH_OP_RENEW || kind == XFETCH_OP_COMMIT)
+            xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire of a free key");
+        if (kind == XFETCH_OP_SET || kind == XFETCH_OP_COMMIT || kind == XFETCH_OP_SWAP)
+            lease = xf_storing(lease, &m->fresh);
+        lease.seen_id = xf_record_id(&m->old);
+        m->operations[kind] = xf_operation((xfetch_operation_kind)kind, lease);
+    }
+    m->operations[XFETCH_OP_SWAP + 1] = m->operations[XFETCH_OP_GET];
+    for (size_t i = 0; i <= XFETCH_OP_SWAP + 1; i++)
+        m->list[i] = &m->operations[i];
+}
+
+static bool is_lease_operation(const xfetch_operation *operation) {
+    return operation->kind >= XFETCH_OP_ACQUIRE && operation->kind <= XFETCH_OP_COMMIT;
+}
+
+/* It marks the operation, having no other way to reach the trial. */
+static void spoil_outcome(xfetch_operation *operation) {
+    operation->holder = UINT64_MAX;
+}
+
+static int always(const xfetch_operation *operation) {
+    (void)operation;
+    return 1;
+}
+
+static int never(const xfetch_operation *operation) {
+    (void)operation;
+    return 0;
+}
+
+static void one_call_mixes_kinds_and_repeats_keys(xf_trial *trial) {
+    mixture m;
+    mix(trial, &m);
+    for (size_t i = 0; i <= XFETCH_OP_SWAP + 1; i++) {
+        m.operations[i].done = spoil_outcome;
+        m.operations[i].wanted = always;
+    }
+    trial->methods->perform(trial->backend, m.list, XFETCH_OP_SWAP + 2);
+    for (size_t i = 0; i <= XFETCH_OP_SWAP + 1; i++) {
+        xfetch_operation *operation = &m.operations[i];
+        xf_expect(trial, operation->holder != UINT64_MAX, "perform called done");
+        if (is_lease_operation(operation))
+            xf_expect_answer(trial, operation->lease.answer, XFETCH_LEASE_OK, "a mixed call");
+        else
+            expect_status(trial, operation->status, XFETCH_OK, "an operation of a mixed call");
+        if (operation->kind == XFETCH_OP_GET && operation->status == XFETCH_OK) {
+            xf_expect(trial, xf_lends(&operation->lease.record, &m.old, sizeof m.old),
+                      "a get in a mixed call lent the wrong bytes");
+            xf_record_drop(&operation->lease.record);
+        }
+    }
+    xf_expect_sample(trial, m.keys[XFETCH_OP_SET], &m.fresh, "after a set in a mixed call");
+    xf_expect_sample(trial, m.keys[XFETCH_OP_REMOVE], NULL, "after a remove in a mixed call");
+    xf_expect_sample(trial, m.keys[XFETCH_OP_COMMIT], &m.fresh, "after a commit in a mixed call");
+    xf_expect_sample(trial, m.keys[XFETCH_OP_SWAP], &m.fresh, "after a swap in a mixed call");
+}
+
+static void unwanted_operations_are_not_carried_out(xf_trial *trial) {
+    mixture m;
+    mix(trial, &m);
+    for (size_t i = 0; i <= XFETCH_OP_SWAP; i++)
+        m.operations[i].wanted = never;
+    trial->methods->perform(trial->backend, m.list, XFETCH_OP_SWAP + 2);
+    for (size_t i = 0; i <= XFETCH_OP_SWAP; i++) {
+        const xfetch_operation *operation = &m.operations[i];
+        xf_expect_answer(trial, operation->lease.answer, XFETCH_LEASE_UNKNOWN, "when unwanted");
+        expect_status(trial, operation->status, XFETCH_BACKEND_FAILED, "an unwanted operation");
+        xf_expect_sample(trial, m.keys[i], &m.old, "after an unwanted operation");
+    }
+    expect_status(trial, m.operations[XFETCH_OP_SWAP + 1].status, XFETCH_OK,
+                  "a get beside unwanted operations");
+    xf_expect_acquire(trial, xf_trial_lease(trial, m.keys[XFETCH_OP_ACQUIRE], 2), XFETCH_LEASE_OK,
+                      "acquire after an unwanted acquire");
+    xf_record_drop(&m.operations[XFETCH_OP_GET].lease.record);
+    xf_record_drop(&m.operations[XFETCH_OP_SWAP + 1].lease.record);
+}
+
+static void acquire_names_the_holder_or_nobody(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    xfetch_lease holder = xf_trial_lease(trial, key, 1);
+    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    xfetch_operation rival = xf_operation(XFETCH_OP_ACQUIRE, xf_trial_lease(trial, key, 2));
+    xf_trial_perform(trial, &rival);
+    xf_expect_answer(trial, rival.lease.answer, XFETCH_LEASE_HELD, "acquire of a held key");
+    xf_expect(trial, rival.holder == holder.token || rival.holder == 0,
+              "the holder was %ju and not %ju", (uintmax_t)rival.holder, (uintmax_t)holder.token);
+}
+
+/* The contract of 1.0 left this open, so it is asked only of backends with `perform`. */
+static void a_holder_that_asks_again_is_granted_again(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    xfetch_lease holder = xf_trial_lease(trial, key, 1);
+    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire with the holder's own token");
+    xf_expect_acquire(trial, xf_trial_lease(trial, key, 2), XFETCH_LEASE_HELD,
+                      "acquire of a key that was granted twice");
+}
+
+static void swap_replaces_only_the_record_that_was_seen(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_sample stale = xf_trial_sample(trial, 1, false), fresh = xf_trial_sample(trial, 2, true);
+    uint64_t stale_id = xf_record_id(&stale), fresh_id = xf_record_id(&fresh);
+    expect_status(trial, swap(trial, key, fresh_id, &stale), XFETCH_BUSY, "swap of a lost record");
+    xf_expect_sample(trial, key, NULL, "after a refused swap");
+    expect_status(trial, swap(trial, key, 0, &stale), XFETCH_OK, "swap from no record");
+
+    /* The last of these ids is lost on a store that rounds numbers. */
+    const uint64_t wrong_ids[] = {0, fresh_id, stale_id ^ 1};
+    for (size_t i = 0; i < sizeof wrong_ids / sizeof *wrong_ids; i++)
+        expect_status(trial, swap(trial, key, wrong_ids[i], &fresh), XFETCH_BUSY,
+                      "swap with a wrong id");
+    xf_expect_sample(trial, key, &stale, "after refused swaps");
+    expect_status(trial, swap(trial, key, stale_id, &fresh), XFETCH_OK, "swap with the right id");
+    xf_expect_sample(trial, key, &fresh, "after a swap");
+
+    xfetch_status status = trial->methods->set(trial->backend, key.data, key.size, fresh.bytes,
+                                               XFETCH_RECORD_HEADER_SIZE - 1, XF_HOUR_MS);
+    if (status == XFETCH_OK)
+        expect_status(trial, swap(trial, key, 0, &fresh), XFETCH_OK, "swap over too short data");
+}
+
+static void only_a_swap_that_stores_revokes(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_sample first = xf_trial_sample(trial, 1, false), second = xf_trial_sample(trial, 2, false);
+    xfetch_lease holder = xf_trial_lease(trial, key, 1), rival = xf_trial_lease(trial, key, 2);
+    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    expect_status(trial, swap(trial, key, 1, &first), XFETCH_BUSY, "swap with a wrong id");
+    xf_expect_renew(trial, holder, XFETCH_LEASE_OK, "renew after a refused swap");
+    expect_status(trial, swap(trial, key, 0, &first), XFETCH_OK, "swap of a key with only a lease");
+    xf_expect_renew(trial, holder, XFETCH_LEASE_LOST, "renew after a swap");
+
+    xf_expect_acquire(trial, rival, XFETCH_LEASE_OK, "acquire after a swap");
+    xf_expect_commit(trial, xf_failing(rival, XF_HOUR_MS, 1), XFETCH_LEASE_OK, "a failure");
+    expect_status(trial, swap(trial, key, xf_record_id(&first), &second), XFETCH_OK,
+                  "swap during backoff");
+    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire once failures should be forgotten");
+}
+
+typedef struct chain {
+    xfetch_operation operation;
+    xf_trial *trial;
+    xf_sample sample;
+    unsigned length, found;
+    atomic_bool ended;
+} chain;
+
+static void extend_chain(xfetch_operation *operation) {
+    chain *c = XF_CONTAINER(operation, chain, operation);
+    c->found += operation->status == XFETCH_OK &&
+                xf_lends(&operation->lease.record, &c->sample, sizeof c->sample);
+    xf_record_drop(&operation->lease.record);
+    operation->status = XFETCH_BACKEND_FAILED;
+    c->length++;
+    if (c->length <= CHAIN_LENGTH)
+        c->trial->methods->submit(c->trial->subject, &operation, 1);
+    else
+        atomic_store(&c->ended, true);
+}
+
+static void done_may_submit_again(xf_trial *trial) {
+    xf_key_text text;
+    xf_key key = xf_trial_key(trial, 0, &text);
+    chain c = {.operation = xf_operation(XFETCH_OP_GET, xf_trial_lease(trial, key, 1)),
+               .trial = trial,
+               .sample = xf_trial_sample(trial, 1, true)};
+    c.operation.done = extend_chain;
+    xf_trial_set(trial, key, &c.sample);
+    extend_chain(&c.operation);
+    while (!atomic_load(&c.ended))
+        xf_trial_pause_ms(1);
+    xf_expect(trial, c.found == CHAIN_LENGTH, "%u of %d gets submitted from done found the record",
+              c.found, CHAIN_LENGTH);
+}
+
+const xf_check *xf_operation_checks(void) {
+    static const xf_check checks[] = {
+        XF_CHECK_WITH(perform, one_call_mixes_kinds_and_repeats_keys),
+        XF_CHECK_WITH(perform, unwanted_operations_are_not_carried_out),
+        XF_CHECK_WITH(perform, acquire_names_the_holder_or_nobody),
+        XF_CHECK_WITH(perform, a_holder_that_asks_again_is_granted_again),
+        XF_CHECK_WITH(perform, swap_replaces_only_the_record_that_was_seen),
+        XF_CHECK_WITH(perform, only_a_swap_that_stores_revokes),
+        XF_CHECK_DIRECT(submit, done_may_submit_again),
+        {0}};
+    return checks;
+}
