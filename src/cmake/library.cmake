@@ -11,8 +11,10 @@ function(xfetch_add_objects target)
     target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
     # Calls within a library are direct, and calls to libc skip the PLT. libc's memset clears a
     # request faster than the string instruction that gcc would put in its place.
-    target_compile_options(${target} PRIVATE
-        -fno-semantic-interposition -fno-plt -fno-builtin-memset)
+    target_compile_options(${target} PRIVATE -fno-builtin-memset)
+    if(NOT APPLE)
+        target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
+    endif()
     target_link_libraries(${target} PRIVATE Threads::Threads)
 endfunction()
 
@@ -28,10 +30,15 @@ function(xfetch_add_pair name export)
         EXPORT_NAME ${export} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
     set_target_properties(${name}-static PROPERTIES
         EXPORT_NAME ${export}_static OUTPUT_NAME ${name})
-    target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,--as-needed,-z,relro,-z,now)
-    # Not for everyone, since clang leaves a sanitizer's symbols for the program to define.
-    if(XFETCH_STRICT AND NOT XFETCH_SANITIZE)
-        target_link_options(${name} PRIVATE LINKER:--no-undefined)
+    if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+        target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,--as-needed)
+    endif()
+    if(NOT APPLE)
+        target_link_options(${name} PRIVATE LINKER:-z,relro,-z,now)
+        # Not for everyone, since clang leaves a sanitizer's symbols for the program to define.
+        if(XFETCH_STRICT AND NOT XFETCH_SANITIZE)
+            target_link_options(${name} PRIVATE LINKER:--no-undefined)
+        endif()
     endif()
     foreach(target ${name} ${name}-static)
         target_include_directories(${target} INTERFACE
@@ -96,7 +103,8 @@ function(xfetch_add_library part)
     target_link_libraries(${name} PRIVATE xf_base PUBLIC xfetch)
     target_link_libraries(${name}-static PUBLIC xfetch-static)
     # A program that names only this library's functions still has to find the core.
-    set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+    set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH
+                 $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
     if(arg_REQUIRES)
         get_target_property(libraries xf_${part}_dependencies INTERFACE_LINK_LIBRARIES)
         target_link_libraries(xf_${part}_objects PRIVATE xf_${part}_dependencies)
