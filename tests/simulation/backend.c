@@ -1,346 +1,377 @@
 #include "simulation/backend.h"
 
-#include "base/buffer.h"
-#include "base/record.h"
+#include "simulation/fiber.h"
+#include "simulation/server.h"
+#include "simulation/system.h"
+
+#include <inttypes.h>
 
 enum {
-    MAX_RECORD_SIZE = XF_RECORD_OVERHEAD + VALUE_SIZE + XF_RECORD_CHECKSUM_SIZE,
+    MAX_AT_ONCE = 64, /* operations in one call */
     MAX_STRAGGLERS = 8
 };
 
-typedef struct entry {
-    unsigned char record[MAX_RECORD_SIZE];
-    size_t size; /* 0 for no record */
-    uint64_t keep_until_ns;
-    uint64_t token, lease_until_ns;
-    const process *holder;
-    int error;
-    unsigned failures;
-    uint64_t backoff_until_ns, failures_until_ns;
-} entry;
-
-typedef struct watcher {
-    task task;
-    unsigned char key;
-    bool watching;
-} watcher;
-
-typedef void lease_operation(process *p, xfetch_lease *lease);
-
-/* A lease operation that its sender has given up on, and that is still on its way. */
-typedef struct straggler {
-    task task;
-    process *sender;
-    lease_operation *apply;
-    xfetch_lease lease;
-    unsigned char key, record[MAX_RECORD_SIZE + VALUE_SIZE];
-} straggler;
-
-static struct {
-    entry entries[MAX_KEYS];
-    watcher watchers[MAX_KEYS][MAX_PROCESSES];
-    straggler stragglers[MAX_STRAGGLERS];
-    size_t straggler_count;
-    unsigned last_asked_in; /* the task that made the latest request */
+typedef struct client {
+    xfetch_backend backend;
     xfetch_backend_methods methods;
-} server;
+    process *process;
+    const xfetch_host *host; /* NULL once it is closed */
+    unsigned submitted;      /* operations that are not yet done */
+    unsigned notifying;      /* threads that are in a method of the host */
+    unsigned storing[MAX_KEYS];
+    size_t straggler_count;
+    struct straggler {
+        const process *sender;
+        uint64_t delay_ns;
+        xfetch_operation operation;
+        unsigned char bytes[2 * MAX_RECORD_SIZE]; /* the key, and the record */
+    } stragglers[MAX_STRAGGLERS];
+} client;
 
-static process *process_of(xfetch_backend *backend) {
-    return XF_CONTAINER(backend, process, backend);
+static client clients[MAX_PROCESSES];
+
+static client *client_of(xfetch_backend *backend) {
+    return XF_CONTAINER(backend, client, backend);
 }
 
-static uint32_t number_of(const void *key) {
-    return *(const unsigned char *)key;
+static uint32_t key_of(const xfetch_operation *operation) {
+    return key_number(operation->lease.key, operation->lease.key_size);
 }
 
-static entry *entry_of(const void *key) {
-    entry *e = &server.entries[number_of(key)];
-    if (world.now_ns >= e->keep_until_ns && !world.settings.keeps_records)
-        e->size = 0;
-    if (world.now_ns >= e->lease_until_ns && world.settings.strict_leases)
-        e->token = 0;
-    return e;
+static bool is_about_a_lease(const xfetch_operation *operation) {
+    return operation->kind >= XFETCH_OP_ACQUIRE && operation->kind <= XFETCH_OP_COMMIT;
 }
 
-static uint64_t record_now_ns(xfetch_backend *backend) {
-    (void)backend;
-    return world.now_ns + RECORD_CLOCK_LEAD_NS;
+static void tell_outcome(const process *p, const xfetch_operation *operation) {
+    static const char *const kinds[] = {"get",     "set",   "remove", "expire",
+                                        "acquire", "renew", "commit", "swap"};
+    static const char *const commits[] = {" keep", " store", " remove", " failure"};
+    static const char *const answers[] = {"unknown", "ok",   "found",    "backoff",
+                                          "held",    "lost", "too large"};
+    const xfetch_lease *lease = &operation->lease;
+    char key[32] = "k";
+    for (size_t i = 0; i < lease->key_size && i < 12; i++)
+        sprintf(key + strlen(key), "%x", ((const unsigned char *)lease->key)[i]);
+    tell("p%u     %s     server: %s%s: %s", p->number, key, kinds[operation->kind],
+         operation->kind == XFETCH_OP_COMMIT ? commits[lease->commit] : "",
+         is_about_a_lease(operation) ? answers[lease->answer] : xfetch_strerror(operation->status));
+}
+
+static void apply(const process *sender, xfetch_operation *operation) {
+    server_apply(sender, operation);
+    if (world.timeline)
+        tell_outcome(sender, operation);
 }
 
 /* ---- The network ---- */
 
-static bool lost(tally what, const process *p, const void *key) {
+static bool reachable(const process *p) {
+    return world.now_ns >= p->unreachable_until_ns;
+}
+
+static void travel(const process *p, const xfetch_operation *operation) {
+    uint64_t delay_ns = one_in(2) ? 0 : below(world.settings.latency_ns + 1);
+    if (happens(LATE)) {
+        delay_ns = up_to(PICK(100, 5000) * XF_MS);
+        note_fault(LATE, HISTORY_DELAY, p->number, key_of(operation), delay_ns);
+    }
+    fiber_spend(delay_ns);
+}
+
+static bool lost(tally what, const process *p, const xfetch_operation *operation) {
     if (!happens(what))
         return false;
-    note_fault(what, HISTORY_OUTAGE, p->number, number_of(key), 0);
+    note_fault(what, HISTORY_OUTAGE, p->number, key_of(operation), 0);
     return true;
 }
 
-static bool arrives(const process *p, const void *key) {
-    server.last_asked_in = world.tasks_run;
-    return !p->dead && world.now_ns >= p->unreachable_until_ns && !lost(REQUEST_LOST, p, key);
+static void land(void *arg) {
+    struct straggler *late = arg;
+    fiber_spend(late->delay_ns);
+    TELL("p%u's late request lands", late->sender->number);
+    apply(late->sender, &late->operation);
 }
 
-/* One action may be two requests, such as the read and the write of an expire. The world goes on
- * between them. */
-static bool write_arrives(const process *p, const void *key) {
-    if (server.last_asked_in == world.tasks_run) {
-        world.tallies[TWO_PART_WRITE]++;
-        world_run(world.now_ns + up_to(8 * XF_MS));
-    }
-    return arrives(p, key);
-}
-
-static xfetch_status reply(const process *p, const void *key, xfetch_status status) {
-    return lost(REPLY_LOST, p, key) ? XFETCH_BACKEND_FAILED : status;
-}
-
-static void lend(process *p, const entry *e, xfetch_record *record) {
-    size_t skew = one_in(8); /* an unaligned record has a path of its own */
-    unsigned char *bytes = xf_record_new(&p->engine.allocator, e->size + skew, record);
-    record->data = memcpy(bytes + skew, e->record, e->size);
-    record->size = e->size;
-}
-
-static void send_wake(task *t) {
-    const xfetch_host *host = &t->process->engine.host;
-    host->wake(host, one_in(4) ? NULL : &XF_CONTAINER(t, watcher, task)->key, 1);
-}
-
-static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
-    (void)key_size;
-    process *p = process_of(backend);
-    watcher *w = &server.watchers[number_of(key)][p->number];
-    w->task.process = p;
-    w->key = (unsigned char)number_of(key);
-    w->watching = true;
-}
-
-/* ---- Records ---- */
-
-static void free_lease(entry *e) {
-    e->token = 0;
-    watcher *watchers = server.watchers[e - server.entries];
-    for (watcher *w = watchers; w < watchers + MAX_PROCESSES; w++) {
-        if (w->watching && !happens(WAKE_LOST))
-            schedule(&w->task, send_wake, moment_ns());
-        w->watching = false;
-    }
-}
-
-static void forget_failures(entry *e) {
-    e->backoff_until_ns = e->failures_until_ns = 0;
-}
-
-/* What set, remove and expire do to the key besides its record. */
-static void revoke(entry *e) {
-    free_lease(e);
-    forget_failures(e);
-}
-
-static bool store(const void *key, const void *record, size_t size, uint64_t keep_ms) {
-    if (size > MAX_RECORD_SIZE) {
-        note_fault(TOO_LARGE, HISTORY_LOSS, HISTORY_ALL, number_of(key), 0);
+/* A request that its sender has given up on may still be on its way. Only lease operations land
+ * late: promise 2 assumes that a write that timed out does not. */
+static bool straggles(client *c, const xfetch_operation *operation) {
+    const xfetch_lease *lease = &operation->lease;
+    size_t size = lease->commit == XFETCH_COMMIT_STORE ? lease->record.size : 0;
+    if (!is_about_a_lease(operation) || c->straggler_count == MAX_STRAGGLERS ||
+        size > MAX_RECORD_SIZE || !happens(STRAGGLED))
         return false;
-    }
-    entry *e = entry_of(key);
-    memcpy(e->record, record, size);
-    e->size = size;
-    e->keep_until_ns = xf_after_ms(world.now_ns, keep_ms);
+    struct straggler *late = &c->stragglers[c->straggler_count++];
+    late->sender = c->process;
+    late->delay_ns = up_to(PICK(10, 3000) * XF_MS);
+    late->operation = *operation;
+    late->operation.lease.key = memcpy(late->bytes, lease->key, lease->key_size);
+    if (operation->kind == XFETCH_OP_COMMIT && size)
+        late->operation.lease.record.data =
+            memcpy(late->bytes + MAX_RECORD_SIZE, lease->record.data, size);
+    note_fault(STRAGGLED, HISTORY_OUTAGE, c->process->number, key_of(operation),
+               late->delay_ns + XF_MS);
+    fiber_detach(fiber_start(NULL, land, late));
     return true;
+}
+
+static void release_record(void *pin) {
+    process_free(NULL, pin);
+}
+
+static void copy_record(process *p, xfetch_record *record) {
+    size_t skew = one_in(8); /* an unaligned record has a path of its own */
+    unsigned char *bytes = process_allocate(p, record->size + skew);
+    memcpy(bytes + skew, record->data, record->size);
+    *record = (xfetch_record){bytes + skew, record->size, release_record, bytes};
+}
+
+/* Returns whether a reply came. It writes only what the contract calls outputs. */
+static bool exchange(client *c, xfetch_operation *operation) {
+    process *p = c->process;
+    xfetch_operation heard = *operation;
+    if (!reachable(p) || lost(REQUEST_LOST, p, operation) || straggles(c, operation))
+        return false;
+    apply(p, &heard);
+    if (lost(REPLY_LOST, p, operation))
+        return false;
+
+    xfetch_lease *lease = &operation->lease;
+    bool acquiring = operation->kind == XFETCH_OP_ACQUIRE;
+    if ((operation->kind == XFETCH_OP_GET && heard.status == XFETCH_OK) ||
+        (acquiring && heard.lease.answer == XFETCH_LEASE_FOUND)) {
+        lease->record = heard.lease.record;
+        copy_record(p, &lease->record);
+    }
+    operation->status = heard.status;
+    operation->holder = heard.holder;
+    lease->answer = heard.lease.answer;
+    lease->error = heard.lease.error;
+    lease->backoff_ms = heard.lease.backoff_ms;
+    lease->failures = heard.lease.failures;
+    return true;
+}
+
+static void carry_out(void *arg) {
+    xfetch_operation *operation = arg;
+    client *c = &clients[fiber_process()->number];
+    uint32_t key = key_of(operation);
+    bool stores = operation->kind == XFETCH_OP_SET && key != HISTORY_ALL;
+    if (stores)
+        c->storing[key]++;
+    travel(c->process, operation);
+    if ((!operation->wanted || operation->wanted(operation)) && !exchange(c, operation)) {
+        world.tallies[UNFENCED] += operation->kind == XFETCH_OP_ACQUIRE;
+        world.tallies[COMMIT_UNKNOWN] += operation->kind == XFETCH_OP_COMMIT;
+        if (world.timeline)
+            tell_outcome(c->process, operation);
+    }
+    travel(c->process, operation);
+    if (stores)
+        c->storing[key]--;
+}
+
+bool backend_is_storing(const process *p, uint32_t key) {
+    return world.settings.backend != BACKEND_MEMORY && clients[p->number].storing[key] > 0;
+}
+
+/* ---- Operations ---- */
+
+static void perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
+    fiber *others[MAX_AT_ONCE];
+    for (size_t i = 1; i < count; i++)
+        others[i] = fiber_start(client_of(backend)->process, carry_out, operations[i]);
+    if (count > 0)
+        carry_out(operations[0]);
+    for (size_t i = 1; i < count; i++)
+        fiber_join(others[i]);
+}
+
+static void complete(client *c, xfetch_operation *operation) {
+    c->submitted--;
+    c->notifying++;
+    operation->done(operation);
+    c->notifying--;
+    fiber_wake_all(c);
+}
+
+static void carry_out_and_complete(void *operation) {
+    carry_out(operation);
+    complete(&clients[fiber_process()->number], operation);
+}
+
+static void submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
+    client *c = client_of(backend);
+    for (size_t i = 0; i < count; i++) {
+        c->submitted++;
+        if (!reachable(c->process) && one_in(2)) /* as when a breaker is open */
+            complete(c, operations[i]);
+        else
+            fiber_detach(fiber_start(c->process, carry_out_and_complete, operations[i]));
+    }
+}
+
+/* ---- The blocking methods ---- */
+
+static xfetch_operation about(xfetch_operation_kind kind, const void *key, size_t key_size) {
+    return (xfetch_operation){
+        .kind = kind, .status = XFETCH_BACKEND_FAILED, .lease = {.key = key, .key_size = key_size}};
+}
+
+static xfetch_status perform_one(xfetch_backend *backend, xfetch_operation *operation) {
+    perform(backend, &operation, 1);
+    return operation->status;
+}
+
+static void perform_array(xfetch_backend *backend, xfetch_operation *operations, size_t count) {
+    xfetch_operation *pointers[MAX_AT_ONCE] = {0};
+    for (size_t i = 0; i < count; i++)
+        pointers[i] = &operations[i];
+    perform(backend, pointers, count);
 }
 
 static xfetch_status get(xfetch_backend *backend, const void *key, size_t key_size,
                          xfetch_record *record) {
-    (void)key_size;
-    process *p = process_of(backend);
-    if (!arrives(p, key))
-        return XFETCH_BACKEND_FAILED;
-    const entry *e = entry_of(key);
-    xfetch_status status = reply(p, key, e->size ? XFETCH_OK : XFETCH_NOT_FOUND);
-    if (status == XFETCH_OK)
-        lend(p, e, record);
-    return status;
+    xfetch_operation operation = about(XFETCH_OP_GET, key, key_size);
+    if (perform_one(backend, &operation) == XFETCH_OK)
+        *record = operation.lease.record;
+    return operation.status;
+}
+
+static xfetch_status peek(xfetch_backend *backend, const void *key, size_t key_size,
+                          xfetch_record *record) {
+    xfetch_operation operation = about(XFETCH_OP_GET, key, key_size);
+    if (exchange(client_of(backend), &operation) && operation.status == XFETCH_OK)
+        *record = operation.lease.record;
+    return operation.status;
+}
+
+static void get_many(xfetch_backend *backend, xfetch_read *const *reads, size_t count) {
+    xfetch_operation operations[MAX_AT_ONCE];
+    for (size_t i = 0; i < count; i++)
+        operations[i] = about(XFETCH_OP_GET, reads[i]->key, reads[i]->key_size);
+    perform_array(backend, operations, count);
+    for (size_t i = 0; i < count; i++) {
+        reads[i]->status = operations[i].status;
+        reads[i]->record = operations[i].lease.record;
+    }
 }
 
 static xfetch_status set(xfetch_backend *backend, const void *key, size_t key_size,
                          const void *record, size_t size, uint64_t keep_ms) {
-    (void)key_size;
-    if (!write_arrives(process_of(backend), key))
-        return XFETCH_BACKEND_FAILED;
-    if (!store(key, record, size, keep_ms))
-        return XFETCH_TOO_LARGE;
-    revoke(entry_of(key));
-    return reply(process_of(backend), key, XFETCH_OK);
+    xfetch_operation operation = about(XFETCH_OP_SET, key, key_size);
+    operation.lease.record = (xfetch_record){.data = record, .size = size};
+    operation.lease.keep_ms = keep_ms;
+    return perform_one(backend, &operation);
 }
 
 static xfetch_status remove_key(xfetch_backend *backend, const void *key, size_t key_size) {
-    (void)key_size;
-    if (!write_arrives(process_of(backend), key))
-        return XFETCH_BACKEND_FAILED;
-    entry *removed = entry_of(key);
-    removed->size = 0;
-    revoke(removed);
-    return reply(process_of(backend), key, XFETCH_OK);
+    xfetch_operation operation = about(XFETCH_OP_REMOVE, key, key_size);
+    return perform_one(backend, &operation);
 }
 
 static xfetch_status expire(xfetch_backend *backend, const void *key, size_t key_size) {
-    (void)key_size;
-    if (!arrives(process_of(backend), key))
-        return XFETCH_BACKEND_FAILED;
-    entry *expired = entry_of(key);
-    if (expired->size >= XFETCH_RECORD_HEADER_SIZE)
-        xf_record_expire(expired->record, record_now_ns(backend));
-    revoke(expired);
-    return reply(process_of(backend), key, XFETCH_OK);
+    xfetch_operation operation = about(XFETCH_OP_EXPIRE, key, key_size);
+    return perform_one(backend, &operation);
 }
 
-/* ---- Leases ---- */
-
-static void acquire_one(process *p, xfetch_lease *lease) {
-    entry *e = entry_of(lease->key);
-    bool fresh =
-        e->size >= XFETCH_RECORD_HEADER_SIZE && xf_record_left_ns(e->record, record_now_ns(NULL));
-    if (fresh && !lease->force && xf_record_id(e->record) != lease->seen_id) {
-        world.tallies[LEASE_FOUND]++;
-        lease->answer = XFETCH_LEASE_FOUND;
-    } else if (world.now_ns < e->backoff_until_ns) {
-        world.tallies[LEASE_BACKOFF]++;
-        lease->answer = XFETCH_LEASE_BACKOFF;
-        lease->error = e->error;
-        lease->backoff_ms = (e->backoff_until_ns - world.now_ns + XF_MS - 1) / XF_MS;
-    } else if (e->token && world.now_ns < e->lease_until_ns) {
-        world.tallies[LEASE_HELD]++;
-        lease->answer = XFETCH_LEASE_HELD;
-    } else {
-        world.tallies[LEASE_TAKEN_OVER] += e->token != 0;
-        lease->answer = XFETCH_LEASE_OK;
-        lease->failures = world.now_ns < e->failures_until_ns ? e->failures : 0;
-        e->token = lease->token;
-        e->holder = p;
-        e->lease_until_ns = xf_after_ms(world.now_ns, lease->lease_ms);
-    }
-}
-
-static void renew_one(process *p, xfetch_lease *lease) {
-    entry *e = entry_of(lease->key);
-    lease->answer = e->token == lease->token ? XFETCH_LEASE_OK : XFETCH_LEASE_LOST;
-    if (lease->answer == XFETCH_LEASE_LOST)
-        return;
-    TELL("p%u renews its lease on k%u", p->number, number_of(lease->key));
-    world.tallies[RENEWED]++;
-    e->lease_until_ns = xf_after_ms(world.now_ns, lease->lease_ms);
-}
-
-static void commit_one(process *p, xfetch_lease *lease) {
-    (void)p;
-    entry *e = entry_of(lease->key);
-    if (e->token != lease->token) {
-        world.tallies[COMMIT_REFUSED]++;
-        lease->answer = XFETCH_LEASE_LOST;
-        return;
-    }
-    lease->answer = XFETCH_LEASE_OK;
-    free_lease(e);
-    if (lease->commit == XFETCH_COMMIT_FAILURE) {
-        e->error = lease->error;
-        e->failures = lease->failures;
-        e->backoff_until_ns = xf_after_ms(world.now_ns, lease->backoff_ms);
-        e->failures_until_ns = xf_after_ms(world.now_ns, lease->keep_ms);
-    } else if (lease->commit != XFETCH_COMMIT_KEEP) {
-        forget_failures(e);
-        e->size = 0;
-        if (lease->commit == XFETCH_COMMIT_STORE &&
-            !store(lease->key, lease->record.data, lease->record.size, lease->keep_ms))
-            lease->answer = XFETCH_LEASE_TOO_LARGE;
-    }
-}
-
-static void land(task *t) {
-    straggler *s = XF_CONTAINER(t, straggler, task);
-    TELL("p%u's late request for k%u lands", s->sender->number, s->key);
-    s->apply(s->sender, &s->lease);
-}
-
-/* Only lease operations land late: promise 2 assumes that a set that timed out does not. */
-static bool straggles(process *p, const xfetch_lease *lease, lease_operation *apply) {
-    if (server.straggler_count == MAX_STRAGGLERS || !happens(STRAGGLED))
-        return false;
-    straggler *s = &server.stragglers[server.straggler_count++];
-    *s = (straggler){
-        .sender = p, .apply = apply, .lease = *lease, .key = (unsigned char)number_of(lease->key)};
-    s->lease.key = &s->key;
-    if (lease->record.data)
-        s->lease.record.data = memcpy(s->record, lease->record.data, lease->record.size);
-    uint64_t delay_ns = up_to(PICK(10, 3000) * XF_MS);
-    note_fault(STRAGGLED, HISTORY_OUTAGE, p->number, s->key, delay_ns + XF_US);
-    schedule(&s->task, land, delay_ns);
-    return true;
-}
-
-static void send_leases(xfetch_backend *backend, xfetch_lease *const *leases, size_t count,
-                        lease_operation *apply) {
-    process *p = process_of(backend);
-    for (size_t i = 0; i < count; i++) {
-        xfetch_lease heard = *leases[i];
-        if (!arrives(p, heard.key) || straggles(p, &heard, apply))
-            continue;
-        apply(p, &heard);
-        if (reply(p, heard.key, XFETCH_OK) != XFETCH_OK)
-            continue;
-        if (heard.answer == XFETCH_LEASE_FOUND)
-            lend(p, entry_of(heard.key), &heard.record);
-        *leases[i] = heard;
-    }
+static void perform_leases(xfetch_backend *backend, xfetch_operation_kind kind,
+                           xfetch_lease *const *leases, size_t count) {
+    xfetch_operation operations[MAX_AT_ONCE];
+    for (size_t i = 0; i < count; i++)
+        operations[i] = (xfetch_operation){.kind = kind, .lease = *leases[i]};
+    perform_array(backend, operations, count);
+    for (size_t i = 0; i < count; i++)
+        *leases[i] = operations[i].lease;
 }
 
 static void acquire(xfetch_backend *backend, xfetch_lease *const *leases, size_t count) {
-    send_leases(backend, leases, count, acquire_one);
+    perform_leases(backend, XFETCH_OP_ACQUIRE, leases, count);
 }
 
 static void renew(xfetch_backend *backend, xfetch_lease *const *leases, size_t count) {
-    send_leases(backend, leases, count, renew_one);
+    perform_leases(backend, XFETCH_OP_RENEW, leases, count);
 }
 
 static void commit(xfetch_backend *backend, xfetch_lease *const *leases, size_t count) {
-    send_leases(backend, leases, count, commit_one);
+    perform_leases(backend, XFETCH_OP_COMMIT, leases, count);
 }
 
-/* ---- For the scenario ---- */
+static uint64_t now_ns(xfetch_backend *backend) {
+    (void)backend;
+    return system_wall_ns();
+}
 
-const xfetch_backend_methods *backend_reset(void) {
-    memset(&server, 0, sizeof server);
-    xfetch_backend_methods *methods = &server.methods;
-    *methods = (xfetch_backend_methods){
-        .struct_size = sizeof *methods, .get = get, .set = set, .remove = remove_key};
-    if (world.settings.leases) {
-        methods->acquire = acquire;
-        methods->renew = renew;
-        methods->commit = commit;
-        methods->expire = expire;
-        methods->now_ns = record_now_ns;
-        methods->watch = world.settings.watch ? watch : NULL;
+/* ---- Word from the server ---- */
+
+typedef struct notice {
+    const void *key;
+    size_t key_size;
+} notice;
+
+static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
+    server_watch(client_of(backend)->process, key, key_size);
+}
+
+static void deliver_wake(void *arg) {
+    client *c = &clients[fiber_process()->number];
+    notice heard = *(notice *)arg;
+    process_free(NULL, arg);
+    fiber_spend(below(world.settings.latency_ns + 1));
+    if (!c->host)
+        return;
+    c->notifying++;
+    c->host->wake(c->host, one_in(4) ? NULL : heard.key, heard.key_size);
+    c->notifying--;
+    fiber_wake_all(c);
+}
+
+void backend_wake(process *p, const void *key, size_t key_size) {
+    if (happens(WAKE_LOST))
+        return;
+    notice *sent = process_allocate(p, sizeof *sent);
+    *sent = (notice){key, key_size};
+    fiber_detach(fiber_start(p, deliver_wake, sent));
+}
+
+/* ---- Life cycle ---- */
+
+static void attach(xfetch_backend *backend, const xfetch_host *host) {
+    client_of(backend)->host = host;
+}
+
+static void close_backend(xfetch_backend *backend) {
+    client *c = client_of(backend);
+    if (c->submitted > 0)
+        world_fail(7, "a backend was closed before its operations were done");
+    while (c->notifying > 0)
+        fiber_wait(c, XF_NEVER);
+    c->host = NULL;
+}
+
+xfetch_backend *backend_open(process *p) {
+    const settings *s = &world.settings;
+    if (s->backend == BACKEND_MEMORY)
+        return NULL;
+    client *c = memset(&clients[p->number], 0, offsetof(client, stragglers));
+    c->process = p;
+    c->backend.methods = &c->methods;
+    c->methods = (xfetch_backend_methods){.struct_size = sizeof c->methods,
+                                          .get = get,
+                                          .set = set,
+                                          .remove = remove_key,
+                                          .get_many = s->get_many ? get_many : NULL,
+                                          .attach = attach,
+                                          .close = close_backend,
+                                          .peek = s->peek ? peek : NULL};
+    if (s->backend >= BACKEND_LEASES) {
+        c->methods.acquire = acquire;
+        c->methods.renew = renew;
+        c->methods.commit = commit;
+        c->methods.expire = expire;
+        c->methods.now_ns = now_ns;
+        c->methods.watch = s->watch ? watch : NULL;
     }
-    return methods;
-}
-
-void backend_forget(uint32_t key) {
-    server.entries[key] = (entry){0};
-}
-
-/* The expiry is spared: a backend rewrites it in place, so no checksum covers it. */
-void backend_damage(uint32_t key) {
-    entry *e = &server.entries[key];
-    size_t at = (size_t)below(MAX_RECORD_SIZE);
-    if (at >= XFETCH_RECORD_EXPIRY_OFFSET && at < XFETCH_RECORD_HEADER_SIZE)
-        e->size = (size_t)xf_min(e->size, 1 + below(MAX_RECORD_SIZE - 1));
-    else
-        e->record[at]++;
-}
-
-bool backend_has_holder(const process *p) {
-    for (const entry *e = server.entries; e < server.entries + MAX_KEYS; e++)
-        if (e->token && e->holder == p && world.now_ns < e->lease_until_ns)
-            return true;
-    return false;
+    c->methods.perform = s->backend >= BACKEND_PERFORM ? perform : NULL;
+    c->methods.submit = s->backend >= BACKEND_SUBMIT ? submit : NULL;
+    return &c->backend;
 }

@@ -1,21 +1,17 @@
-/* The simulated backend: one server that keeps the contract of <xfetch/backend.h>, and a network
- * that loses requests and replies. An operation takes effect in the instant that it is called; the
- * time on either side of that is the caller's to spend. */
+/* Each process's backend: the methods that its world's settings call for, over a network that
+ * delays and loses requests and replies. */
 #ifndef SIMULATION_BACKEND_H
 #define SIMULATION_BACKEND_H
 
 #include "simulation/world.h"
 
-/* A value is its version. One of twice this size is too large for the server. */
-#define VALUE_SIZE sizeof(uint64_t)
+/* Returns NULL in a world that uses the memory backend. */
+xfetch_backend *backend_open(process *p);
 
-/* Empties the server, and returns the methods that this world's settings call for. */
-const xfetch_backend_methods *backend_reset(void);
+/* Sends word that a lease is free. The key must last as long as the world. */
+void backend_wake(process *p, const void *key, size_t key_size);
 
-/* Keys are one byte long: their number. */
-void backend_forget(uint32_t key);
-void backend_damage(uint32_t key);
-
-bool backend_has_holder(const process *p);
+/* Whether the process has sent a record for the key, and has had no reply yet. */
+bool backend_is_storing(const process *p, uint32_t key);
 
 #endif

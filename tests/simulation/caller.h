@@ -1,19 +1,13 @@
-/* The simulated front end. It drives each request as the library's own do, but lets time pass and
- * others run between a step, the action that it asks for, and the next step. */
+/* The users of a cache: each call has a thread of its own, or goes to an event loop. */
 #ifndef SIMULATION_CALLER_H
 #define SIMULATION_CALLER_H
 
-#include "simulation/world.h"
+#include "simulation/call.h"
 
-void callers_reset(void);
-
-/* A policy from a few values of each field, chosen to lie on both sides of the world's delays. */
-xfetch_policy random_policy(void);
-
-/* Has a process make some call, a moment from now. */
+/* Makes a random call, unless the process has begun to close its cache by then. */
 void call_soon(process *p);
 
-/* Closes a process's cache under its calls. */
-void close_cache(process *p);
+/* Makes a blocking call on this thread. */
+void call_and_wait(call *c);
 
 #endif

@@ -18,14 +18,19 @@ static void print_job(FILE *out, const history_job *job, uint64_t origin_ns) {
     fprintf(out, ", TTL %" PRIu64 " ms", job->ttl_ms);
 }
 
+const char *history_kind_name(history_kind kind) {
+    static const char *const names[] = {"get",   "peek",       "refresh", "background",
+                                        "set",   "invalidate", "expire",  "kill",
+                                        "delay", "outage",     "loss"};
+    return names[kind];
+}
+
 void history_print_event(FILE *out, const history_event *event, uint64_t origin_ns) {
-    static const char *const kinds[] = {"get",    "refresh", "background", "set",    "invalidate",
-                                        "expire", "kill",    "delay",      "outage", "loss"};
     static const char *const sources[] = {"nowhere", "the cache", "a stale window", "its recompute",
                                           "a wait"};
     if (event->process != HISTORY_ALL)
         fprintf(out, "p%" PRIu32 " ", event->process);
-    fputs(kinds[event->kind], out);
+    fputs(history_kind_name(event->kind), out);
     if (event->key != HISTORY_ALL)
         fprintf(out, " k%" PRIu32, event->key);
     print_span(out, event->start_ns, event->end_ns, origin_ns);

@@ -12,11 +12,11 @@
 #include <stdio.h>
 #include <xfetch/xfetch.h>
 
-#define HISTORY_ALL UINT32_MAX     /* as a fault's process or key */
-#define HISTORY_UNKNOWN UINT64_MAX /* as a version */
+#define HISTORY_ALL UINT32_MAX /* as a fault's process or key */
 
 typedef enum history_kind {
     HISTORY_GET,
+    HISTORY_PEEK,
     HISTORY_REFRESH,    /* recomputes whatever is cached */
     HISTORY_BACKGROUND, /* recomputes for nobody in particular: a worker or a schedule */
     HISTORY_SET,
@@ -39,10 +39,11 @@ typedef struct history_job {
     uint64_t version;  /* of what it made; unique in the history, and 0 when there was no job */
     uint64_t previous; /* of what it replaced; 0 for nothing */
     uint64_t start_ns, end_ns;
-    uint64_t claimed_ns; /* when it asked for its token; 0 stands for the start of the call */
-    bool unfenced;       /* known to have begun without a lease, for want of an answer */
+    bool joint;     /* in one callback with the job of an earlier key, whose permit it shares */
+    bool on_worker; /* of the cache's own */
     history_outcome outcome;
-    int error;             /* of a failure */
+    int error; /* of a failure */
+    bool not_found, too_large;
     uint64_t ttl_ms;       /* the policy's or the origin's, before jitter */
     bool capped;           /* the origin gave `max_stale_ms` */
     uint64_t max_stale_ms; /* its cap on every stale window */
@@ -56,28 +57,33 @@ typedef struct history_event {
 
     /* The rest is for calls. */
     xfetch_policy policy;
-    bool nested;    /* made from a callback, or a later key of a batch: it borrows its permit */
+    uint64_t batch; /* the same for each key of one; otherwise 0 */
+    bool nested;    /* made from a callback, whose permit it borrows */
+    bool queued; /* a refresh that was left to a worker. It ends when the worker is done with it */
     bool cancelled; /* or its cache was closed */
     history_job job;
     xfetch_status status;
     xfetch_source source;
     int error;
-    uint64_t version;   /* of a get's answer; 0 for none */
-    uint64_t judged_ns; /* when the call last read the clock; 0 stands for its start */
+    uint64_t version; /* of the value that was returned; 0 for none */
+    uint64_t ttl_left_ms;
 } history_event;
 
 typedef struct history {
     const history_event *events;
     size_t count;
-    bool leases;             /* the backend has them */
-    unsigned max_recomputes; /* of each process */
-    uint64_t slack_ns;       /* how far the history's times and the backend's may differ */
-    uint64_t prompt_ns;      /* the longest that a call takes over what needs no waiting */
-    uint64_t takeover_ns;    /* the longest that a lease outlives its holder */
+    bool leases;                      /* the backend has them */
+    unsigned max_recomputes, workers; /* of each process */
+    uint64_t slack_ns;                /* how far the history's times and the backend's may differ */
+    /* The longest that the round trips just before a callback take, or those just after it, when
+     * nothing delays them. 0 stands for no limit. */
+    uint64_t io_ns;
+    uint64_t prompt_ns;   /* the longest that a call takes over what needs no waiting */
+    uint64_t takeover_ns; /* the longest that a lease outlives its holder */
 } history;
 
 typedef struct history_verdict {
-    int promise; /* the one that was broken, from 1 to 6; or 0 */
+    int promise; /* the one that was broken, from 1 to 7; or 0 */
     const char *reason;
     const history_event *event, *other; /* as many as show it; then NULL */
 } history_verdict;
@@ -85,6 +91,8 @@ typedef struct history_verdict {
 /* Finds a broken promise, if there is one. Takes time in proportion to the number of events times
  * the number of them that are not plain gets. */
 history_verdict history_check(const history *past);
+
+const char *history_kind_name(history_kind kind);
 
 /* One line, with times counted from `origin_ns`. */
 void history_print_event(FILE *out, const history_event *event, uint64_t origin_ns);

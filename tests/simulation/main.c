@@ -1,7 +1,8 @@
-/* Runs the engine through many simulated worlds, or shows one of them.
+/* Runs the library through many simulated worlds, or shows one of them.
  *
- *     test-simulation [SEEDS [FIRST]]    10,000 seeds from 1, unless given
- *     test-simulation --replay SEED      the timeline of one seed */
+ *     test-simulation [SEEDS [FIRST]]             10,000 seeds from 1, unless given
+ *     test-simulation --survey [SEEDS [FIRST]]    a line for each of those that fails
+ *     test-simulation --replay SEED               the timeline of one seed */
 #include "simulation/scenario.h"
 #include "simulation/world.h"
 
@@ -82,15 +83,32 @@ static bool read_number(const char *text, uint64_t *number) {
     return isdigit((unsigned char)*text) && !*end && !errno;
 }
 
+/* Lists every seed that fails, where the test stops at the first. */
+static int survey(void) {
+    for (uint64_t seed = first_seed; seed < first_seed + seed_count; seed++) {
+        history_verdict verdict = simulate(seed, NULL);
+        if (verdict.promise)
+            printf("%" PRIu64 "\t%zu events\t%s\n", seed, world.event_count, verdict.reason);
+        seeds_passed += !verdict.promise;
+    }
+    return seeds_passed == seed_count ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc == 3 && strcmp(argv[1], "--replay") == 0 && read_number(argv[2], &first_seed))
         return simulate(first_seed, stdout).promise ? EXIT_FAILURE : EXIT_SUCCESS;
-    if (argc > 3 || (argc > 1 && (!read_number(argv[1], &seed_count) || seed_count == 0)) ||
-        (argc > 2 && !read_number(argv[2], &first_seed))) {
-        fprintf(stderr, "usage: %s [SEEDS [FIRST]]\n       %s --replay SEED\n", argv[0], argv[0]);
+    bool surveying = argc > 1 && strcmp(argv[1], "--survey") == 0;
+    int count = argc - 1 - surveying;
+    char **numbers = argv + 1 + surveying;
+    if (count > 2 || (count > 0 && (!read_number(numbers[0], &seed_count) || seed_count == 0)) ||
+        (count > 1 && !read_number(numbers[1], &first_seed))) {
+        fprintf(stderr, "usage: %s [--survey] [SEEDS [FIRST]]\n       %s --replay SEED\n", argv[0],
+                argv[0]);
         return 2;
     }
+    if (surveying)
+        return survey();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(promises_hold_in_every_world, name_failing_seed),
         cmocka_unit_test(every_fault_and_outcome_occurred),

@@ -2,20 +2,46 @@
 
 #include "simulation/backend.h"
 #include "simulation/caller.h"
+#include "simulation/loop.h"
+#include "simulation/server.h"
+#include "simulation/system.h"
 
-static unsigned calls_left;
+/* The longest that threads overtaking each other hold anything up. */
+#define SLACK_NS XF_MS
 
-static void choose_settings(void) {
-    /* One draw to a statement: C leaves the order within an initialiser open. */
-    settings *s = &world.settings;
-    s->processes = 1 + (uint32_t)below(MAX_PROCESSES);
-    s->keys = (uint32_t)PICK(1, 1, 2, MAX_KEYS);
-    s->leases = !one_in(3);
+static bool last_call_made;
+
+/* One draw to a statement, here and below: C leaves the order within an initialiser open. */
+static void choose_backend(settings *s) {
+    s->backend = (backend_kind)PICK(BACKEND_MEMORY, BACKEND_THREE_METHODS, BACKEND_LEASES,
+                                    BACKEND_PERFORM, BACKEND_SUBMIT, BACKEND_SUBMIT);
+    bool remote = s->backend != BACKEND_MEMORY;
+    s->processes = remote ? 1 + (uint32_t)below(MAX_PROCESSES) : 1;
+    s->latency_ns = remote ? PICK(0, 2, 4) * XF_MS : 0;
     s->watch = one_in(2);
+    s->get_many = one_in(2);
+    s->peek = s->latency_ns == 0 && one_in(2);
     s->strict_leases = one_in(2);
     s->keeps_records = one_in(2);
-    s->max_recomputes = (unsigned)PICK(0, 0, 1, 2);
-    s->max_waiters = (unsigned)PICK(0, 0, 0, 2);
+    world.tallies[WITH_MEMORY + s->backend]++;
+}
+
+static void choose_config(xfetch_config *config) {
+    *config = (xfetch_config)XFETCH_CONFIG_INIT;
+    config->memory_bytes = MEMORY_BYTES;
+    config->max_recomputes = (unsigned)PICK(0, 0, 1, 2);
+    config->max_waiters = (unsigned)PICK(0, 0, 0, 2);
+    config->workers = (unsigned)PICK(0, 1, 2, 4, 4);
+    config->allocate = process_allocate;
+    config->deallocate = process_free;
+}
+
+static void choose_settings(void) {
+    settings *s = &world.settings;
+    choose_backend(s);
+    choose_config(&s->config);
+    s->keys = (uint32_t)PICK(1, 1, 2, MAX_KEYS);
+    s->time_slice = (unsigned)PICK(6, 30, 200);
     s->gap_ns = PICK(2, 5, 20, 100, 1500) * XF_MS;
     s->mixed_policies = one_in(2);
     s->policy = random_policy();
@@ -24,69 +50,123 @@ static void choose_settings(void) {
         unsigned most = tally_rows[i].most_odds;
         s->odds[i] = most && one_in(rarity) ? most >> below(3) : 0;
     }
-    world.tallies[s->leases ? WITH_LEASES : WITHOUT_LEASES]++;
-    TELL("%u processes, %u keys, %s leases, max_recomputes %u, max_waiters %u", s->processes,
-         s->keys, s->leases ? "with" : "without", s->max_recomputes, s->max_waiters);
+    TELL("one of the %s: %u processes, %u keys, max_recomputes %u, max_waiters %u, %u workers",
+         tally_rows[WITH_MEMORY + s->backend].words, s->processes, s->keys,
+         s->config.max_recomputes, s->config.max_waiters, s->config.workers);
+    if (s->backend == BACKEND_MEMORY && s->odds[EVICTED]) {
+        /* Nothing says which key the memory backend evicts, or when. */
+        s->config.memory_entries = 1;
+        note_fault(EVICTED, HISTORY_LOSS, HISTORY_ALL, HISTORY_ALL, XF_NEVER / 2);
+    }
+}
+
+/* ---- Processes ---- */
+
+static void count_what_only_the_cache_knows(xfetch_cache *cache) {
+    xfetch_counters counters = XFETCH_COUNTERS_INIT;
+    xfetch_stats(cache, &counters);
+    world.tallies[EARLY] += counters.early_refreshes;
+    world.tallies[DISCARDED] += counters.discarded;
+}
+
+static void run_process(void *arg) {
+    process *p = arg;
+    xfetch_config config = world.settings.config;
+    config.backend = backend_open(p);
+    config.user = p;
+    if (xfetch_open(&config, &p->cache, NULL) != XFETCH_OK)
+        world_fail(7, "a cache could not be opened");
+    fiber_wake_all(&p->cache);
+
+    while (!p->closing && !(last_call_made && p->unfinished == 0))
+        fiber_wait(p, XF_NEVER);
+    p->closing = true;
+    loops_close(p);
+    if (one_in(16))
+        count_what_only_the_cache_knows(p->cache);
+    /* A call that was overtaken on its way in would count as made after the close. */
+    while (!fibers_at_rest(p))
+        fiber_spend(XF_MS);
+    TELL("p%u closes its cache", p->number);
+    xfetch_close(p->cache);
+    p->closed = true;
 }
 
 static process *random_process(void) {
     return &world.processes[below(world.settings.processes)];
 }
 
+/* ---- Faults ---- */
+
 static uint64_t spell_ns(void) {
     return up_to(PICK(50, 8000, 8000) * XF_MS);
 }
 
 static void harm_process(process *p) {
-    if (happens(KILLED)) {
-        world.tallies[HOLDER_KILLED] += backend_has_holder(p);
+    bool remote = world.settings.backend != BACKEND_MEMORY;
+    if (remote && happens(KILLED)) {
+        world.tallies[HOLDER_KILLED] += server_has_holder(p);
         note_fault(KILLED, HISTORY_KILL, p->number, HISTORY_ALL, 0);
         p->dead = true;
     } else if (happens(PAUSED)) {
         uint64_t pause_ns = spell_ns();
-        world.tallies[HOLDER_PAUSED] += backend_has_holder(p);
+        world.tallies[HOLDER_PAUSED] += server_has_holder(p);
         note_fault(PAUSED, HISTORY_DELAY, p->number, HISTORY_ALL, pause_ns);
         p->paused_until_ns = xf_max(p->paused_until_ns, world.now_ns + pause_ns);
-    } else if (happens(UNREACHABLE)) {
+    } else if (remote && happens(UNREACHABLE)) {
         uint64_t outage_ns = spell_ns();
         note_fault(UNREACHABLE, HISTORY_OUTAGE, p->number, HISTORY_ALL, outage_ns);
         p->unreachable_until_ns = xf_max(p->unreachable_until_ns, world.now_ns + outage_ns);
+    } else if (happens(LOOP_CLOSED)) {
+        loops_close_one(p);
     } else if (!p->closing && happens(CLOSED)) {
-        TELL("p%u closes its cache", p->number);
-        close_cache(p);
+        p->closing = true;
+        fiber_wake_all(p);
     }
 }
 
-static void harm_backend(uint32_t key) {
-    if (happens(EVICTED)) {
-        note_fault(EVICTED, HISTORY_LOSS, HISTORY_ALL, key, 0);
-        backend_forget(key);
-    } else if (happens(DAMAGED)) {
-        note_fault(DAMAGED, HISTORY_LOSS, HISTORY_ALL, key, 0);
-        backend_damage(key);
-    } else if (happens(FLUSHED)) {
-        note_fault(FLUSHED, HISTORY_LOSS, HISTORY_ALL, HISTORY_ALL, 0);
-        for (uint32_t each = 0; each < MAX_KEYS; each++)
-            backend_forget(each);
-    }
+static void harm_server(void) {
+    if (happens(EVICTED))
+        server_evict();
+    else if (happens(DAMAGED))
+        server_damage();
+    else if (happens(FLUSHED))
+        server_flush();
 }
+
+/* ---- The story ---- */
 
 /* Calls come in bursts, since races need them close together and expiry needs them apart. */
-static void go_on(task *t) {
-    process *victim = random_process();
-    if (!victim->dead)
-        harm_process(victim);
-    harm_backend((uint32_t)below(world.settings.keys));
-    call_soon(random_process());
-    if (--calls_left > 0)
-        schedule(t, go_on, up_to(one_in(4) ? 4 * XF_MS : 2 * world.settings.gap_ns));
+static void direct(void *arg) {
+    (void)arg;
+    process *const end = world.processes + world.settings.processes;
+    for (process *p = world.processes; p < end; p++) {
+        fiber_detach(fiber_start(p, run_process, p));
+        fiber_wait(&p->cache, XF_NEVER);
+    }
+    for (uint64_t calls_left = 6 + below(40); calls_left > 0; calls_left--) {
+        fiber_spend(up_to(one_in(4) ? 4 * XF_MS : 2 * world.settings.gap_ns));
+        process *victim = random_process();
+        if (!victim->dead)
+            harm_process(victim);
+        if (world.settings.backend != BACKEND_MEMORY)
+            harm_server();
+        call_soon(random_process());
+    }
+    last_call_made = true;
+    for (process *p = world.processes; p < end; p++)
+        fiber_wake_all(p);
 }
 
 static history_verdict judge(void) {
+    const settings *s = &world.settings;
     history past = {.events = world.events,
                     .count = world.event_count,
-                    .leases = world.settings.leases,
-                    .max_recomputes = world.settings.max_recomputes,
+                    .leases = s->backend >= BACKEND_LEASES,
+                    .max_recomputes = s->config.max_recomputes,
+                    .workers = s->config.workers,
+                    .slack_ns = SLACK_NS,
+                    .io_ns = SLACK_NS + 12 * s->latency_ns,
                     .prompt_ns = 250 * XF_MS, /* the slowest poll, and some round trips */
                     .takeover_ns = 2 * XF_SECOND};
     return history_check(&past);
@@ -95,22 +175,25 @@ static history_verdict judge(void) {
 history_verdict simulate(uint64_t seed, FILE *timeline) {
     world.timeline = timeline;
     world_reset(seed);
+    system_reset();
+    server_reset();
+    calls_reset();
+    loops_reset();
+    last_call_made = false;
     choose_settings();
-    callers_reset();
-    const xfetch_backend_methods *methods = backend_reset();
-    for (uint32_t i = 0; i < world.settings.processes; i++)
-        process_open(i, methods);
+    fibers_run(direct);
 
-    task director = {0};
-    calls_left = 6 + (unsigned)below(40);
-    schedule(&director, go_on, 0);
-    world_run(XF_NEVER - 1);
-
-    history_verdict verdict = judge();
-    for (uint32_t i = 0; i < world.settings.processes; i++)
-        if (!process_close(&world.processes[i]) && !verdict.promise)
+    history_verdict verdict = world.failure.promise ? world.failure : judge();
+    for (process *p = world.processes; p < world.processes + world.settings.processes; p++) {
+        bool leaked = process_reclaim(p) || p->unfinished > 0;
+        if (verdict.promise || p->dead)
+            continue;
+        if (!p->closed)
+            verdict = (history_verdict){.promise = 4, .reason = "a cache could not be closed"};
+        else if (leaked)
             verdict = (history_verdict){
-                .promise = 4, .reason = "a flight, gate, permit or record outlived every call"};
+                .promise = 7, .reason = "memory, a thread or an argument outlived its cache"};
+    }
     if (timeline && verdict.promise)
         history_print_verdict(timeline, &verdict, ORIGIN_NS);
     return verdict;

@@ -7,6 +7,7 @@
 #define CHANCES(X)                                                                                 \
     X(KILLED, 80, "process killed")                                                                \
     X(PAUSED, 100, "process paused")                                                               \
+    X(STALLED, 4, "thread stalled")                                                                \
     X(CLOSED, 30, "cache closed")                                                                  \
     X(UNREACHABLE, 150, "backend unreachable")                                                     \
     X(EVICTED, 200, "key evicted")                                                                 \
@@ -17,9 +18,10 @@
     X(REPLY_LOST, 60, "reply lost")                                                                \
     X(STRAGGLED, 60, "request lands after its timeout")                                            \
     X(WAKE_LOST, 500, "wake-up lost")                                                              \
-    X(SPURIOUS_STEP, 200, "parked request stepped early")                                          \
-    X(STEPPED_ASIDE, 100, "parked request stepped aside")                                          \
+    X(SPURIOUS_WAKE, 200, "thread woken for no reason")                                            \
     X(CANCELLED, 300, "call cancelled")                                                            \
+    X(THREAD_EXITED, 100, "callback ends its worker")                                              \
+    X(LOOP_CLOSED, 40, "event loop closed")                                                        \
     X(FAILING, 600, "callback fails")                                                              \
     X(SLOW, 400, "callback slow")                                                                  \
     X(HANGING, 200, "callback hangs")                                                              \
@@ -28,20 +30,25 @@
     X(TOO_LARGE, 300, "value too large")                                                           \
     X(NESTED, 500, "nested call")                                                                  \
     X(BATCH, 400, "batch")                                                                         \
+    X(ON_LOOP, 900, "call on an event loop")                                                       \
+    X(PEEK, 200, "peek")                                                                           \
     X(SET, 200, "set")                                                                             \
     X(INVALIDATE, 300, "invalidate")                                                               \
     X(EXPIRE, 200, "expire")                                                                       \
     X(REFRESH, 200, "refresh")                                                                     \
-    X(SCHEDULED, 200, "scheduled refresh")
+    X(SCHEDULED, 200, "schedule")
 
 #define OUTCOMES(X)                                                                                \
+    X(WITH_MEMORY, 0, "worlds in memory")                                                          \
+    X(WITH_THREE_METHODS, 0, "worlds with three methods")                                          \
     X(WITH_LEASES, 0, "worlds with leases")                                                        \
-    X(WITHOUT_LEASES, 0, "worlds without leases")                                                  \
+    X(WITH_PERFORM, 0, "worlds with perform")                                                      \
+    X(WITH_SUBMIT, 0, "worlds with submit")                                                        \
     X(GET, 0, "get")                                                                               \
     X(BACKGROUND, 0, "background refresh")                                                         \
     X(RECOMPUTE, 0, "recompute")                                                                   \
     X(EARLY, 0, "recompute of a fresh value")                                                      \
-    X(UNFENCED, 0, "recompute without a lease")                                                    \
+    X(UNFENCED, 0, "acquire: no answer")                                                           \
     X(UNSTORED, 0, "result with TTL 0")                                                            \
     X(DISCARDED, 0, "result discarded")                                                            \
     X(HOLDER_KILLED, 0, "lease holder killed")                                                     \
@@ -54,8 +61,9 @@
     X(COMMIT_REFUSED, 0, "commit refused")                                                         \
     X(COMMIT_UNKNOWN, 0, "commit outcome unknown")                                                 \
     X(TWO_PART_WRITE, 0, "write of two requests")                                                  \
-    X(AT_GATE, 0, "parked at a gate")                                                              \
-    X(QUEUED, 0, "parked for a permit")                                                            \
+    X(AT_GATE, 0, "write begun while its key was being stored")                                    \
+    X(QUEUED, 0, "get begun with max_recomputes reached")                                          \
+    X(FURTHER_CALLBACK, 0, "batch with a further callback")                                        \
     X(FROM_CACHE, 0, "answer from the cache")                                                      \
     X(FROM_STALE, 0, "answer from a stale window")                                                 \
     X(FROM_RECOMPUTE, 0, "answer from a recompute")                                                \

@@ -1,53 +1,57 @@
-/* The simulated world: processes that each have a real engine, one virtual clock, and one random
- * stream that decides everything. Tasks run one at a time, and no two at the same nanosecond. */
+/* The simulated world: processes that each have a real cache, one virtual clock, one random stream
+ * that decides everything, and the history of what happened. */
 #ifndef SIMULATION_WORLD_H
 #define SIMULATION_WORLD_H
 
-#include "engine/engine.h"
+#include "base/clock.h"
+#include "base/list.h"
 #include "simulation/history.h"
 #include "simulation/tally.h"
 
+#include <string.h>
+
 enum {
     MAX_PROCESSES = 4,
+    MAX_LOOPS = 2, /* in each process */
     MAX_KEYS = 3,
-    MAX_EVENTS = 1024
+    MAX_EVENTS = 4096
 };
 
 #define ORIGIN_NS XF_SECOND
-/* The records' clock is far from the steady one, so that mistaking one for the other shows. */
-#define RECORD_CLOCK_LEAD_NS (1000000 * XF_SECOND)
 
 #define PICK(...)                                                                                  \
     ((const uint64_t[]){__VA_ARGS__}[below(sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))])
 
-typedef struct process process;
-
-/* A process's task waits while the process is paused, and dies with it. */
-typedef struct task {
-    xf_deadline due;
-    void (*run)(struct task *task);
-    process *process; /* or NULL */
-} task;
-
-struct process {
-    xf_engine engine;
-    xf_lanes lanes;
-    xfetch_backend backend;
+typedef struct process {
     uint32_t number;
-    bool dead, closing;
+    xfetch_cache *cache;
+    bool dead, closing, closed;
     uint64_t paused_until_ns, unreachable_until_ns;
-    task timers;
-    xf_link blocks; /* its memory, which nobody frees if it is killed */
-};
+    unsigned unfinished; /* calls, and arguments that the cache has retained */
+    unsigned callbacks;  /* that are running, and borrow no permit */
+    xf_link blocks;      /* its memory, which nobody frees if it is killed */
+} process;
+
+/* Each has what the one before it has, from the second on. */
+typedef enum backend_kind {
+    BACKEND_MEMORY,
+    BACKEND_THREE_METHODS,
+    BACKEND_LEASES,
+    BACKEND_PERFORM,
+    BACKEND_SUBMIT
+} backend_kind;
 
 /* What a seed has chosen. Most faults are off in most worlds: each one excuses something, and a
  * world with all of them would excuse everything. */
 typedef struct settings {
     uint32_t processes, keys;
-    bool leases, watch;
-    bool strict_leases; /* a token is lost when its lease ends, and not only when it is replaced */
-    bool keeps_records; /* for longer than it is asked to */
-    unsigned max_recomputes, max_waiters;
+    backend_kind backend;
+    bool watch, get_many, peek; /* the backend has these methods */
+    bool strict_leases;  /* a token is lost when its lease ends, and not only when it is replaced */
+    bool keeps_records;  /* for longer than it is asked to */
+    uint64_t latency_ns; /* the longest that a request or a reply takes, unless it is late */
+    unsigned time_slice; /* a thread is overtaken within so many lock and atomic operations */
+    xfetch_config config;
     uint64_t gap_ns; /* the scale of the time between calls */
     bool mixed_policies;
     xfetch_policy policy;
@@ -58,38 +62,31 @@ typedef struct simulation {
     process processes[MAX_PROCESSES];
     settings settings;
     uint64_t random, now_ns;
-    xf_heap tasks;
-    unsigned tasks_run;
     history_event events[MAX_EVENTS];
     size_t event_count;
-    FILE *timeline; /* or NULL */
+    history_verdict failure; /* from world_fail */
+    FILE *timeline;          /* or NULL */
     uint64_t tallies[TALLIES];
 } simulation;
 
-/* There is one, because the clock that the engine reads has no argument to find it by. */
+/* There is one, because the system calls that it stands in for have no argument to find it by. */
 extern simulation world;
 
 void world_reset(uint64_t seed);
 
-/* Runs the tasks that fall due by `until_ns`, and may be called from one. It gives up once so many
- * have run that something must be going round. */
-void world_run(uint64_t until_ns);
+/* Ends the world over something that needs no checker to see. */
+_Noreturn void world_fail(int promise, const char *reason);
 
-void process_open(uint32_t number, const xfetch_backend_methods *methods);
-
-/* Returns whether the process, unless it was killed, had let go of everything. */
-bool process_close(process *p);
-
-void schedule(task *t, void (*run)(task *), uint64_t delay_ns);
+/* The time, which is different for each who asks. */
+static inline uint64_t instant_ns(void) {
+    return ++world.now_ns;
+}
 
 uint64_t below(uint64_t limit);
 bool one_in(uint64_t count);
 
 /* Mostly short, and now and then as long as `limit_ns`. */
 uint64_t up_to(uint64_t limit_ns);
-
-/* How long a thread takes to get to its next step. */
-uint64_t moment_ns(void);
 
 /* Decides by this world's odds whether something happens, and counts it if so. */
 bool happens(tally what);
@@ -99,6 +96,13 @@ history_event *begin_event(history_kind kind, uint32_t process_number, uint32_t 
 /* Puts a fault that begins now into the history and the timeline. */
 void note_fault(tally what, history_kind kind, uint32_t process_number, uint32_t key,
                 uint64_t duration_ns);
+
+/* A process's allocator. Freed memory is overwritten, so that a later use of it shows. */
+void *process_allocate(void *owner, size_t size);
+void process_free(void *owner, void *memory);
+
+/* Frees what a process still has, and returns whether there was any. */
+bool process_reclaim(process *p);
 
 /* One line of the timeline. Its arguments cost nothing while there is none. */
 #define TELL(...) (world.timeline ? tell(__VA_ARGS__) : (void)0)

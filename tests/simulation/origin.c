@@ -1,0 +1,170 @@
+#include "simulation/origin.h"
+
+#include "simulation/caller.h"
+#include "simulation/loop.h"
+
+#include <pthread.h>
+
+/* One run of a callback. */
+typedef struct run {
+    call *call, *inner;
+    size_t count;
+    xfetch_job *jobs[MAX_KEYS];
+    history_event *events[MAX_KEYS];
+    xf_link link; /* among its loop's running jobs */
+    bool borrows; /* its parent's permit */
+} run;
+
+static void begin_job(run *r, xfetch_job *job) {
+    const unsigned char *key = xfetch_job_key(job, NULL);
+    history_event *event = call_event_for_job(r->call, *key);
+    event->job = (history_job){.version = event_number(event),
+                               .previous = version_in(xfetch_job_previous(job, NULL)),
+                               .start_ns = instant_ns(),
+                               .joint = r->count > 0,
+                               .on_worker = r->call->retained && !r->call->loop,
+                               .ttl_ms = r->call->policy.ttl_ms};
+    TELL_OF(event, "starts its callback%s", r->call->retained ? " in the background" : "");
+    world.tallies[RECOMPUTE]++;
+    r->jobs[r->count] = job;
+    r->events[r->count++] = event;
+}
+
+static void begin_run(run *r, call *c, xfetch_job *const *jobs, size_t count) {
+    *r = (run){.call = c, .borrows = c->outer};
+    for (size_t i = 0; i < count; i++)
+        begin_job(r, jobs[i]);
+    c->process->callbacks += !r->borrows;
+    world.tallies[FURTHER_CALLBACK] += c->key_count > 1 && c->callbacks > 0;
+    c->callbacks++;
+    if (calls_have_room() && happens(NESTED))
+        r->inner = call_new(c->process, c);
+}
+
+static void end_run(void *arg) {
+    const run *r = arg;
+    r->call->process->callbacks -= !r->borrows;
+    for (size_t i = 0; i < r->count; i++) {
+        static const char *const outcomes[] = {"leaves", "makes", "fails to make"};
+        history_event *event = r->events[i];
+        event->job.end_ns = instant_ns();
+        if (event->kind == HISTORY_BACKGROUND)
+            event->end_ns = event->job.end_ns;
+        TELL_OF(event, "%s v%" PRIu64 "%s, ttl %g", outcomes[event->job.outcome],
+                event->job.version, event->job.not_found ? ", not found" : "",
+                (double)event->job.ttl_ms);
+    }
+}
+
+static uint64_t duration_ns(void) {
+    if (happens(SLOW))
+        return below(PICK(900, 900, 5000) * XF_MS);
+    return happens(HANGING) ? 20 * XF_SECOND : up_to(PICK(4, 40) * XF_MS);
+}
+
+static void give_result(const call *c, xfetch_job *job, history_event *event) {
+    history_job *noted = &event->job;
+    noted->not_found = happens(NOT_FOUND);
+    if (noted->not_found) {
+        xfetch_job_set_not_found(job);
+        noted->ttl_ms = c->policy.not_found_ttl_ms;
+    } else {
+        value_bytes bytes;
+        xfetch_job_set(job, &bytes, make_value(event, &bytes));
+    }
+    if (happens(ORIGIN_TTL)) {
+        noted->ttl_ms = PICK(0, 10, 500);
+        noted->capped = true;
+        noted->max_stale_ms = PICK(0, 5, 1000);
+        xfetch_job_set_ttl(job, noted->ttl_ms, noted->max_stale_ms);
+    }
+    world.tallies[UNSTORED] += noted->ttl_ms == 0;
+}
+
+/* Returns the callback's code. */
+static int conclude(const run *r) {
+    int error = happens(FAILING) ? (int)r->events[0]->job.version : 0;
+    for (size_t i = 0; i < r->count && !error; i++)
+        give_result(r->call, r->jobs[i], r->events[i]);
+    for (size_t i = 0; i < r->count; i++) {
+        r->events[i]->job.error = error;
+        r->events[i]->job.outcome = error ? HISTORY_FAILURE : HISTORY_RESULT;
+    }
+    return error;
+}
+
+/* ---- On a thread ---- */
+
+static void work(const run *r) {
+    if (r->inner)
+        call_and_wait(r->inner);
+    fiber_wait_or_cancel(r, tick_within(duration_ns()));
+    if (fiber_cancelled() || (r->call->retained && happens(THREAD_EXITED)))
+        fiber_exit();
+}
+
+int origin_recompute_many(xfetch_job *const *jobs, size_t count, void *arg) {
+    run r;
+    int error;
+    begin_run(&r, arg, jobs, count);
+    pthread_cleanup_push(end_run, &r);
+    work(&r);
+    error = conclude(&r);
+    pthread_cleanup_pop(1);
+    return error;
+}
+
+int origin_recompute(xfetch_job *job, void *arg) {
+    return origin_recompute_many(&job, 1, arg);
+}
+
+/* ---- On an event loop ---- */
+
+void origin_drop_jobs(xf_link *running) {
+    for (xf_link *link; (link = xf_list_pop(running));)
+        end_run(XF_CONTAINER(link, run, link));
+}
+
+/* A job that its loop has dropped must still be finished. */
+static void finish(run *r) {
+    loop *l = r->call->loop;
+    int error = -1;
+    if (xf_list_empty(&r->link)) {
+        loop_await_closed(l);
+        fiber_spend(up_to(10 * XF_MS));
+    } else {
+        xf_list_remove(&r->link);
+        l->finishing++;
+        error = conclude(r);
+        end_run(r);
+    }
+    xfetch_async_finish(r->jobs[0], error);
+    l->finishing -= error >= 0;
+    process_free(NULL, r);
+}
+
+static void work_beside_loop(void *arg) {
+    run *r = arg;
+    const loop *l = r->call->loop;
+    while (r->inner && !r->inner->ended && !l->closing)
+        fiber_wait(l, XF_NEVER);
+    uint64_t end_ns = tick_within(duration_ns());
+    while (world.now_ns < end_ns && !l->closing)
+        fiber_wait(l, end_ns);
+    finish(r);
+}
+
+void origin_start(xfetch_job *job, void *arg) {
+    call *c = arg;
+    if (c->loop->closing)
+        world_fail(7, "a job was started by a handle that was closing");
+    run *r = process_allocate(c->process, sizeof *r);
+    begin_run(r, c, &job, 1);
+    xf_list_append(&c->loop->running, &r->link);
+    if (r->inner)
+        loop_call_now(c->loop, r->inner);
+    if (!r->inner && one_in(4))
+        finish(r);
+    else
+        fiber_detach(fiber_start(c->process, work_beside_loop, r));
+}
