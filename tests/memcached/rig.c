@@ -18,6 +18,7 @@ xf_trial *rig_open(rig *r, const char *servers, const xfetch_memcached_options *
     xfetch_error error = {""};
     xfetch_memcached_open(servers, options ? options : &patient, &r->trial.backend, &error);
     assert_string_equal(error.message, "");
+    r->trial.subject = r->trial.backend;
     r->trial.methods = r->trial.backend->methods;
     r->trial.methods->attach(r->trial.backend, &r->host);
     r->old = xf_trial_sample(&r->trial, 1, false);
