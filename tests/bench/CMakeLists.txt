@@ -1,6 +1,7 @@
 # The benchmark's programs, which tests/bench/run drives. They call the shared libraries.
 
 option(XFETCH_BENCH_PEERS "Offer the benchmark's targets that need a peer" OFF)
+set(XFETCH_BENCH_OLD_HEADERS "" CACHE PATH "The include directory of release 1.0")
 
 add_library(bench_workload STATIC workload.c cache.c worker.c)
 target_include_directories(bench_workload PUBLIC . ${PROJECT_SOURCE_DIR}/src)
@@ -16,6 +17,14 @@ foreach(subject xfetch floor mutex raw_memcached)
     bench_program(${subject} subjects/${subject}.c)
 endforeach()
 bench_program(probe probe.c)
+bench_program(ways subjects/ways.c)
+bench_program(many subjects/xfetch.c)
+target_compile_definitions(bench-many PRIVATE BENCH_BATCH)
+bench_program(policy subjects/policy.c)
+if(XFETCH_BENCH_OLD_HEADERS)
+    bench_program(policy-1.0 subjects/policy.c)
+    target_include_directories(bench-policy-1.0 BEFORE PRIVATE ${XFETCH_BENCH_OLD_HEADERS})
+endif()
 
 if(TARGET xfetch::redis AND TARGET xfetch::memcached)
     bench_program(member member.c remote.c)
@@ -38,6 +47,10 @@ if(XFETCH_BENCH_PEERS)
     target_link_libraries(bench-hyperclock PRIVATE rocksdb)
     bench_program(tbb EXCLUDE_FROM_ALL subjects/tbb.cc)
     target_link_libraries(bench-tbb PRIVATE tbb)
+    # xfetch reads the clock without the PLT, so its peers do too.
+    foreach(peer mutex tbb hyperclock)
+        target_compile_options(bench-${peer} PRIVATE -fno-plt)
+    endforeach()
     bench_program(instructions EXCLUDE_FROM_ALL instructions.cc)
     set(java ${CMAKE_CURRENT_SOURCE_DIR}/subjects/CaffeineWorker.java)
     add_custom_command(OUTPUT CaffeineWorker.class DEPENDS ${java}

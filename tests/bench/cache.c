@@ -8,13 +8,6 @@ xfetch_cache *bench_open(const xfetch_config *config) {
     return cache;
 }
 
-xfetch_config bench_config(size_t capacity) {
-    xfetch_config config = XFETCH_CONFIG_INIT;
-    config.memory_entries = capacity;
-    config.memory_bytes += capacity * 4 * BENCH_VALUE_SIZE;
-    return config;
-}
-
 int bench_recompute(xfetch_job *job, void *unused) {
     (void)unused;
     bench_key key;

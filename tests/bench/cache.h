@@ -8,8 +8,13 @@
 
 xfetch_cache *bench_open(const xfetch_config *config);
 
-/* Bounded by entries alone, as the peers are. */
-xfetch_config bench_config(size_t capacity);
+/* Bounded by entries alone, as the peers are. Inline, so that it suits any release's header. */
+static inline xfetch_config bench_config(size_t capacity) {
+    xfetch_config config = XFETCH_CONFIG_INIT;
+    config.memory_entries = capacity;
+    config.memory_bytes += capacity * 4 * BENCH_VALUE_SIZE;
+    return config;
+}
 
 /* A cache on "redis://HOST:PORT" or "memcached://HOST:PORT". Defined in remote.c. */
 xfetch_cache *bench_connect(const char *address);

@@ -3,14 +3,17 @@
 #ifndef BENCH_SUBJECT_H
 #define BENCH_SUBJECT_H
 
-#include "base/clock.h"
 #include "workload.h"
+
+#include <time.h>
 
 #ifdef __cplusplus
 extern "C" {
+#else
+#include "base/clock.h" /* which is not C++ */
 #endif
 
-/* `address` is the server's URL, or NULL for a cache in memory. */
+/* `address` is the server's URL, or NULL for a cache in memory. subjects/ways.c takes a name. */
 void subject_open(size_t capacity, const char *address);
 
 /* For each key in turn: looks it up, checks its TTL, computes and stores it on a miss, and passes
@@ -26,17 +29,21 @@ void subject_set(const bench_key *key);
 
 /* Peers check their TTLs on the cheapest clock there is. */
 static inline uint64_t bench_coarse_ns(void) {
-    return xf_clock_ns(CLOCK_MONOTONIC_COARSE);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 static inline uint64_t bench_expiry_ns(void) {
-    return bench_coarse_ns() + BENCH_TTL_S * XF_SECOND;
+    return bench_coarse_ns() + BENCH_TTL_S * UINT64_C(1000000000);
 }
 
-/* One multiplication: peers that take a hash function get one that costs next to nothing. */
+/* For the peers that take a hash function. It is as cheap as one can be that mixes: with a single
+ * multiplication, these keys crowd into few buckets. The `spread` command of worker.c checks it. */
 static inline size_t bench_hash(const bench_key *key) {
     uint64_t bits = key->words[0] ^ key->words[1];
-    bits = (bits ^ bits >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
+    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
     return (size_t)(bits >> 32);
 }
 

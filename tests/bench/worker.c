@@ -2,12 +2,15 @@
  *
  *   load PATH            maps a file of 16-byte keys for the commands that follow
  *   pass                 gets each of them once, in order
+ *   count                the same, inside bench_counted_pass, for callgrind to count
  *   run THREADS MS       each thread cycles through its own slice of them
  *   mix THREADS MS       the same, but every tenth operation is a set
  *   watch THREADS        each thread gets all of them, between two writes to a marker
+ *   spread BUCKETS       hashes them into that many buckets, a power of two
  *
- * Each command is answered with a line: operations, nanoseconds, misses. Only `watch` differs: it
- * gives the marker's address. subjects/CaffeineWorker.java speaks the same protocol. */
+ * Each command is answered with a line: operations, nanoseconds, misses. But `watch` gives the
+ * marker's address, and `spread` gives the buckets used in place of the operations.
+ * subjects/CaffeineWorker.java speaks the same protocol, without `count` and `watch`. */
 #include "subject.h"
 
 #include <fcntl.h>
@@ -15,6 +18,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,6 +68,25 @@ static tally pass(void) {
     for (size_t i = 0; i < key_count; i += BENCH_CHUNK)
         subject_get(keys + i, (size_t)xf_min(BENCH_CHUNK, key_count - i));
     return (tally){key_count, xf_now_ns() - began_ns, bench_misses() - misses};
+}
+
+tally bench_counted_pass(void);
+
+__attribute__((noinline)) tally bench_counted_pass(void) {
+    return pass();
+}
+
+static tally spread(uint64_t buckets) {
+    bool *taken = calloc((size_t)buckets, sizeof *taken);
+    bench_require(buckets > 0 && taken != NULL, "cannot make that many buckets");
+    uint64_t used = 0;
+    for (size_t i = 0; i < key_count; i++) {
+        bool *bucket = &taken[bench_hash(&keys[i]) & (buckets - 1)];
+        used += !*bucket;
+        *bucket = true;
+    }
+    free(taken);
+    return (tally){.operations = used};
 }
 
 static void get_and_set(const bench_key *chunk, size_t count) {
@@ -140,6 +163,10 @@ static void obey(char *line) {
         load(strtok_r(NULL, "\n", &rest));
     } else if (strcmp(command, "pass") == 0) {
         result = pass();
+    } else if (strcmp(command, "count") == 0) {
+        result = bench_counted_pass();
+    } else if (strcmp(command, "spread") == 0) {
+        result = spread(bench_number(strtok_r(NULL, " \n", &rest)));
     } else if (strcmp(command, "watch") == 0) {
         on_threads(bench_number(strtok_r(NULL, " \n", &rest)), watched);
         printf("%" PRIuPTR "\n", (uintptr_t)&marker);

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import costs
+import paths
 import servers
 import speed
 from harness import SOURCE, options
@@ -12,11 +13,13 @@ from workloads import PATTERNS
 
 JAVA = "g++ default-jdk-headless libcaffeine-java"
 PEERS = f"{JAVA} librocksdb-dev libtbb-dev", "xfetch floor mutex tbb hyperclock caffeine"
-SERVERS = "libhiredis-dev libssl-dev redis-server memcached python3-dogpile.cache python3-redis"
+SERVERS = "libhiredis-dev libssl-dev redis-server memcached python3-dogpile.cache python3-redis python3-hiredis"
 
 # By name: the function, the Debian packages and the programs that it needs.
 SECTIONS = {
     "hits": (speed.hits, *PEERS),
+    "paths": (paths.paths, "git valgrind", paths.PROGRAMS),
+    "batches": (speed.batches, "g++ libtbb-dev", "many xfetch tbb"),
     "threads": (speed.threads, "", "xfetch"),
     "sharing": (costs.sharing, "valgrind", "xfetch mutex"),
     "churn": (speed.churn, JAVA, "xfetch caffeine"),
@@ -44,6 +47,7 @@ add("--work", choices=[*PATTERNS, "misses", "mixed"], default="hot", help="cell:
 add("--threads", type=int, default=1, help="cell: its threads (1)")
 add("--against", type=Path, help="cell: another libxfetch.so to race")
 add("--svg", type=Path, default=SOURCE / "../../docs/hits.svg", help="chart: where it goes")
+add("--write", action="store_true", help="put the tables in docs/performance.md")
 add("--build", type=Path, help=argparse.SUPPRESS)
 add("--needs", action="store_true", help=argparse.SUPPRESS)
 parser.parse_intermixed_args(namespace=options)

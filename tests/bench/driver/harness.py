@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import math
 import os
+import re
 import statistics
 import subprocess
 from pathlib import Path
@@ -10,6 +12,8 @@ from pathlib import Path
 import workloads
 
 SOURCE = Path(__file__).resolve().parent.parent
+MANUAL = SOURCE.parent.parent / "docs/performance.md"
+TAKE_OUR_HASH = "floor", "mutex", "tbb", "caffeine"
 options = argparse.Namespace()  # The command line.
 
 
@@ -17,13 +21,17 @@ def program(name):
     return options.build / "tests/bench" / f"bench-{name}"
 
 
-def command(name):
+def command(name, capacity):
+    """`name` is a program, and may go on with its argument: "tbb", or "ways peek"."""
     if name.startswith("caffeine"):
         path = f"/usr/share/java/caffeine.jar:{options.build}/tests/bench"
-        return ["java", "-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-cp", path, "CaffeineWorker"]
+        # The heap is touched in advance, or the timed rounds would pay for its page faults.
+        heap = ["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-XX:+AlwaysPreTouch"]
+        return ["java", *heap, "-cp", path, "CaffeineWorker", capacity, name]
     if name == "other":
-        return ["env", f"LD_PRELOAD={options.against.resolve()}", program("xfetch")]
-    return [program(name)]
+        return ["env", f"LD_PRELOAD={options.against.resolve()}", program("xfetch"), capacity]
+    file, *argument = name.split()
+    return [program(file), capacity, *argument]
 
 
 def keys_file(name, numbers):
@@ -63,18 +71,30 @@ class Child(subprocess.Popen):
 
 
 def subject(name, capacity):
-    return Child(*command(name), capacity, *([name] if name.startswith("caffeine") else []))
+    return Child(*command(name, capacity))
+
+
+def check_spread(name, worker, path):
+    """Stops the run if the hash that we give a peer uses fewer buckets than a random one would."""
+    keys = path.stat().st_size // 16
+    worker.ask(f"load {path}")
+    for buckets in (1 << keys.bit_length() + more for more in (-1, 0, 1)):
+        used, expected = worker.ask(f"spread {buckets}")[0], -buckets * math.expm1(-keys / buckets)
+        if used < 0.98 * expected:
+            raise SystemExit(f"{name}'s hash uses {used:.0f} of {buckets} buckets, not {expected:.0f}.")
 
 
 @contextlib.contextmanager
-def warmed(names, capacity, fill, sequence, verb="run"):
+def warmed(names, capacity, fill, sequence, verb="run", threads=(1, 2)):
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(subject(name, capacity)) for name in names}
         for name, worker in workers.items():
+            if name.startswith(TAKE_OUR_HASH):
+                check_spread(name, worker, fill)
             for line in (f"load {fill}", "pass", f"load {sequence}"):
                 worker.ask(line)
-            for threads in (1, 2) * (5 if name.startswith("caffeine") else 1):
-                worker.ask(f"{verb} {threads} {options.ms}")
+            for count in threads * (5 if name.startswith("caffeine") else 1):
+                worker.ask(f"{verb} {count} {options.ms}")
         yield workers
 
 
@@ -95,19 +115,23 @@ def race(workers, threads, verb="run", all_hits=True):
     return rates
 
 
+def bold_unless(met, text):
+    return text if met else f"**{text}**"
+
+
 def judged(text, target, met):
-    return f"{text}; {target}: {'met' if met else '**missed**'}"
+    return f"{bold_unless(met, text)}; target {target}"
 
 
 def at_most(value, limit, digits=1):
-    return judged(f"{value:.{digits}f}", f"≤ {limit:g}", value <= limit)
+    return judged(f"{value:,.{digits}f}", f"≤ {limit:,g}", value <= limit)
 
 
-def ratio(ours, theirs, target=None):
+def ratio(ours, theirs, target=None, show_target=True):
     """The median of the rounds' ratios, with their quartiles."""
     low, median, high = statistics.quantiles([a / b for a, b in zip(ours, theirs)], method="inclusive")
-    text = f"{median:.2f} ({low:.2f}–{high:.2f})"
-    return judged(text, f"≥ {target}", median >= target) if target else text
+    text = bold_unless(median >= (target or 0), f"{median:.2f}") + f" ({low:.2f}–{high:.2f})"
+    return f"{text}; target ≥ {target:.3g}" if target and show_target else text
 
 
 def rate(rounds):
@@ -115,7 +139,15 @@ def rate(rounds):
 
 
 def table(title, header, rows):
-    print(f"### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print(flush=True)
+    """Prints a table. With --write, it also goes under the line <!-- TITLE --> in the manual."""
+    lines = ["| " + " | ".join(map(str, row)) + " |\n" for row in (header, *rows)]
+    lines.insert(1, "|---" * len(header) + "|\n")
+    marker = f"<!-- {title} -->\n"
+    text = marker + "".join(lines)
+    print(text, flush=True)
+    if options.write:
+        old_table = re.escape(marker) + r"(\|.*\n)*"
+        manual, found = re.subn(old_table, lambda _: text, MANUAL.read_text())
+        MANUAL.write_text(manual)
+        if not found:
+            print(f"Warning: {MANUAL.name} has no place for that table.\n")

@@ -14,57 +14,98 @@ def race_hits(names, pattern, threads):
         return race(workers, threads)
 
 
-def compare(title, results, target=lambda peer, work, threads: None):
-    """Prints each subject's rate, then xfetch's ratios to the others. Returns the first table."""
-    names = list(dict.fromkeys(name for rates in results.values() for name, _ in rates))
-    absolute, relative = [["Work, threads", *names]], []
+# By peer: the least ratio of xfetch to it, and the rows that this applies to ("" is all).
+HIT_TARGETS = {
+    "floor": {"Zipf": 0.6, "uniform": 0.6},
+    "mutex": {"hot": 1},
+    "tbb": {"hot, 2": 5, "uniform": 1},
+    "hyperclock": {"": 1.2},
+    "caffeine": {"": 1.5},
+    "caffeine-ticker": {"": 1.5},
+}
+CHURN_TARGETS = {"caffeine": {"misses": 1.5, "mixed": 1}, "caffeine-ticker": {"": 1}}
+
+
+def cells(results):
+    """The label, the number of threads and the rates of each row."""
     for work, rates in results.items():
         for count in sorted({count for _, count in rates}):
-            label, ours = f"{work}, {count}", rates["xfetch", count]
-            absolute.append([label, *(rate(rates[name, count]) for name in names)])
-            ratios = (ratio(ours, rates[name, count], target(name, work, count)) for name in names[1:])
-            relative.append([label, *ratios])
-    table(f"{title}: millions a second", absolute[0], absolute[1:])
-    table(f"{title}: xfetch over each, median (quartiles)", ["Work, threads", *names[1:]], relative)
-    return absolute
+            yield f"{work.replace('zipf', 'Zipf')}, {count}", count, rates
 
 
-def hit_target(peer, work, threads):
-    if work == "hot":
-        targets = {"mutex": 1, "tbb": 5 if threads == 2 else None}
-    else:
-        targets = {"floor": 0.6}
-    return {"hyperclock": 1.2, "caffeine": 1.5, "caffeine-ticker": 1.5, **targets}.get(peer)
+def subjects(results):
+    return list(dict.fromkeys(name for rates in results.values() for name, _ in rates))
 
 
-def hit_tables(names, patterns):
+def describe(targets):
+    return "; ".join(f"{least} on {rows}" if rows else str(least) for rows, least in targets.items())
+
+
+def target_for(label, targets):
+    return next((least for rows, least in targets.items() if label.startswith(rows)), None)
+
+
+def compare(title, results, targets=None):
+    """Prints the rate of the first subject, and its ratio to each of the others."""
+    ours, *peers = subjects(results)
+    wanted = [(targets or {}).get(peer, {}) for peer in peers]
+    rows = [["Target", "", *map(describe, wanted)]] if targets else []
+    for label, count, rates in cells(results):
+        ratios = (
+            ratio(rates[ours, count], rates[peer, count], target_for(label, least), show_target=False)
+            for peer, least in zip(peers, wanted)
+        )
+        rows.append([label, rate(rates[ours, count]), *ratios])
+    table(title, ["Work, threads", "Million/s", *peers], rows)
+
+
+def scaling(work, rates, target):
+    row = [work, ratio(rates["xfetch", 2], rates["xfetch", 1], target)]
+    table(f"Scaling of {work}", ["Work", "Two threads over one"], [row])
+
+
+def hit_tables(title, names, patterns):
     results = {pattern: race_hits(names, pattern, (1, 2)) for pattern in patterns}
-    rates = compare("Hits", results, hit_target)
-    scaling = ratio(results["hot"]["xfetch", 2], results["hot"]["xfetch", 1], 1.8)
-    table("Scaling", ["Work", "2 threads over 1"], [["hot", scaling]])
-    return rates
+    compare(title, results, HIT_TARGETS)
+    scaling("hot", results["hot"], 1.8)
+    return results
 
 
 def hot():
-    hit_tables(["xfetch", "mutex"], ["hot"])
+    hit_tables("Hits on one key", ["xfetch", "mutex"], ["hot"])
 
 
 def hits():
-    return hit_tables(["xfetch", "floor", "mutex", "tbb", "hyperclock", *CAFFEINE], PATTERNS)
+    return hit_tables("Hits", ["xfetch", "floor", "mutex", "tbb", "hyperclock", *CAFFEINE], PATTERNS)
 
 
 def chart():
+    results = hits()
+    names = subjects(results)
+    rows = [["Work, threads", *names]]
+    for label, count, rates in cells(results):
+        rows.append([label, *(rate(rates[name, count]) for name in names)])
     data = options.build / "hits.tsv"
-    data.write_text("".join("\t".join(row) + "\n" for row in hits()))
+    data.write_text("".join("\t".join(row) + "\n" for row in rows))
     subprocess.run(["gnuplot", "-c", SOURCE / "chart.gp", data, options.svg], check=True)
+
+
+def batches():
+    results = {"uniform": race_hits(["many", "xfetch", "tbb"], "uniform", (1, 2))}
+    rows = []
+    for label, count, rates in cells(results):
+        ours = rates["many", count]
+        ratios = ratio(ours, rates["xfetch", count], 2), ratio(ours, rates["tbb", count], 1)
+        rows.append([label, rate(ours), *ratios])
+    table("Batches of 100", ["Work, threads", "Million keys/s", "Over single gets", "Over tbb"], rows)
 
 
 def threads():
     rows = []
     for pattern in PATTERNS:
         rates = race_hits(["xfetch"], pattern, (2, 16, 64))
-        rows.append([pattern, *(ratio(rates["xfetch", n], rates["xfetch", 2], 0.9) for n in (16, 64))])
-    table("Many threads: total over that of 2", ["Work", "16 threads", "64 threads"], rows)
+        rows.append([pattern.replace("zipf", "Zipf"), *(ratio(rates["xfetch", n], rates["xfetch", 2], 0.9) for n in (16, 64))])
+    table("Many threads", ["Work", "16 threads over 2", "64 threads over 2"], rows)
 
 
 def race_work(names, work, counts):
@@ -81,7 +122,8 @@ def race_work(names, work, counts):
 
 def churn():
     results = {work: race_work(["xfetch", *CAFFEINE], work, (1, 2)) for work in ("misses", "mixed")}
-    compare("Churn", results, lambda *cell: 1)
+    compare("Misses and sets", results, CHURN_TARGETS)
+    scaling("misses", results["misses"], 1.6)
 
 
 def cell():

@@ -10,9 +10,11 @@ import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.BitSet;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.LongAccumulator;
 import java.util.concurrent.atomic.LongAdder;
 
 /**
@@ -29,7 +31,8 @@ public final class CaffeineWorker {
     private record Key(long first, long second, int hash) {
         static Key of(long first, long second) {
             long bits = first ^ second;
-            bits = (bits ^ bits >>> 32) * 0x9e3779b97f4a7c15L;
+            bits = (bits ^ bits >>> 32) * 0xd6e8feb86659fd93L;
+            bits = (bits ^ bits >>> 32) * 0xd6e8feb86659fd93L;
             return new Key(first, second, (int) (bits >>> 32));
         }
 
@@ -45,10 +48,13 @@ public final class CaffeineWorker {
     private final LongAdder misses = new LongAdder();
     private final int[] nextChunks = new int[64];
     private final LoadingCache<Key, byte[]> cache;
+    private final LongAccumulator beganNs = new LongAccumulator(Math::min, Long.MAX_VALUE);
+    private final LongAccumulator endedNs = new LongAccumulator(Math::max, Long.MIN_VALUE);
     private Key[] keys;
 
     private CaffeineWorker(long capacity, String name) {
         var builder = Caffeine.newBuilder()
+            .initialCapacity((int) capacity)
             .maximumSize(capacity)
             .expireAfterWrite(TTL_S, TimeUnit.SECONDS);
         if (name.contains("ticker"))
@@ -95,15 +101,25 @@ public final class CaffeineWorker {
         return keys.length;
     }
 
+    private long spread(int buckets) {
+        var used = new BitSet(buckets);
+        for (Key key : keys)
+            used.set((key.hash ^ key.hash >>> 16) & (buckets - 1)); // As ConcurrentHashMap does.
+        return used.cardinality();
+    }
+
+    /** Times itself, so that starting and joining threads is left out, as it is in worker.c. */
     private long cycle(int thread, int chunks, long deadlineNs, boolean mix) {
         long operations = 0;
         int next = nextChunks[thread];
+        beganNs.accumulate(System.nanoTime());
         for (; coarseNs < deadlineNs; operations += CHUNK) {
             if (next >= chunks)
                 next = 0;
             int from = (thread * chunks + next++) * CHUNK;
             operate(from, from + CHUNK, mix);
         }
+        endedNs.accumulate(System.nanoTime());
         nextChunks[thread] = next;
         return operations;
     }
@@ -128,14 +144,16 @@ public final class CaffeineWorker {
     }
 
     private void obey(String[] command) throws IOException, InterruptedException {
-        long beganNs = coarseNs = System.nanoTime();
+        coarseNs = System.nanoTime();
         long operations = switch (command[0]) {
             case "load" -> load(command[1]);
             case "pass" -> pass();
+            case "spread" -> spread(Integer.parseInt(command[1]));
             case "run", "mix" -> run(command[1].split(" "), command[0].equals("mix"));
             default -> throw new IllegalArgumentException(command[0]);
         };
-        long ns = System.nanoTime() - beganNs;
+        long began = beganNs.getThenReset(), ended = endedNs.getThenReset();
+        long ns = ended > began ? ended - began : 0;
         cache.cleanUp(); // Maintenance must not run on into another subject's round.
         System.out.println(operations + " " + ns + " " + misses.sumThenReset());
     }

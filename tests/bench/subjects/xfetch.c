@@ -1,5 +1,5 @@
 /* xfetch through its shared library, with the default policy: in memory, or with BENCH_REMOTE on a
- * server, where BENCH_BATCH makes each chunk of keys one xfetch_get_many. */
+ * server. BENCH_BATCH makes each chunk of keys one xfetch_get_many. */
 #include "cache.h"
 #include "subject.h"
 

@@ -1,0 +1,96 @@
+/* xfetch in memory, reached in other ways than a plain get: `bench-ways CAPACITY WAY`. A new way is
+ * a function here, a line in `ways`, and a line in driver/paths.py. */
+#include "cache.h"
+#include "subject.h"
+
+#include <xfetch/async.h>
+
+enum {
+    HELD = 4
+};
+
+typedef void way_fn(const bench_key *keys, size_t count);
+
+static xfetch_cache *cache;
+static way_fn *chosen;
+
+static void peek(const bench_key *keys, size_t count) {
+    for (const bench_key *key = keys; key < keys + count; key++) {
+        xfetch_value value;
+        if (xfetch_peek(cache, key, sizeof *key, &value) != XFETCH_OK) {
+            bench_get(cache, key, NULL);
+            continue;
+        }
+        bench_read(key, value.data);
+        xfetch_release(&value);
+    }
+}
+
+/* Gets the first few keys and holds their values while it gets the rest. */
+static void holding(const bench_key *keys, size_t count) {
+    xfetch_value held[HELD];
+    size_t first = (size_t)xf_min(count, HELD);
+    for (size_t i = 0; i < first; i++)
+        bench_require_ok(
+            xfetch_get(cache, &keys[i], sizeof *keys, NULL, bench_recompute, NULL, &held[i]));
+    for (size_t i = first; i < count; i++)
+        bench_get(cache, &keys[i], NULL);
+    for (size_t i = 0; i < first; i++) {
+        bench_read(&keys[i], held[i].data);
+        xfetch_release(&held[i]);
+    }
+}
+
+static void start(xfetch_job *job, void *unused) {
+    xfetch_async_finish(job, bench_recompute(job, unused));
+}
+
+/* `arg` points at the key that is awaited, and is cleared by its answer. */
+static void done(xfetch_status status, xfetch_value *value, void *arg) {
+    const bench_key **awaited = arg;
+    bench_require_ok(status);
+    bench_read(*awaited, value->data);
+    xfetch_release(value);
+    *awaited = NULL;
+}
+
+/* For one thread at a time. */
+static void loop(const bench_key *keys, size_t count) {
+    static xfetch_async *async;
+    static const bench_key *awaited;
+    if (!async)
+        bench_require_ok(xfetch_async_open(cache, &async));
+    for (const bench_key *key = keys; key < keys + count; key++) {
+        awaited = key;
+        bench_require_ok(
+            xfetch_async_get(async, key, sizeof *key, NULL, start, done, &awaited, NULL));
+        while (awaited)
+            xfetch_async_dispatch(async);
+    }
+}
+
+static const struct {
+    const char *name;
+    way_fn *get;
+} ways[] = {
+    {"peek", peek},
+    {"holding", holding},
+    {"loop", loop},
+};
+
+void subject_open(size_t capacity, const char *way) {
+    for (size_t i = 0; way && i < sizeof ways / sizeof *ways; i++)
+        if (strcmp(way, ways[i].name) == 0)
+            chosen = ways[i].get;
+    bench_require(chosen != NULL, "there is no such way");
+    xfetch_config config = bench_config(capacity);
+    cache = bench_open(&config);
+}
+
+void subject_get(const bench_key *keys, size_t count) {
+    chosen(keys, count);
+}
+
+void subject_set(const bench_key *key) {
+    bench_set(cache, key);
+}
