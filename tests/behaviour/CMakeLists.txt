@@ -1,6 +1,6 @@
 # Black-box tests of the public API. Each file is one program, which runs once on each backend:
 #
-#     test-behaviour-TOPIC memory|plain|redis|memcached [PART-OF-A-TEST'S-NAME]
+#     test-behaviour-TOPIC memory|plain|shm|redis|memcached [PART-OF-A-TEST'S-NAME]
 #
 # With XFETCH_TEST_DELAYED in the environment, a server is 1 to 3 ms away, behind a proxy.
 

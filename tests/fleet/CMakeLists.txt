@@ -1,4 +1,4 @@
-# Real processes against real Redis and memcached servers.
+# Real processes against real Redis and memcached servers, and on shared memory.
 #
 #     test-fleet-holders|outages|renewal [PART-OF-A-TEST'S-NAME]
 #     test-fleet-histories [SECONDS [SEED]]

@@ -33,6 +33,7 @@ typedef struct trial {
 #define ON(kind, test)                                                                             \
     { #test, test, kind }
 #define ON_BOTH(test) ON(SERVER_REDIS, test), ON(SERVER_MEMCACHED, test)
+#define ON_ALL(test) ON_BOTH(test), ON(SITE_SHM, test)
 
 /* Most of a trial's time goes on waiting out real leases, so they all run at once, each with a
  * process and a server of its own. `part`, unless NULL, selects by "server: name". Returns the

@@ -42,6 +42,24 @@ static member start_member(round_state *r) {
     return (member){process, witness_start(r->book, r->place, process, xf_random_next(&r->random))};
 }
 
+/* A process that is stopped while it writes to shared memory is an outage for all the others. It is
+ * let go on and stopped again, so that the rest of its stop is judged as strictly as on a server.
+ */
+static void stop_outside_a_write(round_state *r, const member *victim) {
+    xfetch_cache *probe = site_open(r->place, (xfetch_config)XFETCH_CONFIG_INIT);
+    for (;;) {
+        uint64_t stopped_ns = real_ns();
+        child_stop(victim->pid);
+        if (xfetch_invalidate(probe, "probe", 5) == XFETCH_OK)
+            break;
+        child_continue(victim->pid);
+        AWAIT(xfetch_invalidate(probe, "probe", 5) == XFETCH_OK);
+        ledger_add_fault(r->book, HISTORY_DELAY, HISTORY_ALL, stopped_ns, real_ns());
+        ledger_add_fault(r->book, HISTORY_OUTAGE, HISTORY_ALL, stopped_ns, real_ns());
+    }
+    xfetch_close(probe);
+}
+
 /* Returns the time at which it stopped a member inside a recompute. */
 static uint64_t stop_as_holder(round_state *r, const member *victim) {
     orders *its = &r->book->orders[victim->process];
@@ -49,7 +67,10 @@ static uint64_t stop_as_holder(round_state *r, const member *victim) {
     its->hold = true;
     AWAIT(!its->hold);
     uint64_t stopped_ns = real_ns();
-    child_stop(victim->pid);
+    if (r->place->kind == SITE_SHM)
+        stop_outside_a_write(r, victim);
+    else
+        child_stop(victim->pid);
     its->held = false;
     return stopped_ns;
 }
@@ -75,6 +96,10 @@ static void kill_and_replace(round_state *r, member *victim) {
 
 /* The server is frozen first, so that the cut falls between requests and their replies. */
 static void cut_connections(round_state *r, member *victim) {
+    if (r->place->kind == SITE_SHM) {
+        kill_and_replace(r, victim); /* it has no connections */
+        return;
+    }
     orders *its = &r->book->orders[victim->process];
     uint64_t frozen_ns = real_ns();
     server_freeze(r->place->server);
@@ -190,7 +215,7 @@ static void run_round(const site *place, uint64_t seed, tally *sum) {
 }
 
 static void promises_hold_while_holders_die_and_connections_are_cut(site *place) {
-    if (getenv("XFETCH_TEST_DELAYED"))
+    if (getenv("XFETCH_TEST_DELAYED") && place->server)
         site_delay(place, (proxy_delay){.ms = 1, .uneven_ms = 4, .seed = first_seed});
     tally sum = {0};
     uint64_t end_ns = real_ns() + duration_s * 1000 * MS;
@@ -205,7 +230,7 @@ static void promises_hold_while_holders_die_and_connections_are_cut(site *place)
            sum.unconfirmed, sum.kinds[HISTORY_KILL], sum.kinds[HISTORY_DELAY], sum.connections_cut);
     /* A backend that did nothing would break few promises. */
     assert_true(sum.sources[XFETCH_FROM_CACHE] > 0 && sum.writes > sum.unconfirmed);
-    assert_true(sum.connections_cut > 0);
+    assert_true(sum.connections_cut > 0 || !place->server);
 }
 
 int main(int argc, char **argv) {
@@ -214,6 +239,6 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: %s [SECONDS [SEED]]\n", argv[0]);
         return 2;
     }
-    const trial trials[] = {ON_BOTH(promises_hold_while_holders_die_and_connections_are_cut)};
+    const trial trials[] = {ON_ALL(promises_hold_while_holders_die_and_connections_are_cut)};
     return run_side_by_side(trials, COUNT(trials), NULL);
 }

@@ -140,13 +140,13 @@ static void ten_processes_with_one_schedule_recompute_once_a_period(site *place)
 
 int main(int argc, char **argv) {
     const trial trials[] = {
-        ON_BOTH(killed_holder_is_replaced_within_three_seconds),
-        ON_BOTH(holder_stopped_past_its_lease_cannot_replace_the_newer_value),
-        ON_BOTH(holder_stopped_past_its_lease_cannot_free_its_successors),
-        ON_BOTH(failing_callback_runs_once_in_the_whole_fleet),
-        ON_BOTH(backoff_doubles_across_processes_and_then_ends),
-        ON_BOTH(write_from_another_process_outlasts_a_running_recompute),
-        ON_BOTH(ten_processes_with_one_schedule_recompute_once_a_period),
+        ON_ALL(killed_holder_is_replaced_within_three_seconds),
+        ON_ALL(holder_stopped_past_its_lease_cannot_replace_the_newer_value),
+        ON_ALL(holder_stopped_past_its_lease_cannot_free_its_successors),
+        ON_ALL(failing_callback_runs_once_in_the_whole_fleet),
+        ON_ALL(backoff_doubles_across_processes_and_then_ends),
+        ON_ALL(write_from_another_process_outlasts_a_running_recompute),
+        ON_ALL(ten_processes_with_one_schedule_recompute_once_a_period),
     };
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
 }

@@ -18,6 +18,6 @@ static void recompute_of_five_leases_stays_the_only_one(site *place) {
 }
 
 int main(int argc, char **argv) {
-    const trial trials[] = {ON_BOTH(recompute_of_five_leases_stays_the_only_one)};
+    const trial trials[] = {ON_ALL(recompute_of_five_leases_stays_the_only_one)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
 }

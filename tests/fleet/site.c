@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <xfetch/memcached.h>
 #include <xfetch/redis.h>
+#include <xfetch/shm.h>
 
 enum {
     MOST_DESCRIPTORS = 256
@@ -26,12 +28,21 @@ bool read_number(int argc, char **argv, int index, uint64_t *number) {
 }
 
 site site_start(server_kind kind) {
-    return (site){kind, server_start(kind, NULL), PATIENCE_MS, 4, NULL};
+    site place = {.kind = kind, .timeout_ms = PATIENCE_MS, .pool_size = 4};
+    if (kind == SITE_SHM) {
+        (void)snprintf(place.path, sizeof place.path, "/dev/shm/xfetch-test-XXXXXX");
+        REQUIRE(close(mkstemp(place.path)) == 0);
+    } else {
+        place.server = server_start(kind, NULL);
+    }
+    return place;
 }
 
 void site_stop(site *place) {
     proxy_stop(place->proxy);
     server_stop(place->server);
+    if (place->kind == SITE_SHM)
+        unlink(place->path);
 }
 
 void site_delay(site *place, proxy_delay delay) {
@@ -43,14 +54,19 @@ static int port_of(const site *place) {
 }
 
 const char *site_name(server_kind kind) {
-    return kind == SERVER_REDIS ? "redis" : "memcached";
+    return kind == SERVER_REDIS ? "redis" : kind == SITE_SHM ? "shm" : "memcached";
 }
 
 xfetch_cache *site_open(const site *place, xfetch_config config) {
     char address[32];
-    (void)snprintf(address, sizeof address, "%s://127.0.0.1:%d", site_name(place->kind),
-                   port_of(place));
-    if (place->kind == SERVER_REDIS) {
+    if (place->server)
+        (void)snprintf(address, sizeof address, "%s://127.0.0.1:%d", site_name(place->kind),
+                       port_of(place));
+    if (place->kind == SITE_SHM) {
+        xfetch_shm_options options = XFETCH_SHM_OPTIONS_INIT;
+        options.bytes = 1 << 20; /* so that a history goes round the ring */
+        REQUIRE(xfetch_shm_open(place->path, &options, &config.backend, NULL) == XFETCH_OK);
+    } else if (place->kind == SERVER_REDIS) {
         xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;
         options.timeout_ms = options.connect_timeout_ms = place->timeout_ms;
         options.pool_size = place->pool_size;
@@ -67,6 +83,10 @@ xfetch_cache *site_open(const site *place, xfetch_config config) {
 }
 
 void site_flush(const site *place) {
+    if (place->kind == SITE_SHM) {
+        REQUIRE(unlink(place->path) == 0);
+        return;
+    }
     const char *command = place->kind == SERVER_REDIS ? "FLUSHALL" : "flush_all";
     REQUIRE(strstr(server_command(place->server, "%s", command), "OK"));
 }

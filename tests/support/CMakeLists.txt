@@ -3,7 +3,7 @@
 add_library(xf_test_support STATIC EXCLUDE_FROM_ALL
     backends.c caller.c fixture.c hooks.c latch.c loop.c origin.c plain.c process.c tap.c warp.c)
 
-set(backends memory plain)
+set(backends memory plain shm)
 foreach(backend redis memcached)
     if(TARGET xfetch::${backend}_static)
         string(TOUPPER ${backend} upper)

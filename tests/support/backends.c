@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+#include <xfetch/shm.h>
 
 #if defined(WITH_REDIS) || defined(WITH_MEMCACHED)
 #include "support/proxy.h"
@@ -74,6 +76,35 @@ static xfetch_backend *open_memcached(unsigned space) {
 }
 #endif
 
+/* Each space is a file. Only the latest is kept, since a test never goes back to an earlier one. */
+static char shm_path[64];
+static pid_t shm_owner;
+
+static void start_shm(void) {
+    shm_owner = getpid();
+}
+
+static void remove_shm(void) {
+    if (getpid() == shm_owner)
+        unlink(shm_path);
+}
+
+static xfetch_backend *open_shm(unsigned space) {
+    char path[sizeof shm_path];
+    (void)snprintf(path, sizeof path, "/dev/shm/xfetch-test-%ld-%u", (long)shm_owner, space);
+    if (strcmp(path, shm_path) != 0) {
+        remove_shm();
+        memcpy(shm_path, path, sizeof path);
+        remove_shm(); /* in case a failed run with this process id left it */
+    }
+    xfetch_shm_options options = XFETCH_SHM_OPTIONS_INIT;
+    options.bytes = 16 << 20; /* quicker to reserve, for tests that reopen hundreds of times */
+    xfetch_backend *backend;
+    if (xfetch_shm_open(path, &options, &backend, NULL) != XFETCH_OK)
+        abort();
+    return backend;
+}
+
 static xfetch_backend *open_plain(unsigned space) {
     (void)space;
     return plain_open();
@@ -88,6 +119,7 @@ static const struct choice {
 } choices[] = {
     {"memory", MEMORY, NULL, NULL, NULL},
     {"plain", PLAIN, open_plain, NULL, NULL},
+    {"shm", SHM, open_shm, start_shm, remove_shm},
 #ifdef WITH_REDIS
     {"redis", REDIS, open_redis, start_redis, stop_server},
 #endif

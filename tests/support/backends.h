@@ -10,8 +10,10 @@ typedef enum backend_kind {
     PLAIN = 2,
     REDIS = 4,
     MEMCACHED = 8,
-    SHARED = REDIS | MEMCACHED, /* several caches can use one server */
-    TAPPED = PLAIN | SHARED,    /* the fixture's tap is in front of it */
+    SHM = 16,
+    REMOTE = REDIS | MEMCACHED,
+    SHARED = REMOTE | SHM,   /* several caches can use one server or region */
+    TAPPED = PLAIN | SHARED, /* the fixture's tap is in front of it */
     LOCAL = MEMORY | PLAIN,
     ANY = MEMORY | TAPPED
 } backend_kind;

@@ -1,0 +1,103 @@
+/* What a region holds, version 1. docs/format.md is its specification.
+ *
+ * A region is a header, an index and a ring. The ring holds entries, each a record or the
+ * lease state of one key. Writers append at its head and reclaim space at its tail. A slot of the
+ * index points to each live entry. A *position* counts the words ever appended, so it never
+ * repeats; an *offset* is a position modulo the size of the ring.
+ *
+ * Writers take one lock. Readers take none: they copy an entry out, and then check that its words
+ * were not reused meanwhile. Three rules make that safe, and let a writer die at any instruction
+ * with nothing to repair:
+ *
+ * 1. An entry is complete before `head` passes it, and `head` passes it before a slot points to it.
+ * 2. No slot points to an entry any more when `tail` passes it.
+ * 3. `intact` passes an entry before any of its words is reused, and never passes `tail`.
+ *
+ * Any word of a region may be damaged. Sizes and offsets are checked against the process's own copy
+ * of the geometry before use, and every loop has a bound that does not come from the region. */
+#ifndef XF_SHM_LAYOUT_H
+#define XF_SHM_LAYOUT_H
+
+#include "os/sharing.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+#define XF_SHM_MAGIC "xfetchS"
+
+enum {
+    XF_SHM_VERSION = 1,
+    XF_SHM_WORD = 8,
+    XF_SHM_BUCKET_SLOTS = 8,       /* one cache line */
+    XF_SHM_BYTES_PER_BUCKET = 1024 /* of the region, so the index takes a sixteenth */
+};
+
+typedef _Atomic uint64_t xf_shm_word;
+
+/* Written once, when the region is made. */
+typedef struct xf_shm_identity {
+    char magic[7];
+    uint8_t version;
+    char platform[16];
+    uint64_t bytes;
+    uint64_t seed;  /* of the keys' hash */
+    uint64_t check; /* of the fields above */
+    uint64_t boot_id;
+    uint64_t ready; /* 0 until the rest of the region is */
+} xf_shm_identity;
+
+typedef struct xf_shm_header {
+    xf_shm_identity identity;
+
+    /* Every hit reads these, and they seldom change. */
+    alignas(64) xf_shm_word intact; /* no word from this position on has been reused */
+    xf_shm_word cleared;            /* entries before this position are void */
+
+    /* The writers' own. */
+    alignas(64) xf_shm_word head;
+    xf_shm_word tail;
+    /* Of live entries. A writer's death can leave each wrong by one entry, until the next clear. */
+    xf_shm_word records, live_words;
+    xf_shm_word largest;     /* words in the largest entry, while it needs more than the margin */
+    xf_shm_word largest_end; /* where the last such entry ends */
+    xf_shm_word progress;    /* rises whenever a holder of the lock gets on */
+    xf_shm_word stalled;     /* the progress at which a writer last gave up waiting */
+
+    alignas(64) xf_shm_word watched; /* a bit for each class of keys that has waiters */
+    atomic_int releases;             /* rises when a lease in a watched class is freed */
+
+    alignas(256) xf_robust_mutex lock;
+} xf_shm_header;
+
+_Static_assert(sizeof(xf_shm_identity) == 64 && sizeof(xf_shm_header) == 512, "a stored format");
+
+/* A slot of the index: 0 when empty, or these fields below the offset of an entry. */
+enum {
+    XF_SLOT_USES = 3,       /* hits since eviction last looked, up to 3 */
+    XF_SLOT_LEASE = 4,      /* the entry is a lease state */
+    XF_SLOT_RECORD = 8,     /* or a record */
+    XF_SLOT_TAG = 0xfffff0, /* these bits of the key's hash */
+    XF_SLOT_OFFSET_SHIFT = 24
+};
+
+/* The words of an entry. Its key and then its body follow, each padded with zeroes to a word. */
+enum {
+    XF_ENTRY_POSITION,
+    XF_ENTRY_HASH,
+    XF_ENTRY_SIZES,  /* of the key in the low half and of the body in the high half, in bytes */
+    XF_ENTRY_END_NS, /* when it is no longer needed */
+    XF_ENTRY_KEY
+};
+
+/* One process's view of a region. */
+typedef struct xf_region {
+    xf_shm_header *header;
+    xf_shm_word *slots, *ring;
+    uint64_t buckets, ring_words, seed;
+    size_t bytes;
+    int fd; /* -1 for a region without a name */
+    xf_robust_mutex model_lock;
+} xf_region;
+
+#endif

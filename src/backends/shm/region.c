@@ -1,0 +1,236 @@
+/* Every process holds a shared flock on the file for as long as it has the region open. A process
+ * that can get the exclusive one is alone, and only then does it make the region or renew its lock.
+ * The kernel drops a dead process's flock, so the next one finishes what that one began. */
+#include "backends/shm/region.h"
+
+#include "base/checksum.h"
+#include "base/clock.h"
+#include "base/message.h"
+#include "base/random.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    PATIENCE_S = 10
+};
+
+static xfetch_status fail_with(xfetch_error *error, const char *what, int code) {
+    bool no_room = code == ENOSPC || code == EDQUOT || code == EFBIG || code == ENOMEM ||
+                   code == EMFILE || code == ENFILE || code == ENOLCK;
+    return xf_fail(error, no_room ? XFETCH_NO_MEMORY : XFETCH_INVALID, "cannot %s: %s", what,
+                   strerror(code));
+}
+
+static xfetch_status map(xf_region *region, xfetch_error *error) {
+    if (region->header)
+        return XFETCH_OK;
+    int flags = region->fd < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_SHARED;
+    void *memory = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, flags, region->fd, 0);
+    if (memory == MAP_FAILED)
+        return fail_with(error, "map it", errno);
+    region->header = memory;
+    region->buckets = region->bytes / XF_SHM_BYTES_PER_BUCKET;
+    region->slots = (xf_shm_word *)(region->header + 1);
+    region->ring = region->slots + region->buckets * XF_SHM_BUCKET_SLOTS;
+    region->ring_words = (region->bytes - sizeof(xf_shm_header)) / XF_SHM_WORD -
+                         region->buckets * XF_SHM_BUCKET_SLOTS;
+    return XFETCH_OK;
+}
+
+static uint64_t check_of(const xf_shm_identity *identity) {
+    return xf_xxh64(identity, offsetof(xf_shm_identity, check), 0);
+}
+
+static xf_shm_identity new_identity(size_t bytes, uint64_t boot_id) {
+    xf_shm_identity identity = {.version = XF_SHM_VERSION, .bytes = bytes, .boot_id = boot_id};
+    memcpy(identity.magic, XF_SHM_MAGIC, sizeof identity.magic);
+    memcpy(identity.platform, xf_robust_platform(), strlen(xf_robust_platform()));
+    xf_random_secrets(&identity.seed, 1);
+    identity.check = check_of(&identity);
+    return identity;
+}
+
+/* No other process has the region open. The lock may name a holder from before a crash. */
+static void start_locking(xf_region *region) {
+    xf_robust_init(&region->header->lock);
+    region->header->stalled = 0;
+    region->header->progress = 1;
+}
+
+static xfetch_status open_nameless(xf_region *region, xfetch_error *error) {
+    xfetch_status status = map(region, error);
+    if (status != XFETCH_OK)
+        return status;
+    region->header->identity = new_identity(region->bytes, 0);
+    region->seed = region->header->identity.seed;
+    start_locking(region);
+    return XFETCH_OK;
+}
+
+static xfetch_status open_file(xf_region *region, const char *path, unsigned mode,
+                               xfetch_error *error) {
+    /* A FIFO or a terminal must not block the call, or become the process's own. */
+    const int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+    region->fd = open(path, flags | O_CREAT | O_EXCL, (mode_t)mode);
+    if (region->fd >= 0)
+        return fchmod(region->fd, (mode_t)mode) == 0 ? XFETCH_OK
+                                                     : fail_with(error, "set its mode", errno);
+    if (errno != EEXIST)
+        return fail_with(error, "create it", errno);
+
+    region->fd = open(path, flags);
+    int code = errno;
+    struct stat file;
+    bool known = (region->fd >= 0 ? fstat(region->fd, &file) : lstat(path, &file)) == 0;
+    if (known && S_ISLNK(file.st_mode))
+        return xf_fail(error, XFETCH_INVALID, "it is a symbolic link");
+    if (known && !S_ISREG(file.st_mode))
+        return xf_fail(error, XFETCH_INVALID, "it is not a regular file");
+    return region->fd >= 0 ? XFETCH_OK : fail_with(error, "open it", code);
+}
+
+/* Refuses a file that this process must not use or replace. An empty one gives a zero identity. */
+static xfetch_status read_identity(const xf_region *region, xf_shm_identity *identity,
+                                   xfetch_error *error) {
+    *identity = (xf_shm_identity){0};
+    ssize_t length = pread(region->fd, identity, sizeof *identity, 0);
+    if (length <= 0)
+        return length == 0 ? XFETCH_OK : fail_with(error, "read it", errno);
+    if (memcmp(identity->magic, XF_SHM_MAGIC, sizeof identity->magic) != 0 || !identity->version)
+        return xf_fail(error, XFETCH_INVALID, "it is not an xfetch region");
+    if (identity->version != XF_SHM_VERSION)
+        return xf_fail(error, XFETCH_INVALID,
+                       "it has version %u of the layout, and this library knows only version %d",
+                       identity->version, XF_SHM_VERSION);
+    const char *platform = identity->platform;
+    size_t platform_size = strnlen(platform, sizeof identity->platform);
+    if (strncmp(platform, xf_robust_platform(), sizeof identity->platform) != 0)
+        return xf_fail(error, XFETCH_INVALID, "it is for %s programs, and this one is \"%s\"",
+                       xf_quote(platform, platform_size).text, xf_robust_platform());
+    if (length != sizeof *identity || identity->check != check_of(identity))
+        return xf_fail(error, XFETCH_INVALID, "its header is damaged: remove the file");
+    return XFETCH_OK;
+}
+
+static xfetch_status check_size(const xf_region *region, const xf_shm_identity *identity,
+                                xfetch_error *error) {
+    if (identity->bytes != region->bytes)
+        return xf_fail(error, XFETCH_INVALID,
+                       "it was made with %" PRIu64 " bytes, not %zu: ask for that size, or remove "
+                       "the file once nothing uses it",
+                       identity->bytes, region->bytes);
+    struct stat file;
+    if (fstat(region->fd, &file) != 0)
+        return fail_with(error, "read its size", errno);
+    if ((uint64_t)file.st_size < identity->bytes)
+        return xf_fail(error, XFETCH_INVALID, "it has been cut short: remove the file");
+    return XFETCH_OK;
+}
+
+/* The identity is written first and `ready` last, so a process that dies in between leaves a file
+ * that the next one knows and makes anew. */
+static xfetch_status create(xf_region *region, uint64_t boot_id, xfetch_error *error) {
+    xf_shm_identity identity = new_identity(region->bytes, boot_id);
+    if (ftruncate(region->fd, 0) != 0 || pwrite(region->fd, &identity, sizeof identity, 0) < 0)
+        return fail_with(error, "write it", errno);
+    int code = xf_file_reserve(region->fd, region->bytes);
+    xfetch_status status = code ? fail_with(error, "reserve its space", code) : map(region, error);
+    if (status != XFETCH_OK) {
+        /* This gives back what was reserved. Others may have the file open, so it stays. */
+        return ftruncate(region->fd, 0) == 0 ? status : fail_with(error, "empty it", errno);
+    }
+    start_locking(region);
+    atomic_signal_fence(memory_order_release);
+    region->header->identity.ready = 1;
+    return XFETCH_OK;
+}
+
+/* With the exclusive flock. Entries from an earlier boot are dropped: their clock has restarted,
+ * and a crash may have lost some of the file's pages and so undone an invalidation. */
+static xfetch_status prepare(xf_region *region, uint64_t boot_id, xfetch_error *error) {
+    xf_shm_identity identity;
+    xfetch_status status = read_identity(region, &identity, error);
+    if (status != XFETCH_OK)
+        return status;
+    if (!identity.ready || !boot_id || identity.boot_id != boot_id)
+        return create(region, boot_id, error);
+    status = check_size(region, &identity, error);
+    if (status != XFETCH_OK)
+        return status;
+    /* A copy of a region may have holes. */
+    int code = xf_file_reserve(region->fd, region->bytes);
+    status = code ? fail_with(error, "reserve its space", code) : map(region, error);
+    if (status == XFETCH_OK)
+        start_locking(region);
+    return status;
+}
+
+/* With the shared flock. It is XFETCH_BUSY if the process that was preparing the region died. */
+static xfetch_status join(xf_region *region, uint64_t boot_id, xfetch_error *error) {
+    xf_shm_identity identity;
+    xfetch_status status = read_identity(region, &identity, error);
+    if (status != XFETCH_OK)
+        return status;
+    if (!identity.ready || (boot_id && identity.boot_id && identity.boot_id != boot_id))
+        return XFETCH_BUSY;
+    region->seed = identity.seed;
+    status = check_size(region, &identity, error);
+    return status == XFETCH_OK ? map(region, error) : status;
+}
+
+static xfetch_status try_to_join(xf_region *region, uint64_t boot_id, xfetch_error *error) {
+    if (flock(region->fd, LOCK_EX | LOCK_NB) == 0) {
+        xfetch_status status = prepare(region, boot_id, error);
+        if (status != XFETCH_OK)
+            return status;
+    }
+    if (flock(region->fd, LOCK_SH | LOCK_NB) != 0)
+        return errno == EWOULDBLOCK ? XFETCH_BUSY : fail_with(error, "lock it", errno);
+    return join(region, boot_id, error);
+}
+
+static xfetch_status open_named(xf_region *region, const char *path, unsigned mode,
+                                xfetch_error *error) {
+    xfetch_status status = open_file(region, path, mode, error);
+    if (status != XFETCH_OK)
+        return status;
+    uint64_t boot_id = xf_boot_id();
+    uint64_t deadline_ns = xf_now_ns() + PATIENCE_S * XF_SECOND;
+    for (;;) {
+        status = try_to_join(region, boot_id, error);
+        if (status == XFETCH_OK)
+            return status;
+        flock(region->fd, LOCK_UN);
+        if (status != XFETCH_BUSY)
+            return status;
+        if (xf_now_ns() > deadline_ns)
+            return xf_fail(error, XFETCH_TIMEOUT, "another process has had it locked for %d s",
+                           PATIENCE_S);
+        struct timespec pause = xf_timespec(XF_MS);
+        nanosleep(&pause, NULL);
+    }
+}
+
+xfetch_status xf_region_open(xf_region *region, const char *path, const xfetch_shm_options *options,
+                             xfetch_error *error) {
+    *region = (xf_region){.bytes = options->bytes, .fd = -1};
+    if (!xf_robust_init(&region->model_lock))
+        return xf_fail(error, XFETCH_UNSUPPORTED,
+                       "this system has no robust mutexes, so a killed process would block all");
+    return path ? open_named(region, path, options->mode, error) : open_nameless(region, error);
+}
+
+/* Forked children share the flock, so it is left for the kernel to drop with the last of them. */
+void xf_region_close(xf_region *region) {
+    if (region->header)
+        munmap(region->header, region->bytes);
+    if (region->fd >= 0)
+        close(region->fd);
+}

@@ -1,0 +1,88 @@
+#include "backends/shm/ring.h"
+
+#include "base/clock.h"
+
+static unsigned char *read_run(const xf_shm_word *from, unsigned char *to, uint64_t words) {
+#pragma GCC unroll 4
+    for (uint64_t i = 0; i < words; i++) {
+        uint64_t word = xf_shm_load(&from[i]);
+        memcpy(to + i * sizeof word, &word, sizeof word);
+    }
+    return to + words * XF_SHM_WORD;
+}
+
+void xf_ring_read(const xf_region *region, uint64_t offset, void *to, uint64_t words) {
+    uint64_t before_end = xf_min(words, region->ring_words - offset);
+    to = read_run(region->ring + offset, to, before_end);
+    if (XF_UNLIKELY(before_end < words))
+        read_run(region->ring, to, words - before_end);
+}
+
+static const unsigned char *write_run(xf_shm_word *to, const unsigned char *from, uint64_t words) {
+#pragma GCC unroll 4
+    for (uint64_t i = 0; i < words; i++)
+        xf_shm_store(&to[i], xf_shm_padded(from + i * XF_SHM_WORD, XF_SHM_WORD));
+    return from + words * XF_SHM_WORD;
+}
+
+void xf_ring_write(const xf_region *region, uint64_t offset, const void *bytes, size_t size) {
+    uint64_t words = size / XF_SHM_WORD;
+    uint64_t before_end = xf_min(words, region->ring_words - offset);
+    bytes = write_run(region->ring + offset, bytes, before_end);
+    bytes = write_run(region->ring, bytes, words - before_end);
+    if (size % XF_SHM_WORD)
+        xf_shm_store(xf_ring_word(region, offset, words), xf_shm_padded(bytes, size % XF_SHM_WORD));
+}
+
+bool xf_ring_is_sound(const xf_region *region) {
+    const xf_shm_header *header = region->header;
+    uint64_t intact = xf_shm_load(&header->intact);
+    uint64_t tail = xf_shm_load(&header->tail);
+    uint64_t head = xf_shm_load(&header->head);
+    return intact <= tail && tail <= head && head <= XF_NEVER &&
+           head - intact <= region->ring_words && xf_shm_load(&header->cleared) <= head &&
+           xf_shm_load(&header->largest) <= xf_ring_most_words(region);
+}
+
+/* Places the entry at the head, and writes its first words. `intact` moves only when it must, and
+ * then as far as it can, so that readers seldom find its cache line changed. */
+static void begin_append(const xf_region *region, xf_shm_entry *entry, uint64_t words) {
+    xf_shm_header *header = region->header;
+    entry->position = xf_shm_load(&header->head);
+    entry->offset = entry->position % region->ring_words;
+    if (entry->position + words - xf_shm_load(&header->intact) > region->ring_words)
+        xf_shm_publish(&header->intact, xf_shm_load(&header->tail));
+    /* Pairs with the fence in xf_ring_reused_since: whoever sees a new word sees `intact` moved. */
+    XF_SHM_FENCE(memory_order_release);
+
+    const uint64_t first[XF_ENTRY_KEY] = {
+        [XF_ENTRY_POSITION] = entry->position,
+        [XF_ENTRY_HASH] = entry->hash,
+        [XF_ENTRY_SIZES] = (uint64_t)entry->size << 32 | entry->key_size,
+        [XF_ENTRY_END_NS] = entry->end_ns,
+    };
+    xf_ring_write(region, entry->offset, first, sizeof first);
+}
+
+void xf_ring_append(const xf_region *region, xf_shm_entry *entry, const void *key,
+                    const void *body) {
+    uint64_t words = xf_shm_entry_words(entry->key_size, entry->size);
+    begin_append(region, entry, words);
+    xf_ring_write(region, xf_ring_step(region, entry->offset, XF_ENTRY_KEY), key, entry->key_size);
+    xf_ring_write(region, xf_ring_body(region, entry), body, entry->size);
+    xf_shm_publish(&region->header->head, entry->position + words);
+}
+
+void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry) {
+    uint64_t words = xf_shm_entry_words(entry->key_size, entry->size);
+    uint64_t old_offset = entry->offset;
+    begin_append(region, entry, words);
+    for (uint64_t done = XF_ENTRY_KEY; done < words;) {
+        uint64_t from = xf_ring_step(region, old_offset, done);
+        uint64_t to = xf_ring_step(region, entry->offset, done);
+        uint64_t run = xf_min(words - done, region->ring_words - xf_max(from, to));
+        write_run(region->ring + to, (const unsigned char *)(region->ring + from), run);
+        done += run;
+    }
+    xf_shm_publish(&region->header->head, entry->position + words);
+}

@@ -1,0 +1,100 @@
+/* A key's lease state and its record are two entries. The state always changes first, so a writer
+ * that is killed between the two has only revoked a lease. */
+#include "backends/shm/update.h"
+
+#include "backends/shm/eviction.h"
+#include "backends/shm/lease.h"
+#include "base/record.h"
+
+static void put(xf_shm_writer *writer, const xf_shm_key *key, unsigned kind, const void *body,
+                size_t size, uint64_t end_ns) {
+    const xf_region *region = writer->region;
+    xf_shm_entry entry = {.hash = key->hash,
+                          .end_ns = end_ns,
+                          .key_size = (uint32_t)key->size,
+                          .size = (uint32_t)size};
+    xf_shm_make_room(writer, xf_shm_entry_words(key->size, size));
+    xf_ring_append(region, &entry, key->data, body);
+    xf_shm_item old;
+    if (!xf_shm_index_find(region, key, kind, &old))
+        old.slot = xf_shm_free_slot(writer, key->hash);
+    xf_shm_index_replace(region, &old, &entry, kind);
+}
+
+static void put_state(xf_shm_writer *writer, const xf_shm_key *key, const xf_shm_item *old,
+                      const xf_lease_state *state) {
+    const xf_region *region = writer->region;
+    uint64_t end_ns =
+        xf_max(state->lease_end_ns, xf_max(state->backoff_end_ns, state->failures_end_ns));
+    if (!state->token && end_ns <= writer->now_ns) {
+        if (old->slot)
+            xf_shm_index_remove(region, old);
+        return;
+    }
+    xf_shm_lease lease = xf_shm_lease_seal(state, key->hash);
+    if (old->slot && old->entry.size == sizeof lease) {
+        xf_shm_store(xf_ring_word(region, old->entry.offset, XF_ENTRY_END_NS), end_ns);
+        xf_ring_write(region, xf_ring_body(region, &old->entry), &lease, sizeof lease);
+    } else {
+        put(writer, key, XF_SLOT_LEASE, &lease, sizeof lease, end_ns);
+    }
+}
+
+/* The expiry is one word, so a reader sees it either before or after. */
+static void expire(const xf_shm_writer *writer, const xf_shm_item *record, unsigned char *header) {
+    const xf_region *region = writer->region;
+    xf_record_expire(header, writer->now_ns);
+    uint64_t offset = xf_ring_step(region, xf_ring_body(region, &record->entry),
+                                   XFETCH_RECORD_EXPIRY_OFFSET / XF_SHM_WORD);
+    xf_ring_write(region, offset, header + XFETCH_RECORD_EXPIRY_OFFSET, XF_SHM_WORD);
+}
+
+/* The largest body that an entry with this key can have. */
+static size_t room_beside(const xf_region *region, const xf_shm_key *key) {
+    uint64_t words = xf_span(xf_shm_entry_words(key->size, 0), xf_ring_most_words(region));
+    return (size_t)xf_min(words * XF_SHM_WORD, INT32_MAX);
+}
+
+bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, xfetch_operation *operation,
+                   xf_shm_item *record) {
+    const xf_region *region = writer->region;
+    unsigned char header[XFETCH_RECORD_HEADER_SIZE];
+    xf_rule_input input = {.record = header,
+                           .room = room_beside(region, key),
+                           .record_now_ns = writer->now_ns,
+                           .lease_now_ns = writer->now_ns};
+    /* A key that nearly fills a tiny region can have neither a lease nor a record. */
+    if (input.room < sizeof(xf_shm_lease)) {
+        if (operation->kind == XFETCH_OP_ACQUIRE)
+            return false;
+        if (operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP) {
+            operation->status = XFETCH_TOO_LARGE;
+            return false;
+        }
+    }
+    if (xf_shm_index_find(region, key, XF_SLOT_RECORD, record)) {
+        input.record_size = record->entry.size;
+        xf_ring_read(region, xf_ring_body(region, &record->entry), header,
+                     sizeof header / XF_SHM_WORD);
+    }
+    xf_shm_item lease;
+    xf_shm_index_find(region, key, XF_SLOT_LEASE, &lease);
+    xf_lease_state state = xf_shm_lease_read(region, &lease);
+    uint64_t old_token = state.token;
+
+    xf_change change = xf_rule_apply(&state, &input, operation);
+    if (change != XF_CHANGE_NOTHING)
+        put_state(writer, key, &lease, &state);
+    else if (lease.slot)
+        xf_shm_index_touch(&lease);
+
+    const xfetch_lease *given = &operation->lease;
+    if (change == XF_CHANGE_STORE)
+        put(writer, key, XF_SLOT_RECORD, given->record.data, given->record.size,
+            xf_after_ms(writer->now_ns, given->keep_ms));
+    else if (change == XF_CHANGE_REMOVE && record->slot)
+        xf_shm_index_remove(region, record);
+    else if (change == XF_CHANGE_EXPIRE)
+        expire(writer, record, header);
+    return old_token && state.token != old_token;
+}
