@@ -2,6 +2,7 @@
 
 option(XFETCH_BENCH_PEERS "Offer the benchmark's targets that need a peer" OFF)
 set(XFETCH_BENCH_OLD_HEADERS "" CACHE PATH "The include directory of release 1.0")
+set(XFETCH_BENCH_ROCKSDB "" CACHE PATH "The source of the installed RocksDB")
 
 add_library(bench_workload STATIC workload.c cache.c worker.c)
 target_include_directories(bench_workload PUBLIC . ${PROJECT_SOURCE_DIR}/src)
@@ -43,14 +44,22 @@ if(XFETCH_BENCH_PEERS)
     enable_language(CXX)
     set(CMAKE_CXX_STANDARD 17)
     set_directory_properties(PROPERTIES COMPILE_OPTIONS "-Wall")
-    bench_program(hyperclock EXCLUDE_FROM_ALL subjects/hyperclock.cc)
-    target_link_libraries(bench-hyperclock PRIVATE rocksdb)
+    # Debian builds RocksDB with its assertions on. So the files that a lookup runs are compiled
+    # here as for a release, and take the place of the library's.
+    if(XFETCH_BENCH_ROCKSDB)
+        set(files cache/clock_cache.cc cache/sharded_cache.cc util/hash.cc)
+        list(TRANSFORM files PREPEND ${XFETCH_BENCH_ROCKSDB}/)
+        bench_program(hyperclock EXCLUDE_FROM_ALL subjects/hyperclock.cc ${files})
+        target_include_directories(bench-hyperclock SYSTEM PRIVATE ${XFETCH_BENCH_ROCKSDB})
+        target_compile_definitions(bench-hyperclock PRIVATE ROCKSDB_PLATFORM_POSIX OS_LINUX)
+        target_compile_options(bench-hyperclock PRIVATE -fno-plt)
+        target_link_libraries(bench-hyperclock PRIVATE rocksdb)
+    endif()
     bench_program(tbb EXCLUDE_FROM_ALL subjects/tbb.cc)
     target_link_libraries(bench-tbb PRIVATE tbb)
     # xfetch reads the clock without the PLT, so its peers do too.
-    foreach(peer mutex tbb hyperclock)
-        target_compile_options(bench-${peer} PRIVATE -fno-plt)
-    endforeach()
+    target_compile_options(bench-mutex PRIVATE -fno-plt)
+    target_compile_options(bench-tbb PRIVATE -fno-plt)
     bench_program(instructions EXCLUDE_FROM_ALL instructions.cc)
     set(java ${CMAKE_CURRENT_SOURCE_DIR}/subjects/CaffeineWorker.java)
     add_custom_command(OUTPUT CaffeineWorker.class DEPENDS ${java}

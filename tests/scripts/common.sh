@@ -43,3 +43,20 @@ libraries() {
         echo "$1/src/$path$2"
     done
 }
+
+# need_source PACKAGE DIRECTORY: unpacks the distribution's source of a package there, once. apt gets
+# lists of its own for that, and the system's stay as they are.
+need_source() {
+    [[ ! -d $2 ]] || return 0
+    need_packages dpkg-dev
+    echo "Fetching the source of $1 with apt-get" >&2
+    local state=$2.apt
+    mkdir -p "$state/lists/partial"
+    apt-cache madison "$1" |
+        awk '{ sub("/", " ", $6); print "deb-src", $5, $6; exit }' >"$state/sources.list"
+    local apt=(apt-get -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-
+        -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state")
+    quietly "${apt[@]}" update
+    (cd "$state" && quietly "${apt[@]}" source --download-only "$1")
+    quietly dpkg-source --extract "$state"/*.dsc "$2"
+}

@@ -53,8 +53,8 @@ public final class CaffeineWorker {
     private Key[] keys;
 
     private CaffeineWorker(long capacity, String name) {
+        // No initialCapacity: with one, Caffeine records every read from the start, and is slower.
         var builder = Caffeine.newBuilder()
-            .initialCapacity((int) capacity)
             .maximumSize(capacity)
             .expireAfterWrite(TTL_S, TimeUnit.SECONDS);
         if (name.contains("ticker"))
