@@ -13,8 +13,8 @@ extern "C" {
 
 enum {
     BENCH_VALUE_SIZE = 100,
-    BENCH_TTL_S = 60, /* That of xfetch's default policy. */
-    BENCH_CHUNK = 100 /* The most keys that a subject is handed at once. */
+    BENCH_TTL_S = 3600, /* For the peers. It outlasts any run. */
+    BENCH_CHUNK = 100   /* The most keys that a subject is handed at once. */
 };
 
 typedef struct bench_key {

@@ -88,7 +88,8 @@ def check_spread(name, worker, path):
 def warmed(names, capacity, fill, sequence, verb="run", threads=(1, 2)):
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(subject(name, capacity)) for name in names}
-        for name, worker in workers.items():
+        # xfetch is named first and filled last, because its default policy keeps values for a minute.
+        for name, worker in reversed(workers.items()):
             if name.startswith(TAKE_OUR_HASH):
                 check_spread(name, worker, fill)
             for line in (f"load {fill}", "pass", f"load {sequence}"):

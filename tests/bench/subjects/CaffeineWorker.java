@@ -24,7 +24,7 @@ import java.util.concurrent.atomic.LongAdder;
  * hash, and statistics are off.
  */
 public final class CaffeineWorker {
-    private static final int VALUE_SIZE = 100, TTL_S = 60, CHUNK = 100, TICK_MS = 4;
+    private static final int VALUE_SIZE = 100, TTL_S = 3600, CHUNK = 100, TICK_MS = 4;
     private static final VarHandle WORD =
         MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.BIG_ENDIAN);
 
