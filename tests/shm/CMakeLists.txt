@@ -1,5 +1,11 @@
 # The shared-memory backend. The behaviour tests and the fleet's tests run on it too.
 
+add_library(xf_test_shm STATIC EXCLUDE_FROM_ALL rig.c)
+target_link_libraries(xf_test_shm PUBLIC xf_test_support)
+
+foreach(topic eviction kills opening sharing)
+    xfetch_add_test(shm-${topic} SOURCES ${topic}.c LIBRARIES xf_test_shm)
+endforeach()
 if(TARGET xfetch::conformance)
     xfetch_add_test(shm-conformance SOURCES conformance.c LIBRARIES xfetch::conformance_static)
 endif()

@@ -1,0 +1,217 @@
+/* What stays in a region and what goes. */
+#include "shm/rig.h"
+
+#include "support/pick.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static void any_mix_of_sizes_stays_whole_and_within_the_bound(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 256 * KIB);
+    uint64_t versions[400] = {0}, seed = 1;
+    unsigned hits = 0;
+    for (uint64_t version = 1; version < 20000; version++) {
+        unsigned key = pick(&seed, COUNT(versions));
+        /* Every order of magnitude up to a quarter of the region, and large ones only at times. */
+        unsigned bits = pick(&seed, version / 1000 % 2 ? 17 : 9);
+        size_t size = SMALLEST_RECORD + pick(&seed, 1U << bits);
+        if (pick(&seed, 8) == 0) {
+            assert_int_equal(try_remove(backend, key), XFETCH_OK);
+            versions[key] = 0;
+        } else {
+            store(backend, key, version, size);
+            versions[key] = version;
+        }
+        assert_int_equal(load(backend, key).version, versions[key]);
+        key = pick(&seed, COUNT(versions));
+        uint64_t got = load(backend, key).version;
+        assert_true(got == 0 || got == versions[key]);
+        hits += got != 0;
+        assert_in_range(usage_of(backend).bytes, 0, 256 * KIB);
+    }
+    unsigned present = 0;
+    for (unsigned key = 0; key < COUNT(versions); key++)
+        present += load(backend, key).version != 0;
+    assert_int_equal(usage_of(backend).entries, present);
+    assert_true(hits > 5000 && usage_of(backend).evictions > 1000);
+    close_region(backend);
+}
+
+static void a_quarter_of_the_region_fits_and_a_third_does_not(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 64 * KIB);
+    for (uint64_t version = 1; version < 10; version++) {
+        store(backend, 1, version, 16 * KIB + 100);
+        assert_int_equal(load(backend, 1).version, version);
+    }
+    assert_int_equal(try_store(backend, 1, 10, 64 * KIB / 3), XFETCH_TOO_LARGE);
+
+    static const char key[XFETCH_MAX_KEY_SIZE], record[SMALLEST_RECORD];
+    const xfetch_backend_methods *methods = backend->methods;
+    xfetch_lease lease = {key, sizeof key, 1, .lease_ms = HOUR_MS}, *list = &lease;
+    methods->acquire(backend, &list, 1);
+    assert_int_equal(lease.answer, XFETCH_LEASE_UNKNOWN);
+    assert_int_equal(methods->set(backend, key, sizeof key, record, sizeof record, HOUR_MS),
+                     XFETCH_TOO_LARGE);
+    assert_int_equal(methods->remove(backend, key, sizeof key), XFETCH_OK);
+    assert_int_equal(load(backend, 1).version, 9);
+    close_region(backend);
+}
+
+static void entries_in_use_outlast_a_flood_whatever_their_size(void **state) {
+    (void)state;
+    static const size_t sizes[] = {100, 5000, 200 * KIB};
+    xfetch_backend *backend = open_region(NULL, MIB);
+    for (unsigned key = 0; key < COUNT(sizes); key++)
+        store(backend, key, 1, sizes[key]);
+    store(backend, 99, 1, 100);
+    for (unsigned round = 0; round < 50; round++) {
+        for (unsigned key = 0; key < COUNT(sizes); key++)
+            assert_int_equal(load(backend, key).size, sizes[key]);
+        flood(backend, 100 * KIB);
+    }
+    assert_int_equal(load(backend, 99).version, 0);
+    close_region(backend);
+}
+
+static void the_room_kept_for_a_large_entry_comes_back_when_it_goes(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, MIB);
+    store(backend, 1, 1, MIB / 4);
+    flood(backend, 3 * MIB);
+    assert_in_range(usage_of(backend).bytes, MIB * 85 / 100, MIB);
+    close_region(backend);
+}
+
+static void rewriting_one_key_evicts_nothing_from_a_region_with_room(void **state) {
+    (void)state;
+    enum {
+        KEYS = 3000 /* two fifths of the region, side by side in the ring */
+    };
+    xfetch_backend *backend = open_region(NULL, 4 * MIB);
+    for (unsigned key = 0; key < KEYS; key++)
+        store(backend, key, 1, 500);
+    for (uint64_t version = 1; version < 30000; version++)
+        store(backend, KEYS, version, 500);
+    assert_int_equal(usage_of(backend).evictions, 0);
+    for (unsigned key = 0; key < KEYS; key++)
+        assert_int_equal(load(backend, key).version, 1);
+    close_region(backend);
+}
+
+static void a_record_past_its_time_goes_even_if_it_was_used(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 64 * KIB);
+    unsigned char record[100];
+    fill_record(record, sizeof record, 1, 1);
+    assert_int_equal(backend->methods->set(backend, "k1", 2, record, sizeof record, 1), XFETCH_OK);
+    assert_int_equal(load(backend, 1).version, 1);
+    nap_ms(2);
+    for (uint64_t version = 1; version < 200; version++)
+        store(backend, 2, version, 500);
+    assert_int_equal(load(backend, 1).version, 0);
+    assert_int_equal(usage_of(backend).evictions, 0);
+    close_region(backend);
+}
+
+/* The records are small enough to fill the index as well as the ring, and all are in use. */
+static void held_leases_outlast_any_pressure(void **state) {
+    (void)state;
+    enum {
+        LEASES = 500
+    };
+    xfetch_backend *backend = open_region(NULL, 256 * KIB);
+    for (unsigned key = 0; key < LEASES; key++)
+        assert_int_equal(acquire(backend, key, 7), XFETCH_LEASE_OK);
+    for (unsigned key = LEASES; key < 20000; key++) {
+        store(backend, key, 1, key % 1000 ? SMALLEST_RECORD : 64 * KIB);
+        for (unsigned uses = 0; uses < 3; uses++)
+            assert_int_equal(load(backend, key).version, 1);
+    }
+    for (unsigned key = 0; key < LEASES; key++) {
+        assert_int_equal(acquire(backend, key, 8), XFETCH_LEASE_HELD);
+        assert_int_equal(commit(backend, key, 7, 1, 100), XFETCH_LEASE_OK);
+    }
+    close_region(backend);
+}
+
+static void more_leases_than_fit_push_out_the_oldest(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 64 * KIB);
+    char key[200] = "";
+    assert_int_equal(acquire(backend, 1, 7), XFETCH_LEASE_OK);
+    for (unsigned i = 0; i < 5000; i++) {
+        memcpy(key, &i, sizeof i);
+        xfetch_lease lease = {key, sizeof key, 7, .lease_ms = HOUR_MS}, *list = &lease;
+        backend->methods->acquire(backend, &list, 1);
+        assert_int_equal(lease.answer, XFETCH_LEASE_OK);
+    }
+    assert_int_equal(commit(backend, 1, 7, 1, 100), XFETCH_LEASE_LOST);
+    store(backend, 2, 1, 16 * KIB);
+    assert_int_equal(load(backend, 2).version, 1);
+    close_region(backend);
+}
+
+static void what_was_removed_or_cleared_never_comes_back(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 64 * KIB);
+    store(backend, 1, 1, 100);
+    assert_int_equal(load(backend, 1).version, 1);
+    assert_int_equal(acquire(backend, 1, 7), XFETCH_LEASE_OK);
+    assert_int_equal(backend->methods->clear(backend), XFETCH_OK);
+    assert_int_equal(usage_of(backend).entries + usage_of(backend).bytes, 0);
+    store(backend, 2, 1, 100);
+    assert_int_equal(load(backend, 2).version, 1);
+    assert_int_equal(acquire(backend, 2, 7), XFETCH_LEASE_OK);
+    assert_int_equal(try_remove(backend, 2), XFETCH_OK);
+    store(backend, 3, 1, 100);
+    assert_int_equal(backend->methods->expire(backend, "k3", 2), XFETCH_OK);
+
+    for (uint64_t version = 1; version < 500; version++) {
+        store(backend, 4, version, 500);
+        for (unsigned key = 1; key <= 2; key++) {
+            assert_int_equal(load(backend, key).version, 0);
+            assert_int_equal(commit(backend, key, 7, 2, 100), XFETCH_LEASE_LOST);
+        }
+        assert_true(load(backend, 3).expired);
+    }
+    assert_int_equal(usage_of(backend).entries, 2);
+    close_region(backend);
+}
+
+static void a_broken_ring_is_emptied_and_works_again(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(region_path, 64 * KIB);
+    xf_shm_header *header = map_region(64 * KIB);
+    xf_shm_word *const words[] = {&header->head, &header->tail, &header->intact, &header->cleared};
+    for (size_t i = 0; i < COUNT(words); i++) {
+        store(backend, 1, 1, 100);
+        *words[i] += 1000000;
+        store(backend, 2, 1, 100);
+        assert_int_equal(load(backend, 1).version, 0);
+        assert_int_equal(load(backend, 2).version, 1);
+    }
+    memset(header + 1, 0xa5, 64 * KIB - sizeof *header);
+    assert_int_equal(load(backend, 2).version, 0);
+    flood(backend, 200 * KIB);
+    assert_in_range(usage_of(backend).entries, 90, 120);
+    munmap(header, 64 * KIB);
+    close_region(backend);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SHM_TEST(any_mix_of_sizes_stays_whole_and_within_the_bound),
+        SHM_TEST(a_quarter_of_the_region_fits_and_a_third_does_not),
+        SHM_TEST(entries_in_use_outlast_a_flood_whatever_their_size),
+        SHM_TEST(the_room_kept_for_a_large_entry_comes_back_when_it_goes),
+        SHM_TEST(rewriting_one_key_evicts_nothing_from_a_region_with_room),
+        SHM_TEST(a_record_past_its_time_goes_even_if_it_was_used),
+        SHM_TEST(held_leases_outlast_any_pressure),
+        SHM_TEST(more_leases_than_fit_push_out_the_oldest),
+        SHM_TEST(what_was_removed_or_cleared_never_comes_back),
+        SHM_TEST(a_broken_ring_is_emptied_and_works_again),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

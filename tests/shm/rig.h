@@ -1,0 +1,64 @@
+/* What the tests of shared memory have in common. Most call the backend itself, so that no checksum
+ * of the cache's can hide a wrong byte. */
+#ifndef SHM_RIG_H
+#define SHM_RIG_H
+
+#include "backends/shm/layout.h"
+#include "support/fixture.h"
+#include "support/latch.h"
+#include "support/process.h"
+
+#include <xfetch/shm.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+enum {
+    HOUR_MS = 3600000,
+    SMALLEST_RECORD = XFETCH_RECORD_HEADER_SIZE
+};
+
+/* The path of a file that does not exist, in a directory of the running test's own. */
+extern char region_path[64];
+
+/* A test with that directory. */
+#define SHM_TEST(test) cmocka_unit_test_setup_teardown(test, make_directory, remove_directory)
+int make_directory(void **state);
+int remove_directory(void **state);
+
+xfetch_status try_open(const char *path, size_t bytes, xfetch_backend **backend,
+                       xfetch_error *error);
+xfetch_backend *open_region(const char *path, size_t bytes);
+void close_region(xfetch_backend *backend);
+xfetch_counters usage_of(xfetch_backend *backend);
+
+/* Maps the file at `region_path` beside the backend, to look at it or to damage it. */
+xf_shm_header *map_region(size_t bytes);
+
+/* Every byte of a record follows from its key, its version, which is also its id, and its size. It
+ * is fresh for ever. */
+void fill_record(unsigned char *record, size_t size, unsigned key, uint64_t version);
+
+xfetch_status try_store(xfetch_backend *backend, unsigned key, uint64_t version, size_t size);
+void store(xfetch_backend *backend, unsigned key, uint64_t version, size_t size);
+xfetch_status try_remove(xfetch_backend *backend, unsigned key);
+
+typedef struct found {
+    uint64_t version; /* 0 if the key has no record */
+    size_t size;
+    bool expired;
+} found;
+
+/* Reads a key, and asserts that every byte is right. */
+found load(xfetch_backend *backend, unsigned key);
+
+/* Acquires for an hour, whatever the record. */
+xfetch_lease_answer acquire(xfetch_backend *backend, unsigned key, uint64_t token);
+/* Stores that version, or with 0 only frees the lease. */
+xfetch_lease_answer commit(xfetch_backend *backend, unsigned key, uint64_t token, uint64_t version,
+                           size_t size);
+
+/* Writes `bytes` in records of keys that are never used again. */
+void flood(xfetch_backend *backend, size_t bytes);
+
+#endif
