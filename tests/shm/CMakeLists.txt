@@ -3,7 +3,7 @@
 add_library(xf_test_shm STATIC EXCLUDE_FROM_ALL rig.c)
 target_link_libraries(xf_test_shm PUBLIC xf_test_support)
 
-foreach(topic eviction kills opening sharing)
+foreach(topic eviction format kills opening sharing)
     xfetch_add_test(shm-${topic} SOURCES ${topic}.c LIBRARIES xf_test_shm)
 endforeach()
 if(TARGET xfetch::conformance)
