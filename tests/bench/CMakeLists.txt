@@ -27,6 +27,12 @@ if(XFETCH_BENCH_OLD_HEADERS)
     target_include_directories(bench-policy-1.0 BEFORE PRIVATE ${XFETCH_BENCH_OLD_HEADERS})
 endif()
 
+bench_program(shm subjects/xfetch.c shm.c)
+target_compile_definitions(bench-shm PRIVATE BENCH_REMOTE)
+bench_program(shm_member member.c shm.c)
+bench_program(lmdb EXCLUDE_FROM_ALL subjects/lmdb.c)
+target_link_libraries(bench-lmdb PRIVATE lmdb)
+
 if(TARGET xfetch::redis AND TARGET xfetch::memcached)
     bench_program(member member.c remote.c)
     bench_program(remote subjects/xfetch.c remote.c)

@@ -7,6 +7,7 @@ from pathlib import Path
 import costs
 import paths
 import servers
+import shared
 import speed
 from harness import SOURCE, options
 from workloads import PATTERNS
@@ -29,6 +30,7 @@ SECTIONS = {
     "open": (costs.unused, "", "probe"),
     "network": (servers.network, SERVERS, "remote batch raw_redis raw_memcached"),
     "fleet": (servers.fleet, SERVERS, "member"),
+    "shm": (shared.shm, shared.PACKAGES, shared.PROGRAMS),
 }
 ON_REQUEST = {
     "hot": (speed.hot, "", "xfetch mutex"),
