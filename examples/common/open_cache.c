@@ -5,6 +5,7 @@
 
 #include <err.h>
 #include <string.h>
+#include <xfetch/shm.h>
 
 #ifdef HAVE_REDIS
 #include <xfetch/redis.h>
@@ -20,7 +21,7 @@ static void log_line(void *user, xfetch_log_level level, const char *message) {
 }
 
 static xfetch_backend *open_backend(const char *address) {
-    static const char memcached[] = "memcached://";
+    static const char shm[] = "shm://", memcached[] = "memcached://";
     xfetch_backend *backend = NULL;
     xfetch_error error = {"this build has no such backend"};
 
@@ -28,7 +29,9 @@ static xfetch_backend *open_backend(const char *address) {
         return NULL;
     if (!strstr(address, "://"))
         usage_error("--backend takes %s", BACKEND_HELP);
-    if (strncmp(address, memcached, strlen(memcached)) == 0) {
+    if (strncmp(address, shm, strlen(shm)) == 0) {
+        xfetch_shm_open(address + strlen(shm), NULL, &backend, &error);
+    } else if (strncmp(address, memcached, strlen(memcached)) == 0) {
 #ifdef HAVE_MEMCACHED
         xfetch_memcached_open(address + strlen(memcached), NULL, &backend, &error);
 #endif

@@ -59,11 +59,11 @@ build_for() {
     local address=$1
     shift
     case $address in
-    memory | memcached://*) build "$@" ;;
+    memory | shm | shm://* | memcached://*) build "$@" ;;
     memcached) build "$@" memcached ;;
     redis) build "$@" libhiredis-dev libssl-dev redis-server ;;
     *://*) build "$@" libhiredis-dev libssl-dev ;;
-    *) fail "--backend takes memory, redis, memcached, or an address such as redis://HOST:PORT" ;;
+    *) fail "--backend takes memory, shm, redis, memcached, or an address such as redis://HOST:PORT" ;;
     esac
 }
 
@@ -102,10 +102,11 @@ start_on_free_port() {
     fail "a server did not start:"$'\n'"$(<"$1")"
 }
 
-# start_backend ADDRESS: sets $backend to it, or to a private server for "redis" and "memcached".
+# start_backend ADDRESS: sets $backend to it, or to a private one for "shm", "redis" and "memcached".
 start_backend() {
     backend=$1
     case $1 in
+    shm) backend=shm://$scratch/region ;;
     redis)
         start_on_free_port "$scratch/redis.log" "Ready to accept" \
             redis-server --bind 127.0.0.1 --save "" --dir "$scratch" --port

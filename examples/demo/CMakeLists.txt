@@ -2,7 +2,7 @@ add_executable(demo main.c origin.c report.c server.c)
 target_link_libraries(demo PRIVATE example_common m)
 
 if(BUILD_TESTING)
-    foreach(check flags memory collapse redis memcached)
+    foreach(check flags memory collapse shm redis memcached)
         if(check MATCHES "redis|memcached" AND NOT TARGET xfetch::${check})
             continue()
         endif()

@@ -96,7 +96,7 @@ static const char *read_flags(int argc, char **argv) {
         {0}};
     parse_flags(argc, argv,
                 "Shows a cache stampede, and what each strategy does about it. Through\n"
-                "examples/run, --backend redis and --backend memcached start a private server.",
+                "examples/run, --backend shm, redis or memcached sets up a private backend.",
                 flags);
     s->collapse = strcmp(scenario, "collapse") == 0;
     if (!s->collapse && strcmp(scenario, "expiry") != 0)

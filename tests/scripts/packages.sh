@@ -37,6 +37,7 @@ package_is_present() {
     fi
     case $1 in
     libcmocka-dev) pkg-config --exists cmocka ;;
+    libfcgi-dev) pkg-config --exists fcgi ;;
     libhiredis-dev) pkg-config --exists hiredis ;;
     libmicrohttpd-dev) pkg-config --exists libmicrohttpd ;;
     libpq-dev) pkg-config --exists libpq ;;

@@ -3,7 +3,11 @@
 add_library(xf_test_shm STATIC EXCLUDE_FROM_ALL rig.c)
 target_link_libraries(xf_test_shm PUBLIC xf_test_support)
 
-foreach(topic eviction format kills opening sharing)
+set(topics format kills opening sharing)
+if(NOT XFETCH_SANITIZE MATCHES thread) # It has one thread, and would take ten seconds.
+    list(APPEND topics eviction)
+endif()
+foreach(topic IN LISTS topics)
     xfetch_add_test(shm-${topic} SOURCES ${topic}.c LIBRARIES xf_test_shm)
 endforeach()
 if(TARGET xfetch::conformance)
