@@ -401,14 +401,15 @@ typedef struct xfetch_counters {
     uint64_t recomputing;      /**< Jobs now running. */
     uint64_t recompute_ns;     /**< Time in jobs that have ended. */
     uint64_t recompute_histogram[XFETCH_HISTOGRAM_SIZE]; /**< Those jobs; not cumulative. */
+    uint64_t overruns;                                   /**< Jobs that ran past `recompute_ms`. */
+    uint64_t leases_lost; /**< Leases that ran out under a live holder. */
 } xfetch_counters;
 
 /** Counters ready for xfetch_stats(). */
 #define XFETCH_COUNTERS_INIT                                                                       \
     {                                                                                              \
-        sizeof(xfetch_counters), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {  \
-            0                                                                                      \
-        }                                                                                          \
+        sizeof(xfetch_counters), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,    \
+            {0}, 0, 0                                                                              \
     }
 
 /** Reads the counters. Calls in progress may be counted in some and not yet in others. */

@@ -1,24 +1,29 @@
 /* The entry points of async.h. loop.c does the driving. */
+#include "api/frame.h"
 #include "api/hit.h"
 #include "api/loop.h"
 #include "api/write.h"
-#include "engine/perform.h"
 
 #include <unistd.h>
 
+enum {
+    /* A `done` that submits the next get would otherwise recurse for as long as the gets hit. */
+    MOST_INLINE_HITS = 16
+};
+
 static xfetch_async *create(xfetch_cache *cache) {
-    xfetch_async *async = xf_alloc(&cache->engine.allocator, sizeof *async);
+    xfetch_async *async = xf_alloc(&cache->engine.store.allocator, sizeof *async);
     if (!async)
         return NULL;
     *async = (xfetch_async){.cache = cache,
-                            .allocator = cache->engine.allocator,
-                            .generation = cache->guard.generation,
+                            .allocator = cache->engine.store.allocator,
+                            .generation = cache->fork.generation,
                             .pid = getpid(),
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .armed_ns = XF_NEVER,
                             .references = 1};
     if (!xf_alarm_open(&async->alarm)) {
-        xf_free(&cache->engine.allocator, async);
+        xf_free(&cache->engine.store.allocator, async);
         return NULL;
     }
     xf_cond_init(&async->changed);
@@ -30,12 +35,12 @@ static xfetch_async *create(xfetch_cache *cache) {
 xfetch_status xfetch_async_open(xfetch_cache *cache, xfetch_async **async) {
     if (async)
         *async = NULL;
-    xf_visit visit;
-    xfetch_status status = cache && async ? xf_enter(cache, &visit) : XFETCH_INVALID;
+    xf_guard guard;
+    xfetch_status status = cache && async ? xf_enter(cache, &guard) : XFETCH_INVALID;
     if (status != XFETCH_OK)
         return status;
     *async = create(cache);
-    xf_leave(&visit);
+    xf_leave(&guard);
     return *async ? XFETCH_OK : XFETCH_NO_MEMORY;
 }
 
@@ -54,21 +59,87 @@ int xfetch_async_fd(const xfetch_async *async) {
     return async ? xf_alarm_fd(&async->alarm) : -1;
 }
 
+static void restore_cancel_state(void *state) {
+    xf_cancel_restore(*(int *)state);
+}
+
 void xfetch_async_dispatch(xfetch_async *async) {
     if (!async || xf_loop_forked(async))
         return;
     int cancel_state = xf_cancel_hold();
+    pthread_cleanup_push(restore_cancel_state, &cancel_state);
     xf_loop_turn(async);
-    xf_cancel_restore(cancel_state);
+    pthread_cleanup_pop(1);
 }
 
-static xfetch_status enter(xfetch_async *async, const void **key, size_t key_size,
-                           const xfetch_policy *given, xfetch_policy *policy, xf_visit *visit) {
+/* ---- Gets ---- */
+
+static xfetch_status check_handle(const xfetch_async *async) {
     if (!async)
         return XFETCH_INVALID;
-    if (async->closing || xf_loop_forked(async))
+    return async->closing || xf_loop_forked(async) ? XFETCH_CLOSED : XFETCH_OK;
+}
+
+static XF_NOINLINE xfetch_status after_miss(xfetch_async *async, xf_miss *miss,
+                                            const xfetch_policy *given, xfetch_start_fn *start,
+                                            xfetch_done_fn *done, void *arg, xfetch_call **call) {
+    xfetch_policy policy;
+    xf_guard guard;
+    xf_policy_read(given, &policy);
+    if (xf_enter(async->cache, &guard) != XFETCH_OK) {
+        xf_miss_pass_on(miss, NULL);
         return XFETCH_CLOSED;
-    return xf_enter_for_key(async->cache, key, key_size, given, policy, visit);
+    }
+    xfetch_call *get = xf_call_new(async, &policy, xf_enclosing_driver(async->cache));
+    xf_request *request = get ? xf_driver_add(&get->driver, XF_GET, miss->key, &get->policy) : NULL;
+    xf_miss_pass_on(miss, request);
+    xfetch_status status = !request            ? XFETCH_NO_MEMORY
+                           : request->in_cycle ? XFETCH_CYCLE
+                                               : XFETCH_OK;
+    if (status == XFETCH_OK) {
+        get->start = start;
+        get->done = done;
+        get->arg = arg;
+        if (call)
+            *call = get;
+        xf_call_launch(get);
+    } else if (get) {
+        xf_call_free(get);
+    }
+    xf_leave(&guard);
+    return status;
+}
+
+static void leave_inline_hit(void *async) {
+    ((xfetch_async *)async)->depth--;
+}
+
+static XF_ALWAYS_INLINE xfetch_status answer_at_once(xfetch_async *async, xfetch_status status,
+                                                     xfetch_value *value, xfetch_done_fn *done,
+                                                     void *arg) {
+    async->depth++;
+    pthread_cleanup_push(leave_inline_hit, async);
+    done(status, value, arg);
+    pthread_cleanup_pop(1);
+    return XFETCH_OK;
+}
+
+static XF_NOINLINE xfetch_status get_with_checks(xfetch_async *async, const void *data, size_t size,
+                                                 const xfetch_policy *given, xfetch_start_fn *start,
+                                                 xfetch_done_fn *done, void *arg,
+                                                 xfetch_call **call) {
+    xfetch_policy policy;
+    xfetch_value value;
+    xf_miss miss = {0};
+    xfetch_status status = start && done ? check_handle(async) : XFETCH_INVALID;
+    if (status == XFETCH_OK)
+        status = xf_check_call(async->cache, data, size, given, &miss.key, &policy);
+    if (status != XFETCH_OK)
+        return status;
+    if (async->depth < MOST_INLINE_HITS &&
+        xf_hit_in_full(async->cache, miss.key, &policy, &value, &status, &miss))
+        return answer_at_once(async, status, &value, done, arg);
+    return after_miss(async, &miss, &policy, start, done, arg, call);
 }
 
 xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_size,
@@ -76,67 +147,46 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
                                xfetch_done_fn *done, void *arg, xfetch_call **call) {
     if (call)
         *call = NULL;
-    xfetch_policy full;
-    xf_visit visit;
-    xfetch_status status =
-        start && done ? enter(async, &key, key_size, policy, &full, &visit) : XFETCH_INVALID;
-    if (status != XFETCH_OK)
-        return status;
-
-    xf_engine *engine = &async->cache->engine;
-    xfetch_record record = {0};
+    if (!policy)
+        policy = &xf_default_policy;
+    if (XF_UNLIKELY(!async) || XF_UNLIKELY(!start) || XF_UNLIKELY(!done) ||
+        XF_UNLIKELY(async->closing) || XF_UNLIKELY(async->depth >= MOST_INLINE_HITS) ||
+        !xf_usual_call(async->cache, key, key_size, policy) ||
+        XF_UNLIKELY(!xf_fork_unchanged(&async->cache->fork)) ||
+        XF_UNLIKELY(async->generation != async->cache->fork.generation))
+        return get_with_checks(async, key, key_size, policy, start, done, arg, call);
     xfetch_value value;
-    if (engine->in_memory)
-        xf_read(engine, key, key_size, &record);
-    if (xf_try_hit(&visit, &full, &record, &value, &status)) {
-        xf_leave(&visit);
-        done(status, &value, arg);
-        return XFETCH_OK;
-    }
-
-    xfetch_call *get;
-    status = xf_call_new(async, XF_GET, key, key_size, &full, &get);
-    if (status == XFETCH_OK && !xf_call_nest(get)) {
-        xf_call_free(get);
-        status = XFETCH_CYCLE;
-    }
-    if (status == XFETCH_OK) {
-        if (engine->in_memory)
-            xf_request_adopt(&get->request, &record);
-        get->start = start;
-        get->done = done;
-        get->arg = arg;
-        if (call)
-            *call = get;
-        xf_call_launch(get);
-    } else {
-        xf_record_drop(&record);
-    }
-    xf_leave(&visit);
-    return status;
+    xfetch_status status;
+    xf_miss miss;
+    if (XF_LIKELY(xf_hit(async->cache, key, key_size, policy, &value, &status, &miss)))
+        return answer_at_once(async, status, &value, done, arg);
+    return after_miss(async, &miss, policy, start, done, arg, call);
 }
 
 void xfetch_async_cancel(xfetch_call *call) {
-    if (!call || xf_loop_forked(call->async))
-        return;
-    call->cancelled = true;
-    atomic_store(&call->request.cancelled, true);
-    xf_call_post(call);
+    if (call && !xf_loop_forked(call->async))
+        xf_call_cancel(call);
 }
 
-static xfetch_status mutate(xfetch_async *async, const void *key, size_t key_size, xf_write write,
+/* ---- Writes ---- */
+
+static xfetch_status mutate(xfetch_async *async, const void *data, size_t size, xf_write write,
                             xfetch_done_fn *done, void *arg) {
-    xfetch_policy full;
-    xf_visit visit;
-    xfetch_status status =
-        done ? enter(async, &key, key_size, write.policy, &full, &visit) : XFETCH_INVALID;
+    xf_key key;
+    xfetch_policy policy;
+    xf_guard guard;
+    xfetch_status status = done ? check_handle(async) : XFETCH_INVALID;
+    if (status == XFETCH_OK)
+        status = xf_check_call(async->cache, data, size, write.policy, &key, &policy);
+    if (status == XFETCH_OK)
+        status = xf_enter(async->cache, &guard);
     if (status != XFETCH_OK)
         return status;
 
-    xfetch_call *call = NULL;
-    status = xf_call_new(async, write.kind, key, key_size, &full, &call);
-    if (status == XFETCH_OK)
-        status = xf_write_prepare(&write, &call->request);
+    xfetch_call *call = xf_call_new(async, &policy, NULL);
+    xf_request *request =
+        call ? xf_driver_add(&call->driver, XF_MUTATION, key, &call->policy) : NULL;
+    status = request ? xf_write_prepare(&write, request) : XFETCH_NO_MEMORY;
     if (status == XFETCH_OK) {
         call->done = done;
         call->arg = arg;
@@ -144,22 +194,22 @@ static xfetch_status mutate(xfetch_async *async, const void *key, size_t key_siz
     } else if (call) {
         xf_call_free(call);
     }
-    xf_leave(&visit);
+    xf_leave(&guard);
     return status;
 }
 
 xfetch_status xfetch_async_set(xfetch_async *async, const void *key, size_t key_size,
                                const xfetch_policy *policy, const void *data, size_t size,
                                xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){XF_SET, policy, data, size}, done, arg);
+    return mutate(async, key, key_size, (xf_write){XF_MUTATE_SET, policy, data, size}, done, arg);
 }
 
 xfetch_status xfetch_async_invalidate(xfetch_async *async, const void *key, size_t key_size,
                                       xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){.kind = XF_INVALIDATE}, done, arg);
+    return mutate(async, key, key_size, (xf_write){.mutation = XF_MUTATE_REMOVE}, done, arg);
 }
 
 xfetch_status xfetch_async_expire(xfetch_async *async, const void *key, size_t key_size,
                                   xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){.kind = XF_EXPIRE}, done, arg);
+    return mutate(async, key, key_size, (xf_write){.mutation = XF_MUTATE_EXPIRE}, done, arg);
 }

@@ -1,22 +1,17 @@
-/* XFETCH_BACKGROUND and xfetch_refresh. */
 #include "api/background.h"
 
-#include "api/single.h"
-#include "engine/flight.h"
+#include "engine/policy.h"
+#include "engine/step.h"
 
 enum {
-    MAX_BACKLOG = 1024
+    MAX_BACKLOG = 1024,
+    LOOKAHEAD_MS = 5, /* of callbacks for each worker, whose I/O may be under way in advance */
+    MOST_AHEAD = 1024,
+    YIELD_AFTER_MS = 50
 };
 
-typedef struct refresh_task {
-    xf_task task;
-    xfetch_policy policy;
-    xf_driver driver;
-    xf_request requests[]; /* and then a job pointer for each */
-} refresh_task;
-
 bool xf_backlog_enter(xfetch_cache *cache) {
-    if (atomic_fetch_add(&cache->backlog, 1) < MAX_BACKLOG)
+    if (atomic_fetch_add(&cache->background.backlog, 1) < MAX_BACKLOG)
         return true;
     xf_backlog_leave(cache);
     atomic_fetch_add(&cache->engine.refusals, 1);
@@ -24,133 +19,247 @@ bool xf_backlog_enter(xfetch_cache *cache) {
 }
 
 void xf_backlog_leave(xfetch_cache *cache) {
-    atomic_fetch_sub(&cache->backlog, 1);
+    atomic_fetch_sub(&cache->background.backlog, 1);
 }
 
-bool xf_background_claim(xf_request *refresh, const xf_request *get) {
-    refresh->replaces_id = get->replaces_id;
-    return xf_reserve(refresh);
+static xf_background *lock(const xf_background_task *task) {
+    xf_background *background = &task->cache->background;
+    pthread_mutex_lock(&background->mutex);
+    return background;
 }
 
-void xf_worker_exit_if_forked(const xf_driver *driver) {
+static void set_timer(xf_background_task *task, uint64_t at_ns) {
+    xf_timers_set(&task->cache->engine.store.timers, &task->timer, at_ns);
+}
+
+/* ---- Queueing. All of these need the mutex. ---- */
+
+static void queue(xf_background_task *task, uint64_t yield_ns) {
+    task->state = XF_TASK_QUEUED;
+    task->yield_ns = yield_ns;
+    if (yield_ns != XF_NEVER)
+        set_timer(task, yield_ns);
+    xf_workers_submit(&task->cache->background.workers, &task->on_worker);
+}
+
+/* For a task that may hold something that others want. */
+static void queue_urgently(xf_background_task *task) {
+    queue(task, xf_after_ms(xf_now_ns(), YIELD_AFTER_MS));
+}
+
+static void let_in(xf_background *background) {
+    uint64_t workers = background->workers.limit;
+    uint64_t ahead =
+        background->callback_ns > 0 ? workers * LOOKAHEAD_MS * XF_MS / background->callback_ns : 0;
+    while (background->active < workers + xf_min(ahead, MOST_AHEAD) &&
+           !xf_list_empty(&background->line)) {
+        background->active++;
+        queue(XF_CONTAINER(xf_list_pop(&background->line), xf_background_task, in_line), XF_NEVER);
+    }
+}
+
+static void make_way(xf_background *background) {
+    background->active--;
+    let_in(background);
+}
+
+static void unpark(xf_background_task *task) {
+    task->cache->background.active++;
+    queue_urgently(task);
+}
+
+/* ---- Stepping ---- */
+
+static xf_background_task *task_of(xf_driver *driver) {
+    return XF_CONTAINER(driver, xf_work, driver)->task;
+}
+
+static void notify(xf_driver *driver) {
+    xf_background_task *task = task_of(driver);
+    xf_background *background = lock(task);
+    if (task->state == XF_TASK_PARKED)
+        unpark(task);
+    else
+        task->notified = true;
+    pthread_mutex_unlock(&background->mutex);
+}
+
+static void resume(xf_driver *driver) {
+    xf_background_task *task = task_of(driver);
+    xf_background *background = lock(task);
+    queue_urgently(task);
+    pthread_mutex_unlock(&background->mutex);
+}
+
+static const xf_host host = {XF_ON_WORKER, notify, resume};
+
+/* Returns false when the task has been woken meanwhile. */
+static bool park(xf_background_task *task) {
+    const xf_driver *driver = &task->work->driver;
+    xf_background *background = lock(task);
+    bool parks = !task->notified;
+    task->notified = false;
+    if (parks && driver->caller.postponed) {
+        task->state = XF_TASK_IN_LINE;
+        xf_list_append(background->line.next, &task->in_line); /* first, as it has waited longest */
+    } else if (parks) {
+        task->state = XF_TASK_PARKED;
+        set_timer(task, xf_driver_wake_ns(driver));
+    }
+    if (parks)
+        make_way(background);
+    pthread_mutex_unlock(&background->mutex);
+    return parks;
+}
+
+static void leave_backlog(xf_background_task *task) {
+    if (task->in_backlog)
+        xf_backlog_leave(task->cache);
+    task->in_backlog = false;
+}
+
+/* The callback is ending its thread. Another worker hands the keys on. */
+static void unwind(xf_driver *driver) {
     if (xf_driver_forked(driver))
+        return;
+    xf_driver_cancel(driver);
+    xf_driver_drop_jobs(driver);
+    resume(driver);
+}
+
+static void run_callback(xf_background_task *task) {
+    xf_driver *driver = &task->work->driver;
+    uint64_t began_ns = driver->now.steady_ns;
+    leave_backlog(task);
+    xf_background *background = lock(task);
+    task->state = XF_TASK_IN_CALLBACK;
+    set_timer(task, xf_after_ms(began_ns, xf_hold_ms(driver->requests->request.policy)));
+    pthread_mutex_unlock(&background->mutex);
+
+    xf_run_callback(driver, &task->work->callback, PTHREAD_CANCEL_ENABLE, unwind);
+    if (xf_driver_forked(driver)) /* this copy of the thread has no pool to go back to */
         pthread_exit(NULL);
+
+    uint64_t took_ns = xf_span(began_ns, driver->now.steady_ns) + 1;
+    lock(task);
+    task->state = XF_TASK_STEPPING;
+    background->callback_ns =
+        background->callback_ns > 0 ? (7 * background->callback_ns + took_ns) / 8 : took_ns;
+    pthread_mutex_unlock(&background->mutex);
 }
 
-static void free_task(refresh_task *refresh) {
-    xf_driver_destroy(&refresh->driver);
-    xf_free(&refresh->driver.cache->engine.allocator, refresh);
+static void finish(xf_background_task *task) {
+    xf_background *background = &task->cache->background;
+    xf_timers_cancel(&task->cache->engine.store.timers, &task->timer);
+    leave_backlog(task);
+    task->end(task);
+    pthread_mutex_lock(&background->mutex);
+    make_way(background);
+    if (--background->unfinished == 0)
+        pthread_cond_signal(&background->drained);
+    pthread_mutex_unlock(&background->mutex);
 }
 
-static void end_task(xf_driver *driver) {
-    refresh_task *refresh = XF_CONTAINER(driver, refresh_task, driver);
-    if (xf_driver_forked(driver))
-        return;
-    xf_release_arg(&refresh->policy, driver->callback.arg);
-    free_task(refresh);
-}
-
-static void run_task(xf_task *task) {
-    xf_driver *driver = &XF_CONTAINER(task, refresh_task, task)->driver;
-    xf_backlog_leave(driver->cache);
-    xf_drive(driver);
-    xf_worker_exit_if_forked(driver);
-    end_task(driver);
-}
-
-/* A task with room for `count` requests, a place in the backlog and a worker to run it. */
-static xfetch_status new_task(xfetch_cache *cache, size_t count, const xfetch_policy *policy,
-                              xf_callback callback, refresh_task **task) {
-    if (!xf_backlog_enter(cache))
-        return XFETCH_OVERLOADED;
-    size_t size = sizeof **task + count * (sizeof(xf_request) + sizeof(xfetch_job *));
-    refresh_task *refresh =
-        xf_workers_prepare(&cache->recomputers) ? xf_alloc(&cache->engine.allocator, size) : NULL;
-    if (!refresh) {
-        xf_backlog_leave(cache);
-        return XFETCH_NO_MEMORY;
-    }
-    xf_visit visit = xf_worker_visit(cache);
-    xf_driver_init(&refresh->driver, &visit, callback, refresh->requests,
-                   (void *)(refresh->requests + count), end_task);
-    /* It runs outside any callback that this thread may be in. */
-    refresh->driver.caller.parent = NULL;
-    refresh->driver.caller.nested = false;
-    refresh->task.run = run_task;
-    refresh->policy = *policy;
-    *task = refresh;
-    return XFETCH_OK;
-}
-
-/* Or frees a task that got no request. */
-static void submit(refresh_task *refresh) {
-    xf_driver *driver = &refresh->driver;
-    if (driver->count == 0) {
-        xf_backlog_leave(driver->cache);
-        free_task(refresh);
+static void run(xf_task *on_worker) {
+    xf_background_task *task = XF_CONTAINER(on_worker, xf_background_task, on_worker);
+    xf_background *background = lock(task);
+    task->state = XF_TASK_STEPPING;
+    pthread_mutex_unlock(&background->mutex);
+    if (!task->work)
+        task->begin(task);
+    if (!task->work) {
+        finish(task);
         return;
     }
-    driver->callback.arg = xf_retain_arg(&refresh->policy, driver->callback.arg);
-    xf_workers_submit(&driver->cache->recomputers, &refresh->task);
+    xf_driver *driver = &task->work->driver;
+    if (driver->caller.postponed)
+        xf_driver_wake(driver);
+    /* Without `submit` some thread has to wait for the backend, and this one is already there. */
+    driver->blocks = !driver->cache->engine.store.methods.submit;
+    driver->caller.yielding = false;
+    driver->caller.postponed = false;
+    for (xf_progress progress; (progress = xf_driver_advance(driver)) != XF_ALL_DONE;)
+        if (progress == XF_JOBS_READY)
+            run_callback(task);
+        else if (progress == XF_AWAY || park(task))
+            return;
+    finish(task);
 }
 
-void xf_refresh_later(const xf_driver *gets, const xfetch_policy *policy) {
-    size_t count = 0;
-    for (size_t i = 0; i < gets->count; i++)
-        count += gets->requests[i].wants_refresh;
-    refresh_task *refresh;
-    if (count == 0 || xf_driver_forked(gets) ||
-        new_task(gets->cache, count, policy, gets->callback, &refresh) != XFETCH_OK)
-        return;
+/* ---- The timer ---- */
 
-    xf_driver *driver = &refresh->driver;
-    for (const xf_request *get = gets->requests; get < gets->requests + gets->count; get++)
-        if (get->wants_refresh &&
-            xf_driver_add(driver, XF_BACKGROUND, get->node.key, get->node.key_size,
-                          &refresh->policy) == XFETCH_OK &&
-            !xf_background_claim(&driver->requests[driver->count - 1], get))
-            xf_request_destroy(&driver->requests[--driver->count]);
-    submit(refresh);
+/* Takes the steps that need no worker: those that land a flight, or give a token or permit back. */
+static void yield(xf_background_task *task) {
+    xf_driver *driver = &task->work->driver;
+    driver->blocks = false;
+    driver->caller.yielding = true;
+    for (xf_progress progress; (progress = xf_driver_advance(driver)) != XF_ALL_DONE;)
+        if (progress == XF_JOBS_READY)
+            xf_driver_drop_jobs(driver);
+        else if (progress == XF_AWAY || park(task))
+            return;
+    xf_background *background = lock(task);
+    queue(task, XF_NEVER);
+    pthread_mutex_unlock(&background->mutex);
 }
 
-static xfetch_status refresh_on_worker(xfetch_cache *cache, const void *key, size_t key_size,
-                                       const xfetch_policy *policy, xf_callback callback) {
-    refresh_task *refresh;
-    xfetch_status status = new_task(cache, 1, policy, callback, &refresh);
-    if (status != XFETCH_OK)
-        return status;
-    refresh->policy.wait_ms = XFETCH_FOREVER; /* nobody is there to hear of a timeout */
-    status = xf_driver_add(&refresh->driver, XF_REFRESH, key, key_size, &refresh->policy);
-    submit(refresh);
-    return status;
+/* The timer is not cancelled between states, so it may fire for a reason that has passed. */
+static void on_time(xf_background_task *task, uint64_t now_ns) {
+    xf_background *background = lock(task);
+    xf_task_state state = task->state;
+    bool yields = state == XF_TASK_QUEUED && now_ns >= task->yield_ns &&
+                  xf_workers_withdraw(&background->workers, &task->on_worker);
+    if (yields)
+        task->state = XF_TASK_STEPPING;
+    else if (state == XF_TASK_PARKED)
+        unpark(task);
+    pthread_mutex_unlock(&background->mutex);
+
+    if (yields)
+        yield(task);
+    for (size_t i = 0; state == XF_TASK_IN_CALLBACK && i < task->work->driver.count; i++)
+        xf_check_overrun(&task->work->driver.requests[i].request, now_ns);
 }
 
-xfetch_status xfetch_refresh(xfetch_cache *cache, const void *key, size_t key_size,
-                             const xfetch_policy *policy, xfetch_recompute_fn *recompute,
-                             void *arg) {
-    xf_single call;
-    xf_callback callback = {recompute, NULL, arg};
-    xfetch_status status =
-        recompute ? xf_enter_for_key(cache, &key, key_size, policy, &call.policy, &call.visit)
-                  : XFETCH_INVALID;
-    if (status != XFETCH_OK)
-        return status;
-    if (xf_in_background(&cache->engine, &call.policy)) {
-        status = refresh_on_worker(cache, key, key_size, &call.policy, callback);
-        xf_leave(&call.visit);
-        return status;
+static void fire(xf_timer *const *timers, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        on_time(XF_CONTAINER(timers[i], xf_background_task, timer), xf_now_ns());
+}
+
+/* ---- For the owners of tasks ---- */
+
+bool xf_background_prepare(xfetch_cache *cache) {
+    return xf_workers_prepare(&cache->background.workers) &&
+           xf_timers_prepare(&cache->engine.store.timers);
+}
+
+void xf_work_init(xf_work *work, xf_background_task *task, xf_callback callback,
+                  xf_driven *requests) {
+    xf_driver_init(&work->driver, &host, task->cache, NULL, requests);
+    work->callback = callback;
+    work->task = task;
+    task->work = work;
+}
+
+void xf_background_submit(xf_background_task *task) {
+    task->on_worker.run = run;
+    task->timer.fire = fire;
+    xf_background *background = lock(task);
+    task->state = XF_TASK_IN_LINE;
+    xf_list_append(&background->line, &task->in_line);
+    background->unfinished++;
+    let_in(background);
+    pthread_mutex_unlock(&background->mutex);
+}
+
+void xf_background_close(xfetch_cache *cache) {
+    xf_background *background = &cache->background;
+    pthread_mutex_lock(&background->mutex);
+    while (background->unfinished > 0) {
+        /* A callback may have ended the last worker when no other could be started. */
+        xf_workers_prepare(&background->workers);
+        xf_cond_wait_until(&background->drained, &background->mutex, xf_now_ns() + XF_SECOND);
     }
-
-    status = xf_single_begin(&call, XF_REFRESH, key, key_size, callback);
-    if (status != XFETCH_OK)
-        return status;
-    xf_drive(&call.driver);
-    const xf_request *request = &call.request;
-    status = request->status != XFETCH_OK ? request->status : request->stored;
-    if (status == XFETCH_OK && request->late)
-        status = XFETCH_TIMEOUT;
-    if (status == XFETCH_OK && xf_record_not_found(request->result.data))
-        status = XFETCH_NOT_FOUND;
-    xf_single_end(&call);
-    return status;
+    pthread_mutex_unlock(&background->mutex);
+    xf_workers_stop(&background->workers);
 }

@@ -1,39 +1,63 @@
-/* Requests that nobody waits for, run by the cache's workers. */
+/* The host for work that nobody waits for. A task uses a worker only to step and to run its
+ * callback: while it waits for I/O, a permit or another recompute, it holds no thread.
+ *
+ * A task that holds a key must not then wait long for a worker, since gets may be waiting for that
+ * key. So tasks are let in only as fast as the workers get through callbacks, and one that is left
+ * waiting all the same gives up what it holds and goes back in line. */
 #ifndef XF_API_BACKGROUND_H
 #define XF_API_BACKGROUND_H
 
-#include "api/driver.h"
+#include "api/callback.h"
 
-/* Queues, as one task, the refreshes that a finished driver's gets asked for. It cannot fail: what
- * is not queued now, a later get asks for again. */
-void xf_refresh_later(const xf_driver *gets, const xfetch_policy *policy);
+typedef struct xf_background_task xf_background_task;
 
-/* A place among the refreshes that have yet to start. */
+/* A task's requests, which take too much memory to keep while it stands in line. */
+typedef struct xf_work {
+    xf_driver driver;
+    xf_callback callback;
+    xf_background_task *task;
+} xf_work;
+
+typedef enum xf_task_state {
+    XF_TASK_IN_LINE,
+    XF_TASK_QUEUED,   /* for a worker */
+    XF_TASK_STEPPING, /* or away in the store */
+    XF_TASK_IN_CALLBACK,
+    XF_TASK_PARKED
+} xf_task_state;
+
+struct xf_background_task {
+    /* The owner's. Both hooks run on a worker. */
+    xf_work *work;                           /* may be NULL until `begin`, and even after it */
+    void (*begin)(xf_background_task *task); /* called if it is */
+    void (*end)(xf_background_task *task);   /* every request is done */
+    bool in_backlog;
+
+    xfetch_cache *cache;
+    xf_task on_worker;
+    xf_timer timer;
+    /* Under the background's mutex. */
+    xf_link in_line;
+    xf_task_state state;
+    bool notified; /* while it was stepping */
+    uint64_t yield_ns;
+};
+
+/* Makes sure of the threads that a task needs. */
+bool xf_background_prepare(xfetch_cache *cache);
+
+/* Readies the driver, for which `requests` has room, and gives the work to the task. */
+void xf_work_init(xf_work *work, xf_background_task *task, xf_callback callback,
+                  xf_driven *requests);
+
+/* For a task that is zeroed but for `cache` and the owner's fields, or that has ended. */
+void xf_background_submit(xf_background_task *task);
+
+/* A place among the refreshes that have yet to start their callback. */
 bool xf_backlog_enter(xfetch_cache *cache);
 void xf_backlog_leave(xfetch_cache *cache);
 
-/* Makes a new XF_BACKGROUND request the refresh that `get` asked for, unless there already is one.
- */
-bool xf_background_claim(xf_request *refresh, const xf_request *get);
-
-static inline void *xf_retain_arg(const xfetch_policy *policy, void *arg) {
-    return policy->retain ? policy->retain(arg) : arg;
-}
-
-static inline void xf_release_arg(const xfetch_policy *policy, void *arg) {
-    if (policy->release)
-        policy->release(arg);
-}
-
-/* What a worker calls its driver's "visit": close waits for it by joining the thread. */
-static inline xf_visit xf_worker_visit(xfetch_cache *cache) {
-    return (xf_visit){.cache = cache,
-                      .generation = cache->guard.generation,
-                      .cancel_state = PTHREAD_CANCEL_ENABLE};
-}
-
-/* For a worker after xf_drive. If the callback forked, this copy of the thread has no pool to go
- * back to, and ends here. */
-void xf_worker_exit_if_forked(const xf_driver *driver);
+/* Once the engine is closing and nothing can submit: waits for every task and joins the workers. */
+void xf_background_close(xfetch_cache *cache);
 
 #endif

@@ -1,59 +1,120 @@
-/* xfetch_get_many: one request for each distinct key, under one driver. */
-#include "api/background.h"
-#include "engine/policy.h"
-#include "engine/value.h"
+/* xfetch_get_many: hits are answered on the spot, and each other distinct key gets a request. */
+#include "api/blocking.h"
+#include "api/hit.h"
+#include "api/refresh.h"
+
+/* No key of a batch ends with this, so it marks those that have missed. Until they have an answer,
+ * their values hold their misses, which spares a batch of hits any allocation. */
+#define MISSED XFETCH_CANCELLED
+_Static_assert(sizeof(xf_miss) <= sizeof(xfetch_value), "a miss must fit in a value");
 
 typedef struct batch {
-    xf_visit visit;
-    xfetch_policy policy;
-    xf_driver driver;
-    void *memory;
-    xf_request **request_of; /* for each item; NULL for one that was refused */
-    xf_request **seen;       /* an open-addressed set of the requests, to find repeated keys */
+    xf_blocking call;
+    xfetch_item *items;
+    size_t count;
+    xf_driven **request_of; /* for each item that missed, in order */
+    xf_driven **seen;       /* an open-addressed set of the requests, to find repeated keys */
     size_t seen_mask;
 } batch;
 
-static void end(xf_driver *driver) {
-    batch *call = XF_CONTAINER(driver, batch, driver);
-    xf_driver_destroy(driver);
-    xf_free(&driver->cache->engine.allocator, call->memory);
-    xf_leave(&call->visit);
+static xf_miss take_miss(xfetch_item *item) {
+    xf_miss miss;
+    memcpy(&miss, &item->value, sizeof miss);
+    item->value = (xfetch_value){0};
+    return miss;
 }
 
-static bool begin(batch *call, size_t count, xf_callback callback) {
-    size_t places = 2;
-    while (places < 2 * count)
-        places *= 2;
-    xf_request *requests =
-        xf_alloc(&call->visit.cache->engine.allocator,
-                 count * sizeof *requests + (2 * count + places) * sizeof(xf_request *));
-    if (!requests)
-        return false;
-    call->memory = requests;
-    call->request_of = (void *)(requests + count);
-    call->seen = memset(call->request_of + count, 0, places * sizeof(xf_request *));
-    call->seen_mask = places - 1;
-    xf_driver_init(&call->driver, &call->visit, callback, requests, (void *)(call->seen + places),
-                   end);
-    return true;
+/* Returns how many have missed. */
+static size_t answer_hits(xfetch_cache *cache, xfetch_item *items, size_t count,
+                          const xfetch_policy *policy) {
+    size_t misses = 0;
+    for (xfetch_item *item = items; item < items + count; item++) {
+        const void *key = item->key;
+        xf_miss miss;
+        item->status = xf_check_key(&key, item->key_size);
+        if (item->status != XFETCH_OK) {
+            item->value = (xfetch_value){0};
+        } else if (!xf_hit(cache, key, item->key_size, policy, &item->value, &item->status,
+                           &miss)) {
+            item->status = MISSED;
+            memcpy(&item->value, &miss, sizeof miss);
+            misses++;
+        }
+    }
+    return misses;
 }
 
-static xfetch_status find_or_add(batch *call, const xfetch_item *item, xf_request **request) {
-    xf_driver *driver = &call->driver;
-    const void *key = item->key;
-    xfetch_status status = xf_check_key(&key, item->key_size);
-    if (status != XFETCH_OK)
-        return status;
-
-    uint64_t hash = xf_hash(&driver->cache->engine.hasher, key, item->key_size);
-    size_t place = (size_t)(hash & call->seen_mask);
-    for (; (*request = call->seen[place]); place = (place + 1) & call->seen_mask)
-        if (xf_node_has_key(&(*request)->node, hash, key, item->key_size))
-            return XFETCH_OK;
-    status = xf_driver_add(driver, XF_GET, key, item->key_size, &call->policy);
-    if (status == XFETCH_OK)
-        *request = call->seen[place] = &driver->requests[driver->count - 1];
+static xfetch_status fail_all(xfetch_item *items, size_t count, xfetch_status status) {
+    for (size_t i = 0; i < count; i++) {
+        items[i].status = status;
+        items[i].value = (xfetch_value){0};
+    }
     return status;
+}
+
+/* For items that answer_hits has seen. */
+static xfetch_status withdraw_all(xfetch_item *items, size_t count, xfetch_status status) {
+    for (xfetch_item *item = items; item < items + count; item++) {
+        if (item->status == MISSED) {
+            xf_miss miss = take_miss(item);
+            xf_miss_pass_on(&miss, NULL);
+        }
+        xfetch_release(&item->value);
+    }
+    return fail_all(items, count, status);
+}
+
+static void abandon(xf_blocking *call) {
+    const batch *self = XF_CONTAINER(call, batch, call);
+    withdraw_all(self->items, self->count, XFETCH_CANCELLED);
+}
+
+static xfetch_status begin(batch *self, xfetch_cache *cache, size_t misses, xf_callback callback) {
+    const xf_allocator *allocator = &cache->engine.store.allocator;
+    size_t places = 2;
+    while (places < 2 * misses)
+        places *= 2;
+    xf_driven *requests =
+        xf_alloc(allocator, misses * sizeof *requests + (2 * misses + places) * sizeof(void *));
+    if (!requests)
+        return XFETCH_NO_MEMORY;
+    self->request_of = (void *)(requests + misses);
+    self->seen = memset(self->request_of + misses, 0, places * sizeof(void *));
+    self->seen_mask = places - 1;
+    callback.jobs = (void *)(self->seen + places);
+    xfetch_status status = xf_blocking_begin(&self->call, cache, callback, requests);
+    if (status != XFETCH_OK) {
+        xf_free(allocator, requests);
+        return status;
+    }
+    self->call.memory = requests;
+    self->call.abandon = abandon;
+    return XFETCH_OK;
+}
+
+/* Returns NULL without memory. */
+static xf_driven *find_or_add(batch *self, xf_miss *miss) {
+    xf_key key = miss->key;
+    size_t place = (size_t)(key.hash & self->seen_mask);
+    while (self->seen[place] &&
+           !xf_node_has_key(&self->seen[place]->request.node, key.hash, key.data, key.size))
+        place = (place + 1) & self->seen_mask;
+    xf_request *added = self->seen[place]
+                            ? NULL
+                            : xf_driver_add(&self->call.driver, XF_GET, key, &self->call.policy);
+    xf_miss_pass_on(miss, added);
+    if (added)
+        self->seen[place] = XF_CONTAINER(added, xf_driven, request);
+    return self->seen[place];
+}
+
+static void add_requests(batch *self) {
+    xf_driven **next = self->request_of;
+    for (xfetch_item *item = self->items; item < self->items + self->count; item++)
+        if (item->status == MISSED) {
+            xf_miss miss = take_miss(item);
+            *next++ = find_or_add(self, &miss);
+        }
 }
 
 /* Gives a repeated key a reference of its own to the first one's answer. */
@@ -63,34 +124,58 @@ static void repeat(const xf_allocator *allocator, xfetch_item *first, xfetch_ite
         item->status = XFETCH_NO_MEMORY;
         return;
     }
-    xf_value_keep(&first->value, &record);
+    xf_value_keep(&first->value, record.release, record.pin);
     item->status = first->status;
     item->value = first->value;
 }
 
-static void answer(batch *call, xfetch_item *items, size_t count) {
-    xf_driver *driver = &call->driver;
-    xfetch_item **first_of = (void *)call->seen; /* by request; the set is no longer needed */
+/* A hit has aged while the other keys were being recomputed. */
+static void age(xfetch_value *value, uint64_t ms) {
+    if (value->source == XFETCH_FROM_NONE)
+        return;
+    value->age_ms += ms;
+    if (value->ttl_left_ms != XFETCH_FOREVER)
+        value->ttl_left_ms = xf_span(ms, value->ttl_left_ms);
+}
+
+static void answer(batch *self, uint64_t began_ns) {
+    xf_driver *driver = &self->call.driver;
+    uint64_t now_ns = driver->now.record_ns;
+    xfetch_item **first_of = (void *)self->seen; /* by request; the set is no longer needed */
+    xf_driven *const *next = self->request_of;
     size_t answered = 0;
-    for (size_t i = 0; i < count; i++) {
-        xf_request *request = call->request_of[i];
-        if (!request)
+    for (xfetch_item *item = self->items; item < self->items + self->count; item++) {
+        if (item->status != MISSED) {
+            age(&item->value, xf_span(began_ns, now_ns) / XF_MS);
             continue;
-        size_t number = (size_t)(request - driver->requests);
-        if (number < answered) {
-            repeat(&driver->cache->engine.allocator, first_of[number], &items[i]);
+        }
+        xf_driven *driven = *next++;
+        if (!driven) {
+            item->status = XFETCH_NO_MEMORY;
+        } else if (driven < driver->requests + answered) {
+            repeat(&driver->cache->engine.store.allocator, first_of[driven - driver->requests],
+                   item);
         } else {
-            items[i].status = xf_request_answer(request, driver->now.record_ns, &items[i].value);
-            first_of[answered++] = &items[i];
+            item->status = xf_request_answer(&driven->request, now_ns, &item->value);
+            first_of[answered++] = item;
         }
     }
 }
 
-static void set_all(xfetch_item *items, size_t count, xfetch_status status) {
-    for (size_t i = 0; i < count; i++) {
-        items[i].status = status;
-        items[i].value = (xfetch_value){0};
-    }
+static xfetch_status answer_misses(batch *self, xfetch_cache *cache, size_t misses,
+                                   xf_callback callback) {
+    xfetch_status status = begin(self, cache, misses, callback);
+    if (status != XFETCH_OK)
+        return withdraw_all(self->items, self->count, status);
+    xf_driver *driver = &self->call.driver;
+    driver->now = xf_store_now(&cache->engine.store);
+    uint64_t began_ns = driver->now.record_ns;
+    add_requests(self);
+    xf_blocking_run(&self->call);
+    xf_refresh_later(&self->call);
+    answer(self, began_ns);
+    xf_blocking_end(&self->call);
+    return XFETCH_OK;
 }
 
 xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items, size_t count,
@@ -100,26 +185,15 @@ xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items, size_t co
         return XFETCH_TOO_LARGE;
     if (!items && count > 0)
         return XFETCH_INVALID;
-    batch call;
-    xfetch_status status = cache && recompute && xf_policy_read(policy, &call.policy)
-                               ? xf_enter(cache, &call.visit)
-                               : XFETCH_INVALID;
-    set_all(items, count, status);
-    if (status != XFETCH_OK)
-        return status;
-    if (!begin(&call, count, (xf_callback){NULL, recompute, arg})) {
-        xf_leave(&call.visit);
-        set_all(items, count, XFETCH_NO_MEMORY);
-        return XFETCH_NO_MEMORY;
-    }
-
-    for (size_t i = 0; i < count; i++) {
-        call.request_of[i] = NULL;
-        items[i].status = find_or_add(&call, &items[i], &call.request_of[i]);
-    }
-    xf_drive(&call.driver);
-    xf_refresh_later(&call.driver, &call.policy);
-    answer(&call, items, count);
-    end(&call.driver);
-    return XFETCH_OK;
+    batch self;
+    if (!cache || !recompute || !xf_policy_read(policy, &self.call.policy))
+        return fail_all(items, count, XFETCH_INVALID);
+    if (count == 0)
+        return atomic_load(&cache->engine.closing) ? XFETCH_CLOSED : XFETCH_OK;
+    self.items = items;
+    self.count = count;
+    size_t misses = answer_hits(cache, items, count, &self.call.policy);
+    return misses > 0
+               ? answer_misses(&self, cache, misses, (xf_callback){.many = recompute, .arg = arg})
+               : XFETCH_OK;
 }

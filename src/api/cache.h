@@ -1,36 +1,57 @@
-/* A cache, and the door that every call but a plain hit goes through. */
+/* A cache, and the guard that every call but a hit holds while it uses one. */
 #ifndef XF_API_CACHE_H
 #define XF_API_CACHE_H
 
-#include "api/schedule.h"
-#include "backends/memory/memory.h"
 #include "base/fork.h"
 #include "base/workers.h"
-#include "engine/request.h"
+#include "engine/engine.h"
+
+/* The work that nobody waits for. See background.h. */
+typedef struct xf_background {
+    xf_workers workers;
+    atomic_size_t backlog; /* refreshes that have yet to start their callback */
+
+    pthread_mutex_t mutex; /* guards the rest, and the tasks' states; taken after a driver's */
+    pthread_cond_t drained;
+    xf_link line; /* tasks that hold nothing, and wait for their turn */
+    size_t unfinished, active;
+    uint64_t callback_ns; /* a running average */
+} xf_background;
+
+/* The keys that are kept warm. See schedule.c. */
+typedef struct xf_schedules {
+    pthread_mutex_t
+        mutex; /* guards the rest, and each schedule's flags; taken before the timers' */
+    pthread_cond_t callback_ended;
+    xf_table table;
+} xf_schedules;
 
 struct xfetch_cache {
-    xf_fork_guard guard;
-    xf_memory
-        *quick; /* the backend, where hits can be served inline: in memory, on the real clock */
+    xf_fork_guard fork;
     xf_engine engine;
-    xf_lanes lanes; /* the engine's, unless it shares those of the memory backend */
-
-    xf_workers recomputers;
-    xf_workers io;         /* for event loops; apart, so that slow callbacks cannot starve reads */
-    atomic_size_t backlog; /* background refreshes that have yet to start */
+    xf_background background;
     xf_schedules schedules;
 };
 
+/* Sets up what lies outside the engine: at open, and again in a forked child. */
+void xf_cache_start(xfetch_cache *cache);
+
+/* Rebuilds the cache if this process has been forked since its last use. */
+void xf_cache_recover(xfetch_cache *cache);
+
 /* A call in progress. Close waits for it, and cancellation is held for as long as it lasts. */
-typedef struct xf_visit {
+typedef struct xf_guard {
     xfetch_cache *cache;
     unsigned lane, generation;
     int cancel_state;
-} xf_visit;
+} xf_guard;
 
-/* Recovers from a fork if need be. On XFETCH_CLOSED there is nothing to leave. */
-xfetch_status xf_enter(xfetch_cache *cache, xf_visit *visit);
-void xf_leave(const xf_visit *visit);
+/* On XFETCH_CLOSED there is nothing to leave. */
+xfetch_status xf_enter(xfetch_cache *cache, xf_guard *guard);
+void xf_leave(const xf_guard *guard);
+
+/* Returns once no guard is held. */
+void xf_await_calls(xfetch_cache *cache);
 
 /* Makes a NULL key of no bytes into an empty one. */
 static inline xfetch_status xf_check_key(const void **key, size_t key_size) {
@@ -41,9 +62,9 @@ static inline xfetch_status xf_check_key(const void **key, size_t key_size) {
     return key_size > XFETCH_MAX_KEY_SIZE ? XFETCH_TOO_LARGE : XFETCH_OK;
 }
 
-/* What most calls begin with: checks the cache and the key, copies the policy if there is
- * somewhere to put it, and enters. */
-xfetch_status xf_enter_for_key(xfetch_cache *cache, const void **key, size_t key_size,
-                               const xfetch_policy *given, xfetch_policy *policy, xf_visit *visit);
+/* What most calls begin with: checks the cache, copies the policy, and checks and hashes the key.
+ */
+xfetch_status xf_check_call(xfetch_cache *cache, const void *data, size_t size,
+                            const xfetch_policy *given, xf_key *key, xfetch_policy *policy);
 
 #endif

@@ -1,72 +1,100 @@
-/* Drives requests on the calling thread until all are done: one key or a batch, for a user's call
- * or for a worker.
+/* Drives one caller's requests, one key or a batch, as far as they can go without a callback or a
+ * wait. Every front end is a host that supplies those two: a blocked thread (blocking.c), an event
+ * loop (loop.c) or the workers (background.c).
  *
  * It groups I/O, makes one callback for all the jobs that are ready, and commits all that it owns
- * before it parks, so batches that cross cannot deadlock. Cancellation is let in only while it
- * parks and while the callback runs. */
+ * before it parks, so batches that cross cannot deadlock. One thread has a driver at a time. */
 #ifndef XF_API_DRIVER_H
 #define XF_API_DRIVER_H
 
 #include "api/cache.h"
+#include "engine/request.h"
 
-/* The user's callback: exactly one of the two. */
-typedef struct xf_callback {
-    xfetch_recompute_fn *one;
-    xfetch_recompute_many_fn *many;
-    void *arg;
-} xf_callback;
+typedef struct xf_driver xf_driver;
 
-typedef struct xf_driver {
+typedef struct xf_driven {
+    xf_link link; /* in `ready` or in `wanting`, until it is done */
+    xf_link woken_link;
+    xf_deadline parked;
+    xf_request request;
+} xf_driven;
+
+typedef struct xf_host {
+    xf_caller_kind kind;
+    /* A parked driver has been woken. It comes once for each XF_PARKED, from any thread and under
+     * the engine's locks, so it must only arrange for xf_driver_advance to be called. */
+    void (*notify)(xf_driver *driver);
+    /* The I/O of a driver that is XF_AWAY is over. It comes from any thread, with no lock held,
+     * and hands the driver to that thread. */
+    void (*resume)(xf_driver *driver);
+} xf_host;
+
+struct xf_driver {
     xf_caller caller;
+    const xf_host *host;
     xfetch_cache *cache;
-    xf_callback callback;
     unsigned generation;
-    int cancel_state; /* for the callback and for parking */
-    /* Frees what the driver's owner holds, when the thread is cancelled or exits inside xf_drive.
-     * Every request is done by then. */
-    void (*unwind)(struct xf_driver *driver);
+    bool blocks;       /* its I/O is done within xf_driver_advance, so it is never XF_AWAY */
+    xf_driver *parent; /* whose callback this call is made from, while that is sure to last */
 
-    xf_request *requests;
-    xfetch_job **jobs; /* room for one per request */
+    xf_driven *requests;
     size_t count, unfinished;
     xf_time now;
-    xf_link ready, wanting[XF_PARK + 1]; /* each unfinished request is in one, by its `link` */
+    bool now_is_current; /* so the next advance need not read the clock */
+    xf_link ready, wanting[XF_PARK + 1];
     xf_heap parked;
+    atomic_size_t away; /* operations in the store, and one for whoever is still starting them */
 
     pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
     xf_link woken;
-    bool all_woken, asleep;
-} xf_driver;
+    bool all_woken;
+    bool idle; /* it is parked, and its host has yet to be notified */
+};
 
-/* `requests` and `jobs` have room for all that xf_driver_add will be given. */
-void xf_driver_init(xf_driver *driver, const xf_visit *visit, xf_callback callback,
-                    xf_request *requests, xfetch_job **jobs, void (*unwind)(xf_driver *));
+typedef enum xf_progress {
+    XF_JOBS_READY, /* run them, then end or drop them */
+    XF_PARKED,     /* advance it when notified, or at xf_driver_wake_ns; sooner is harmless */
+    XF_AWAY,       /* do not touch it until `resume`, which may already have come */
+    XF_ALL_DONE    /* `now` is the time by which to judge the answers */
+} xf_progress;
 
-/* Adds a request. A failure leaves the driver as it was. */
-xfetch_status xf_driver_add(xf_driver *driver, xf_kind kind, const void *key, size_t key_size,
-                            const xfetch_policy *policy);
+/* `requests` has room for all that xf_driver_add will be given. `parent` may be NULL. */
+void xf_driver_init(xf_driver *driver, const xf_host *host, xfetch_cache *cache, xf_driver *parent,
+                    xf_driven *requests);
 
-/* Afterwards `driver->now` is the time by which to judge the answers. */
-void xf_drive(xf_driver *driver);
+/* Adds a request before the first advance. Returns NULL without memory, and for an XF_BACKGROUND
+ * whose key already has one queued. */
+xf_request *xf_driver_add(xf_driver *driver, xf_kind kind, xf_key key, const xfetch_policy *policy);
 
+/* Adds the refreshes that the finished gets of `gets` have asked for, except those that are already
+ * queued. What is left out for lack of memory, a later get asks for again. */
+void xf_driver_add_refreshes(xf_driver *driver, const xf_driver *gets, const xfetch_policy *policy);
+size_t xf_driver_refreshes_wanted(const xf_driver *gets);
+
+/* Needs nothing from the cache, which may be gone. */
 void xf_driver_destroy(xf_driver *driver);
+
+xf_progress xf_driver_advance(xf_driver *driver);
+
+static inline uint64_t xf_driver_wake_ns(const xf_driver *driver) {
+    return xf_heap_next_ns(&driver->parked);
+}
+
+/* Has every parked request stepped at the next advance. Any thread may call it. */
+void xf_driver_wake(xf_driver *driver);
+
+/* Makes every request give up at its next step. Any thread may call it. */
+void xf_driver_cancel(xf_driver *driver);
+
+/* These three follow XF_JOBS_READY. The first fills `jobs` and returns their number. */
+size_t xf_driver_jobs(xf_driver *driver, xfetch_job **jobs);
+void xf_driver_end_jobs(xf_driver *driver, int code);
+void xf_driver_drop_jobs(xf_driver *driver);
 
 /* Whether the callback forked, and this is the child. Its requests then have their answers, but
  * the parent alone commits them. */
-bool xf_driver_forked(const xf_driver *driver);
-
-/* Names the callback that this thread is inside, for as long as it is. */
-typedef struct xf_frame {
-    const xf_caller *caller;
-    const xfetch_cache *cache;
-    const struct xf_frame *outer;
-} xf_frame;
-
-void xf_frame_push(xf_frame *frame, const xf_caller *caller, const xfetch_cache *cache);
-void xf_frame_pop(const xf_frame *frame);
-
-/* The innermost caller of this cache whose callback this thread is inside, or NULL. */
-const xf_caller *xf_enclosing_caller(const xfetch_cache *cache);
+static inline bool xf_driver_forked(const xf_driver *driver) {
+    return xf_forked_since(&driver->cache->fork, driver->generation);
+}
 
 #endif

@@ -7,6 +7,13 @@ static xfetch_status note(xfetch_job *job, xfetch_status status) {
     return status;
 }
 
+static xfetch_status fill(xfetch_job *job, const void *data, size_t size) {
+    xfetch_status status = xf_draft_fill(&job->draft, &job->allocator, data, size);
+    if (status == XFETCH_OK)
+        job->not_found = false;
+    return status;
+}
+
 const void *xfetch_job_key(const xfetch_job *job, size_t *size) {
     if (size)
         *size = job ? job->key_size : 0;
@@ -18,18 +25,18 @@ xfetch_status xfetch_job_set(xfetch_job *job, const void *data, size_t size) {
         return XFETCH_INVALID;
     if (!data && size > 0)
         return note(job, XFETCH_INVALID);
-    if (!job->bytes || data != xf_record_value(job->bytes))
-        return note(job, xf_job_fill(job, data, size));
-    if (size > job->size)
+    if (!job->draft.bytes || data != xf_record_value(job->draft.bytes))
+        return note(job, fill(job, data, size));
+    if (size > job->draft.size)
         return note(job, XFETCH_INVALID);
-    job->size = size;
+    job->draft.size = size;
     return XFETCH_OK;
 }
 
 void *xfetch_job_reserve(xfetch_job *job, size_t size) {
-    if (!job || note(job, xf_job_fill(job, NULL, size)) != XFETCH_OK)
+    if (!job || note(job, fill(job, NULL, size)) != XFETCH_OK)
         return NULL;
-    return job->bytes + XFETCH_RECORD_HEADER_SIZE;
+    return job->draft.bytes + XFETCH_RECORD_HEADER_SIZE;
 }
 
 void xfetch_job_set_not_found(xfetch_job *job) {

@@ -3,7 +3,10 @@
  * A schedule goes round: its timer fires, a worker runs one XF_SCHEDULED request, and the record
  * that this finds or writes says when the timer fires next. Processes therefore need no agreement:
  * whoever is first recomputes, and the others find a record that is not yet due. */
+#include "api/schedule.h"
+
 #include "api/background.h"
+#include "api/frame.h"
 #include "engine/policy.h"
 
 enum {
@@ -13,108 +16,132 @@ enum {
 typedef struct schedule {
     xf_node node;
     xf_timer timer;
-    xf_task task;
+    xf_background_task task;
     xfetch_cache *cache;
     xfetch_policy policy;
     uint64_t period_ms;
     xfetch_recompute_fn *recompute;
     void *arg;
-    atomic_uint references; /* the table's, and a worker's */
+    unsigned overruns;      /* in a row */
+    atomic_uint references; /* the table's, and the task's */
     bool ended, in_callback;
     char key[];
 } schedule;
 
 typedef struct tick {
-    schedule *owner;
-    xf_driver driver;
-    xf_request request;
-    xfetch_job *job;
+    xf_work work;
+    xf_driven only;
 } tick;
 
-void xf_schedules_init(xf_schedules *schedules) {
-    pthread_mutex_init(&schedules->mutex, NULL);
-    xf_cond_init(&schedules->callback_ended);
-    xf_table_init(&schedules->table);
+static schedule *schedule_of(xf_background_task *task) {
+    return XF_CONTAINER(task, schedule, task);
 }
 
 static void drop(schedule *plan) {
     if (atomic_fetch_sub(&plan->references, 1) > 1)
         return;
     xf_release_arg(&plan->policy, plan->arg);
-    xf_free(&plan->cache->engine.allocator, plan);
+    xf_free(&plan->cache->engine.store.allocator, plan);
+}
+
+/* Returns whether the schedule goes on. */
+static bool note_callback(schedule *plan, bool running) {
+    xf_schedules *schedules = &plan->cache->schedules;
+    pthread_mutex_lock(&schedules->mutex);
+    bool wanted = !plan->ended;
+    plan->in_callback = running && wanted;
+    if (!wanted)
+        pthread_cond_broadcast(&schedules->callback_ended);
+    pthread_mutex_unlock(&schedules->mutex);
+    return wanted;
 }
 
 /* Runs the user's callback, unless the schedule has ended since the tick began. */
 static int call(xfetch_job *job, void *arg) {
     tick *current = arg;
-    schedule *plan = current->owner;
-    xf_schedules *schedules = &plan->cache->schedules;
-    pthread_mutex_lock(&schedules->mutex);
-    bool wanted = plan->in_callback = !plan->ended;
-    pthread_mutex_unlock(&schedules->mutex);
-    if (wanted)
-        return plan->recompute(job, plan->arg);
-    xf_request_drop_job(&current->request, XFETCH_CANCELLED);
-    return 0;
+    schedule *plan = schedule_of(current->work.task);
+    if (!note_callback(plan, true)) {
+        xf_request_drop_job(&current->only.request, XFETCH_CANCELLED);
+        return 0;
+    }
+    int code = plan->recompute(job, plan->arg);
+    if (!xf_driver_forked(&current->work.driver))
+        note_callback(plan, false);
+    return code;
 }
 
-static uint64_t next_tick_ns(const tick *last) {
-    const schedule *plan = last->owner;
-    const xf_request *request = &last->request;
+static uint64_t usual_pause_ms(const schedule *plan) {
+    return plan->period_ms == XFETCH_AUTO ? plan->policy.ttl_ms : plan->period_ms;
+}
+
+static uint64_t soon_ms(const schedule *plan) {
+    return xf_min(SOON_MS, usual_pause_ms(plan) / 4 + 1);
+}
+
+static uint64_t next_tick_ns(schedule *plan, const tick *last) {
+    const xf_outcome *outcome = &last->only.request.outcome;
+    const xf_view *view = &outcome->view;
     uint64_t now_ns = xf_now_ns();
-    uint64_t usual_ms = plan->period_ms == XFETCH_AUTO ? plan->policy.ttl_ms : plan->period_ms;
-    uint64_t soon_ns = xf_after_ms(now_ns, xf_min(SOON_MS, usual_ms / 4 + 1));
-    if (last->driver.count == 0)
-        return soon_ns;
-
-    const void *record = request->result.data;
-    uint64_t due_ns = request->retry_ns;
-    if (record && xf_record_ttl_ms(record) == 0)
-        return xf_after_ms(now_ns, usual_ms);
-    if (record && !request->discarded)
-        due_ns = xf_due_ns(record, plan->period_ms);
-    return due_ns == 0 ? soon_ns : xf_add(now_ns, xf_span(last->driver.now.record_ns, due_ns));
+    plan->overruns = outcome->late ? plan->overruns + 1 : 0;
+    if (outcome->backoff_ms > 0)
+        return xf_after_ms(now_ns, outcome->backoff_ms);
+    /* An origin that is too slow gets the same pauses as one that fails. */
+    if (outcome->late)
+        return xf_after_ms(now_ns,
+                           xf_max(soon_ms(plan), xf_backoff_ms(&plan->policy, plan->overruns)));
+    if (view->header && xf_record_ttl_ms(view->header) == 0)
+        return xf_after_ms(now_ns, usual_pause_ms(plan));
+    if (!view->header || outcome->discarded)
+        return xf_after_ms(now_ns, soon_ms(plan));
+    /* A record from the future, as after a step of the clock, is looked at as if it were new. */
+    uint64_t age_from_ns =
+        xf_max(last->work.driver.now.record_ns, xf_record_written_ns(view->header));
+    return xf_add(now_ns, xf_span(age_from_ns, xf_due_ns(view, plan->period_ms)));
 }
 
-static void end_tick(xf_driver *driver) {
-    if (xf_driver_forked(driver))
-        return;
-    tick *last = XF_CONTAINER(driver, tick, driver);
-    schedule *plan = last->owner;
-    xf_schedules *schedules = &plan->cache->schedules;
-    uint64_t next_ns = next_tick_ns(last);
-    xf_driver_destroy(driver);
+static void free_tick(const schedule *plan, tick *ended) {
+    xf_driver_destroy(&ended->work.driver);
+    xf_free(&plan->cache->engine.store.allocator, ended);
+}
 
+static void begin_tick(xf_background_task *task) {
+    schedule *plan = schedule_of(task);
+    tick *next = xf_alloc(&plan->cache->engine.store.allocator, sizeof *next);
+    if (!next)
+        return;
+    xf_work_init(&next->work, task, (xf_callback){.one = call, .arg = next}, &next->only);
+    xf_key key = {plan->key, plan->node.key_size, plan->node.hash};
+    if (xf_driver_add(&next->work.driver, XF_SCHEDULED, key, &plan->policy)) {
+        next->only.request.period_ms = plan->period_ms;
+        return;
+    }
+    free_tick(plan, next);
+    task->work = NULL;
+}
+
+static void end_tick(xf_background_task *task) {
+    schedule *plan = schedule_of(task);
+    xf_schedules *schedules = &plan->cache->schedules;
+    uint64_t next_ns = xf_after_ms(xf_now_ns(), soon_ms(plan));
+    if (task->work) {
+        tick *last = XF_CONTAINER(task->work, tick, work);
+        next_ns = next_tick_ns(plan, last);
+        free_tick(plan, last);
+        task->work = NULL;
+    }
+    note_callback(plan, false); /* for a callback that ended its thread */
     pthread_mutex_lock(&schedules->mutex);
-    plan->in_callback = false;
-    if (plan->ended)
-        pthread_cond_broadcast(&schedules->callback_ended);
-    else
-        xf_timers_set(&plan->cache->engine.timers, &plan->timer, next_ns);
+    if (!plan->ended)
+        xf_timers_set(&plan->cache->engine.store.timers, &plan->timer, next_ns);
     pthread_mutex_unlock(&schedules->mutex);
     drop(plan);
-}
-
-static void run_tick(xf_task *task) {
-    tick current = {.owner = XF_CONTAINER(task, schedule, task)};
-    const schedule *plan = current.owner;
-    xf_visit visit = xf_worker_visit(plan->cache);
-    xf_driver_init(&current.driver, &visit, (xf_callback){call, NULL, &current}, &current.request,
-                   &current.job, end_tick);
-    if (xf_driver_add(&current.driver, XF_SCHEDULED, plan->key, plan->node.key_size,
-                      &plan->policy) == XFETCH_OK) {
-        current.request.period_ms = plan->period_ms;
-        xf_drive(&current.driver);
-        xf_worker_exit_if_forked(&current.driver);
-    }
-    end_tick(&current.driver);
 }
 
 static void fire(xf_timer *const *timers, size_t count) {
     for (size_t i = 0; i < count; i++) {
         schedule *plan = XF_CONTAINER(timers[i], schedule, timer);
         atomic_fetch_add(&plan->references, 1);
-        xf_workers_submit(&plan->cache->recomputers, &plan->task);
+        xf_background_submit(&plan->task);
     }
 }
 
@@ -132,9 +159,9 @@ static schedule *detach(xf_schedules *schedules, xf_node *node) {
  */
 static void dispose(schedule *plan) {
     xfetch_cache *cache = plan->cache;
-    xf_timers_cancel(&cache->engine.timers, &plan->timer);
+    xf_timers_cancel(&cache->engine.store.timers, &plan->timer);
     pthread_mutex_lock(&cache->schedules.mutex);
-    while (plan->in_callback && !xf_enclosing_caller(cache))
+    while (plan->in_callback && !xf_enclosing_driver(cache))
         pthread_cond_wait(&cache->schedules.callback_ended, &cache->schedules.mutex);
     pthread_mutex_unlock(&cache->schedules.mutex);
     drop(plan);
@@ -149,70 +176,71 @@ void xf_schedules_close(xfetch_cache *cache) {
         pthread_mutex_unlock(&schedules->mutex);
         dispose(plan);
     }
-    xf_table_destroy(&schedules->table, &cache->engine.allocator);
+    xf_table_destroy(&schedules->table, &cache->engine.store.allocator);
 }
 
-static xfetch_status install(schedule *plan) {
-    xf_engine *engine = &plan->cache->engine;
+static void install(schedule *plan) {
+    xf_store *store = &plan->cache->engine.store;
     xf_schedules *schedules = &plan->cache->schedules;
     pthread_mutex_lock(&schedules->mutex);
-    bool timed = xf_timers_set(&engine->timers, &plan->timer, 0);
-    schedule *loser = plan;
-    if (timed) {
-        loser = detach(schedules, xf_table_find(&schedules->table, &plan->node));
-        xf_table_add(&schedules->table, &plan->node, &engine->allocator);
-    }
+    schedule *replaced = detach(schedules, xf_table_find(&schedules->table, &plan->node));
+    xf_table_add(&schedules->table, &plan->node, &store->allocator);
+    xf_timers_set(&store->timers, &plan->timer, 0);
     pthread_mutex_unlock(&schedules->mutex);
-    if (loser)
-        dispose(loser);
-    return timed ? XFETCH_OK : XFETCH_NO_MEMORY;
+    if (replaced)
+        dispose(replaced);
 }
 
 xfetch_status xfetch_schedule(xfetch_cache *cache, const void *key, size_t key_size,
                               const xfetch_policy *policy, uint64_t period_ms,
                               xfetch_recompute_fn *recompute, void *arg) {
-    xfetch_policy full;
-    if (!recompute || period_ms == 0 || period_ms > XFETCH_FOREVER ||
-        !xf_policy_read(policy, &full) || (period_ms == XFETCH_AUTO && full.ttl_ms == 0))
+    if (!recompute || period_ms == 0 || period_ms > XFETCH_FOREVER)
         return XFETCH_INVALID;
-    xf_visit visit;
-    xfetch_status status = xf_enter_for_key(cache, &key, key_size, NULL, NULL, &visit);
+    xf_key hashed;
+    xfetch_policy full;
+    xf_guard guard;
+    xfetch_status status = xf_check_call(cache, key, key_size, policy, &hashed, &full);
+    if (status == XFETCH_OK)
+        status =
+            period_ms == XFETCH_AUTO && full.ttl_ms == 0 ? XFETCH_INVALID : xf_enter(cache, &guard);
     if (status != XFETCH_OK)
         return status;
 
-    schedule *plan = xf_workers_prepare(&cache->recomputers)
-                         ? xf_alloc(&cache->engine.allocator, sizeof *plan + key_size)
+    schedule *plan = xf_background_prepare(cache)
+                         ? xf_alloc(&cache->engine.store.allocator, sizeof *plan + key_size)
                          : NULL;
     if (plan) {
-        *plan = (schedule){.node = xf_engine_key(&cache->engine, key, key_size),
+        *plan = (schedule){.node = xf_key_node(hashed),
                            .timer.fire = fire,
-                           .task.run = run_tick,
+                           .task = {.begin = begin_tick, .end = end_tick, .cache = cache},
                            .cache = cache,
                            .policy = full,
                            .period_ms = period_ms,
                            .recompute = recompute,
                            .arg = xf_retain_arg(&full, arg),
                            .references = 1};
-        plan->node.key = memcpy(plan->key, key, key_size);
+        plan->node.key = memcpy(plan->key, hashed.data, key_size);
+        install(plan);
     }
-    status = plan ? install(plan) : XFETCH_NO_MEMORY;
-    xf_leave(&visit);
-    return status;
+    xf_leave(&guard);
+    return plan ? XFETCH_OK : XFETCH_NO_MEMORY;
 }
 
 xfetch_status xfetch_unschedule(xfetch_cache *cache, const void *key, size_t key_size) {
-    xf_visit visit;
-    xfetch_status status = xf_enter_for_key(cache, &key, key_size, NULL, NULL, &visit);
+    xf_guard guard;
+    xfetch_status status = cache ? xf_check_key(&key, key_size) : XFETCH_INVALID;
+    if (status == XFETCH_OK)
+        status = xf_enter(cache, &guard);
     if (status != XFETCH_OK)
         return status;
     xf_schedules *schedules = &cache->schedules;
-    xf_node like = xf_engine_key(&cache->engine, key, key_size);
+    xf_node like = xf_key_node(xf_store_key(&cache->engine.store, key, key_size));
     pthread_mutex_lock(&schedules->mutex);
     schedule *plan = detach(schedules, xf_table_find(&schedules->table, &like));
     pthread_mutex_unlock(&schedules->mutex);
     status = plan ? XFETCH_OK : XFETCH_NOT_FOUND;
     if (plan)
         dispose(plan);
-    xf_leave(&visit);
+    xf_leave(&guard);
     return status;
 }

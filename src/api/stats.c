@@ -10,13 +10,13 @@
 xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *counters) {
     if (!cache || !counters || !xf_sized_valid(counters->struct_size, sizeof *counters))
         return XFETCH_INVALID;
-    xf_visit visit;
-    xfetch_status status = xf_enter(cache, &visit);
+    xf_guard guard;
+    xfetch_status status = xf_enter(cache, &guard);
     if (status != XFETCH_OK)
         return status;
     xfetch_counters full;
     xf_engine_stats(&cache->engine, &full);
-    xf_leave(&visit);
+    xf_leave(&guard);
     full.struct_size = counters->struct_size;
     memcpy(counters, &full, full.struct_size);
     return XFETCH_OK;
@@ -46,6 +46,8 @@ static const struct scalar {
     {"damaged_total", "Reads of foreign or damaged data.", FIELD(damaged)},
     {"backend_errors_total", "Backend operations that failed.", FIELD(backend_errors)},
     {"evictions_total", "Entries dropped for room.", FIELD(evictions)},
+    {"overruns_total", "Recomputes past recompute_ms.", FIELD(overruns)},
+    {"leases_lost_total", "Leases that ran out.", FIELD(leases_lost)},
     {"entries", "Entries stored.", FIELD(entries)},
     {"bytes", "Memory used by entries.", FIELD(bytes)},
     {"waiting", "Calls waiting.", FIELD(waiting)},

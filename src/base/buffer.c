@@ -1,5 +1,7 @@
 #include "base/buffer.h"
 
+#include <string.h>
+
 static void release_buffer(void *pin) {
     xf_buffer *buffer = pin;
     if (atomic_fetch_sub(&buffer->references, 1) > 1)
@@ -32,4 +34,16 @@ xfetch_status xf_record_share(const xf_allocator *allocator, xfetch_record *reco
     atomic_fetch_add(&((xf_buffer *)record->pin)->references, 1);
     *copy = *record;
     return XFETCH_OK;
+}
+
+bool xf_record_align(const xf_allocator *allocator, xfetch_record *record) {
+    if ((uintptr_t)record->data % alignof(max_align_t) == 0)
+        return true;
+    xfetch_record copy = {0};
+    unsigned char *bytes = xf_record_new(allocator, record->size, &copy);
+    if (bytes)
+        memcpy(bytes, record->data, record->size);
+    xf_record_drop(record);
+    *record = copy;
+    return bytes != NULL;
 }

@@ -7,6 +7,7 @@
 
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <xfetch/backend.h>
 
 typedef struct xf_buffer {
@@ -22,6 +23,10 @@ unsigned char *xf_record_new(const xf_allocator *allocator, size_t size, xfetch_
 /* Makes `copy` a second reference to the bytes of `record`, which may gain a buffer for that. */
 xfetch_status xf_record_share(const xf_allocator *allocator, xfetch_record *record,
                               xfetch_record *copy);
+
+/* Replaces a record that is not aligned for any type with a copy that is. Without memory, it drops
+ * the record and returns false. */
+bool xf_record_align(const xf_allocator *allocator, xfetch_record *record);
 
 /* Lets go of any record and zeroes it. Harmless on a zeroed one. */
 static inline void xf_record_drop(xfetch_record *record) {

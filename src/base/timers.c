@@ -55,11 +55,23 @@ void xf_timers_stop(xf_timers *timers) {
         pthread_join(timers->thread, NULL);
 }
 
+/* A timer that is set while the thread is stopping never fires, so it needs no thread. */
+static bool start(xf_timers *timers) {
+    if (!timers->started && !timers->stopping)
+        timers->started = xf_thread_start(&timers->thread, "xfetch-timer", run, timers);
+    return timers->started;
+}
+
+bool xf_timers_prepare(xf_timers *timers) {
+    pthread_mutex_lock(&timers->mutex);
+    bool started = start(timers);
+    pthread_mutex_unlock(&timers->mutex);
+    return started;
+}
+
 bool xf_timers_set(xf_timers *timers, xf_timer *timer, uint64_t at_ns) {
     pthread_mutex_lock(&timers->mutex);
-    if (!timers->started)
-        timers->started = xf_thread_start(&timers->thread, "xfetch-timer", run, timers);
-    bool started = timers->started;
+    bool started = start(timers);
     if (started && !timer->cancelling)
         xf_heap_set(&timers->heap, &timer->deadline, at_ns);
     if (at_ns < timers->asleep_until_ns)

@@ -31,7 +31,8 @@ void xf_timers_init(xf_timers *timers);
 /* Joins the thread. Timers still set never fire. */
 void xf_timers_stop(xf_timers *timers);
 
-/* Returns false when the thread cannot be started. */
+/* These two return false when the thread cannot be started. */
+bool xf_timers_prepare(xf_timers *timers);
 bool xf_timers_set(xf_timers *timers, xf_timer *timer, uint64_t at_ns);
 
 /* Waits for a firing to end, so it must not be called from one. */

@@ -123,3 +123,12 @@ void xf_workers_submit(xf_workers *workers, xf_task *task) {
     pthread_cond_signal(&workers->changed);
     pthread_mutex_unlock(&workers->mutex);
 }
+
+bool xf_workers_withdraw(xf_workers *workers, xf_task *task) {
+    pthread_mutex_lock(&workers->mutex);
+    bool queued = !xf_list_empty(&task->link);
+    xf_list_remove(&task->link);
+    workers->unfinished -= queued;
+    pthread_mutex_unlock(&workers->mutex);
+    return queued;
+}

@@ -36,4 +36,7 @@ bool xf_workers_prepare(xf_workers *workers);
 
 void xf_workers_submit(xf_workers *workers, xf_task *task);
 
+/* Takes a submitted task back, unless a thread has taken it first. */
+bool xf_workers_withdraw(xf_workers *workers, xf_task *task);
+
 #endif

@@ -52,7 +52,9 @@ void xf_permit_drop(xf_admission *admission, xf_caller *caller, bool *flag) {
 bool xf_waiter_enter(xf_admission *admission, xf_caller *caller, bool *flag) {
     if (*flag)
         return true;
-    if (caller->waiting == 0) {
+    if (caller->waiting == 0 && caller->kind == XF_ON_WORKER) {
+        atomic_fetch_add(&admission->queued_waiters, 1);
+    } else if (caller->waiting == 0) {
         size_t waiters = atomic_load(&admission->waiters);
         do {
             if (admission->max_waiters > 0 && waiters >= admission->max_waiters)
@@ -66,6 +68,7 @@ bool xf_waiter_enter(xf_admission *admission, xf_caller *caller, bool *flag) {
 
 void xf_waiter_leave(xf_admission *admission, xf_caller *caller, bool *flag) {
     if (*flag && --caller->waiting == 0)
-        atomic_fetch_sub(&admission->waiters, 1);
+        atomic_fetch_sub(
+            caller->kind == XF_ON_WORKER ? &admission->queued_waiters : &admission->waiters, 1);
     *flag = false;
 }

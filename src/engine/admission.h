@@ -11,6 +11,7 @@
 typedef struct xf_admission {
     unsigned max_recomputes, max_waiters;
     atomic_size_t waiters;
+    atomic_size_t queued_waiters; /* background refreshes, which max_waiters does not refuse */
 
     pthread_mutex_t mutex; /* guards the rest; taken after a shard's */
     unsigned permits_out;

@@ -7,15 +7,25 @@
 
 typedef struct xf_request xf_request;
 
-/* Zeroed, but for the first four fields. */
+/* Where a caller's callbacks run. */
+typedef enum xf_caller_kind {
+    XF_ON_THREAD,
+    XF_ON_LOOP,
+    XF_ON_WORKER
+} xf_caller_kind;
+
+/* Zeroed, but for the first three fields. */
 typedef struct xf_caller {
     /* Asks for another step of one request, or of all with NULL. It comes from any thread, under
      * the engine's locks, and perhaps for a request that is not parked. */
     void (*wake)(struct xf_caller *caller, xf_request *request);
-    const void *loop; /* the event loop that it shares with other callers, or NULL */
-    const struct xf_caller
-        *parent; /* whose callback this call is made from, while that is sure to last */
+    xf_caller_kind kind;
     bool nested; /* made from a callback, whose permit it borrows */
+
+    /* Set while a background task is stepped with no worker to run its callback. A request that
+     * would lead then lets go of everything, and parks until it is woken. */
+    bool yielding;
+    bool postponed; /* one of them has */
 
     size_t waiting; /* requests that count against max_waiters */
     size_t claims;  /* requests that want or use the permit */

@@ -1,19 +1,30 @@
 #include "engine/flight.h"
 
+#include "base/check.h"
+
 static xf_request *request_of(xf_node *node) {
     return node ? XF_CONTAINER(node, xf_request, node) : NULL;
 }
 
-/* The listed requests with the key of `request`, in turn, starting from NULL. */
-static xf_request *next_peer(const xf_request *request, const xf_request *after) {
-    return request_of(after ? xf_table_match(after->node.next, &request->node)
-                            : xf_table_find(&request->shard->requests, &request->node));
+static xf_request *waiter_of(xf_link *link) {
+    return XF_CONTAINER(link, xf_request, waiter_link);
 }
 
+static xf_request *first_peer(const xf_request *request) {
+    xf_assert_held(&request->shard->mutex);
+    return request_of(xf_table_find(&request->shard->requests, &request->node));
+}
+
+/* The listed requests with the key of `request`, which may itself be among them. */
+#define EACH_PEER(peer, request)                                                                   \
+    for (xf_request * (peer) = first_peer(request); (peer);                                        \
+         (peer) = request_of(xf_table_match((peer)->node.next, &(request)->node)))
+
 static void relist(xf_request *request) {
-    bool wanted = request->flight.live || request->holds_gate || request->reserved;
+    xf_assert_held(&request->shard->mutex);
+    bool wanted = request->flight.phase != XF_NO_FLIGHT || request->reserved;
     if (wanted && !request->node.owner)
-        xf_table_add(&request->shard->requests, &request->node, &request->engine->allocator);
+        xf_table_add(&request->shard->requests, &request->node, &request->engine->store.allocator);
     else if (!wanted && request->node.owner)
         xf_table_remove(&request->shard->requests, &request->node);
 }
@@ -22,42 +33,29 @@ static void wake(xf_request *request) {
     request->caller->wake(request->caller, request);
 }
 
-static xf_request *waiter_of(xf_link *link) {
-    return XF_CONTAINER(link, xf_request, waiter_link);
-}
+/* ---- Joining and leaving ---- */
 
-/* A leader that is parked without a token has nothing left to wait for. */
-static void revoke(xf_request *leader) {
-    leader->flight.revoked = true;
-    if (leader->state == XF_QUEUED || leader->state == XF_POLLING)
-        wake(leader);
-}
-
-xf_request *xf_flight_find(const xf_request *request) {
-    for (xf_request *peer = NULL; (peer = next_peer(request, peer));)
-        if (peer->flight.live && peer->shared && !peer->flight.revoked && !peer->flight.hidden)
-            return xf_flight_abandon_if_late(peer, request->now.steady_ns) ? NULL : peer;
+xf_request *xf_flight_find(xf_request *request) {
+    EACH_PEER (peer, request) {
+        request->saw_overrun |= xf_flight_check_time(peer, request->now.steady_ns);
+        if (peer->flight.phase == XF_OPEN)
+            return peer;
+    }
     return NULL;
 }
 
-bool xf_flight_encloses(const xf_request *request) {
-    for (const xf_caller *outer = request->caller->parent; outer; outer = outer->parent)
-        for (const xf_request *peer = NULL; (peer = next_peer(request, peer));)
-            if (peer->caller == outer && peer->state == XF_RUNNING)
-                return true;
-    return false;
-}
-
 void xf_flight_lead(xf_request *request) {
-    request->flight = (xf_flight){.live = true, .deadline_ns = XF_NEVER};
+    request->flight.phase = request->op.shared ? XF_OPEN : XF_PRIVATE;
+    request->flight.started = 0;
+    request->flight.inherited_status = XFETCH_OK;
+    request->op.lost = xf_flight_lose_lease;
     request->reserved = false;
     relist(request);
 }
 
 void xf_flight_join(xf_request *request, xf_request *leader) {
     request->leader = leader;
-    request->joined = leader->flight.counter;
-    xf_list_append(&leader->waiters, &request->waiter_link);
+    xf_list_append(&leader->flight.waiters, &request->waiter_link);
 }
 
 void xf_flight_leave(xf_request *request) {
@@ -66,111 +64,185 @@ void xf_flight_leave(xf_request *request) {
 }
 
 void xf_flight_wake_nested(xf_request *leader) {
-    XF_LIST_EACH (link, &leader->waiters)
+    XF_LIST_EACH (link, &leader->flight.waiters)
         if (waiter_of(link)->caller->nested)
             wake(waiter_of(link));
 }
+
+static void dismiss(xf_request *waiter) {
+    xf_flight_leave(waiter);
+    wake(waiter);
+}
+
+static void dismiss_all(xf_request *leader) {
+    while (!xf_list_empty(&leader->flight.waiters))
+        dismiss(waiter_of(leader->flight.waiters.next));
+}
+
+void xf_flight_abandon(xf_request *leader) {
+    if (leader->flight.phase == XF_NO_FLIGHT)
+        return;
+    dismiss_all(leader);
+    leader->flight.phase = XF_NO_FLIGHT;
+    relist(leader);
+}
+
+/* ---- Landing ---- */
 
 /* Rule 4. A value is only known to be current as of the request that vouched for it, so it is no
  * answer to a get that began later. A refresh wants more: a recompute that began later. */
 static bool accepts(const xf_request *waiter, const xf_request *leader, uint64_t stamp) {
     if (waiter->kind == XF_REFRESH)
-        return waiter->joined < leader->flight.started;
-    return leader->status != XFETCH_OK || waiter->joined < stamp;
+        return waiter->began < leader->flight.started;
+    return leader->outcome.status != XFETCH_OK || waiter->began < stamp;
 }
 
+/* Without memory to share the record, the waiter reads it for itself. */
 static void relay(xf_request *waiter, xf_request *leader) {
-    /* Without memory to share the record, the waiter reads it for itself. */
-    if (leader->status == XFETCH_OK &&
-        xf_record_share(&leader->engine->allocator, &leader->result, &waiter->result) != XFETCH_OK)
-        return;
-    waiter->relayed = true;
-    waiter->status = leader->status;
-    waiter->error = leader->error;
-    waiter->stored = leader->stored;
-}
-
-static void dismiss_waiters(xf_request *leader) {
-    for (xf_link *link; (link = xf_list_pop(&leader->waiters));) {
-        waiter_of(link)->leader = NULL;
-        wake(waiter_of(link));
+    xf_outcome *from = &leader->outcome, *to = &waiter->outcome;
+    if (from->status != XFETCH_OK ||
+        xf_view_share(&leader->engine->store.allocator, &from->view, &to->view)) {
+        waiter->answered = true;
+        to->status = from->status;
+        to->error = from->error;
+        to->stored = from->stored;
+        to->late = from->late;
     }
+    dismiss(waiter);
 }
 
-void xf_flight_abandon(xf_request *leader) {
-    if (!leader->flight.live)
-        return;
-    revoke(leader);
-    dismiss_waiters(leader);
-    /* A running callback stays listed, so that a cycle through it is still seen. */
-    leader->flight.live = leader->state == XF_RUNNING;
-    relist(leader);
-}
-
-bool xf_flight_abandon_if_late(xf_request *leader, uint64_t now_ns) {
-    bool late = now_ns >= leader->flight.deadline_ns;
-    if (late)
-        xf_flight_abandon(leader);
-    return late;
+static void offer(xf_request *leader, const xf_flight *flight, uint64_t stamp) {
+    for (xf_link *link = flight->waiters.next, *next; link != &flight->waiters; link = next) {
+        next = link->next;
+        if (accepts(waiter_of(link), leader, stamp))
+            relay(waiter_of(link), leader);
+    }
 }
 
 void xf_flight_land(xf_request *leader, uint64_t stamp) {
-    XF_LIST_EACH (link, &leader->waiters)
-        if (accepts(waiter_of(link), leader, stamp))
-            relay(waiter_of(link), leader);
-    dismiss_waiters(leader);
-    leader->flight.live = false;
-    relist(leader);
+    const xf_outcome *outcome = &leader->outcome;
+    offer(leader, &leader->flight, stamp);
+    if (leader->op.shared)
+        EACH_PEER (peer, leader) {
+            /* Waiters that have moved to another flight are still owed any value that is good for
+             * them. A failure that comes so late only stops them from moving a second time. */
+            if (outcome->status == XFETCH_OK) {
+                offer(leader, &peer->flight, stamp);
+            } else if (leader->flight.phase == XF_OVERRUN && peer->flight.phase == XF_OPEN) {
+                peer->flight.inherited_status = outcome->status;
+                peer->flight.inherited_error = outcome->error;
+            }
+        }
+    xf_flight_abandon(leader);
+}
+
+/* ---- Losing the key ---- */
+
+static void lose_key(xf_request *leader, xf_flight_phase phase) {
+    xf_flight *flight = &leader->flight;
+    flight->phase = phase;
+    if (leader->state == XF_RUNNING && leader->caller->kind == XF_ON_WORKER && !flight->stuck) {
+        flight->stuck = true;
+        atomic_fetch_add(&leader->engine->stuck_jobs, 1);
+    }
+}
+
+bool xf_key_is_stuck(const xf_request *request) {
+    const xf_engine *engine = request->engine;
+    if (atomic_load(&engine->stuck_jobs) < xf_max(engine->store.config.workers / 2, 1))
+        return false;
+    EACH_PEER (peer, request)
+        if (peer->flight.stuck)
+            return true;
+    return false;
+}
+
+/* Returns false when it has been counted before. */
+static bool count_overrun(xf_request *leader) {
+    bool first = !leader->outcome.late;
+    leader->outcome.late = true;
+    leader->shard->counters.overruns += first;
+    return first;
+}
+
+static void pass_on_inherited_failure(const xf_flight *flight) {
+    XF_LIST_EACH (link, &flight->waiters) {
+        xf_request *waiter = waiter_of(link);
+        if (waiter->kind == XF_REFRESH)
+            continue;
+        waiter->answered = true;
+        waiter->outcome.status = flight->inherited_status;
+        waiter->outcome.error = flight->inherited_error;
+    }
+}
+
+bool xf_flight_check_time(xf_request *leader, uint64_t now_ns) {
+    xf_flight *flight = &leader->flight;
+    if (leader->state != XF_RUNNING || now_ns < flight->takeover_ns)
+        return false;
+    if (flight->phase != XF_REVOKED)
+        lose_key(leader, XF_OVERRUN);
+    if (flight->inherited_status != XFETCH_OK)
+        pass_on_inherited_failure(flight);
+    dismiss_all(leader);
+    return count_overrun(leader);
+}
+
+bool xf_flight_end_job(xf_request *leader) {
+    if (leader->flight.stuck)
+        atomic_fetch_sub(&leader->engine->stuck_jobs, 1);
+    leader->flight.stuck = false;
+    if (leader->now.steady_ns >= leader->job.deadline_ns)
+        leader->saw_overrun = count_overrun(leader);
+    return leader->outcome.late;
+}
+
+static void look_again(xf_request *request) {
+    request->look_again = true;
+    wake(request);
+}
+
+/* A waiter that the doomed result is good for stays, so that it cannot be starved by further
+ * writes. The others would only be turned away at the end, so they start again at once. */
+static void revoke(xf_request *leader, bool may_have_value) {
+    xf_flight *flight = &leader->flight;
+    if (leader->state == XF_QUEUED || leader->state == XF_POLLING) {
+        look_again(leader);
+        return;
+    }
+    /* A write that crosses an acquire either revokes its token or comes before it. Only the store
+     * knows which, so the commit is left to say. */
+    if (leader->state == XF_ACQUIRING)
+        flight->phase = XF_PRIVATE;
+    else
+        lose_key(leader, XF_REVOKED);
+    for (xf_link *link = flight->waiters.next, *next; link != &flight->waiters; link = next) {
+        next = link->next;
+        if (leader->state == XF_RUNNING && waiter_of(link)->began >= flight->started)
+            dismiss(waiter_of(link));
+        else if (may_have_value)
+            look_again(waiter_of(link));
+    }
 }
 
 void xf_flights_revoke(const xf_request *mutator) {
-    for (xf_request *peer = NULL; (peer = next_peer(mutator, peer));)
-        if (peer->flight.live)
-            revoke(peer);
+    EACH_PEER (peer, mutator)
+        if (peer->flight.phase != XF_NO_FLIGHT)
+            revoke(peer, mutator->op.mutation == XF_MUTATE_SET);
 }
 
-/* One mutator stands in line for all those of its event loop, of which there may be thousands. */
-static void get_in_line(xf_request *request, xf_request *holder) {
-    const void *loop = request->caller->loop;
-    XF_LIST_EACH (link, &holder->gate_waiters) {
-        xf_request *ahead = waiter_of(link);
-        if (loop && ahead->caller->loop == loop && xf_request_mutates(ahead) &&
-            xf_request_mutates(request)) {
-            xf_list_append(&ahead->followers, &request->waiter_link);
-            xf_list_splice(&ahead->followers, &request->followers);
-            return;
-        }
-    }
-    xf_list_append(&holder->gate_waiters, &request->waiter_link);
+void xf_flight_lose_lease(xf_op *op) {
+    xf_request *leader = XF_CONTAINER(op, xf_request, op);
+    xf_lock(&leader->shard->mutex);
+    if (leader->state == XF_RUNNING && leader->flight.phase != XF_OVERRUN)
+        revoke(leader, true);
+    xf_unlock(&leader->shard->mutex);
 }
 
-bool xf_gate_enter(xf_request *request) {
-    xf_list_remove(&request->waiter_link);
-    for (xf_request *peer = NULL; (peer = next_peer(request, peer));)
-        if (peer->holds_gate) {
-            get_in_line(request, peer);
-            return false;
-        }
-    request->holds_gate = true;
-    relist(request);
-    return true;
-}
-
-/* The gate is not handed to the next in line, whose event loop may be busy for a long time. */
-void xf_gate_leave(xf_request *request) {
-    xf_link *next = xf_list_pop(&request->followers);
-    if (next) {
-        xf_list_splice(&waiter_of(next)->followers, &request->followers);
-        wake(waiter_of(next));
-    }
-    for (xf_link *link; (link = xf_list_pop(&request->gate_waiters));)
-        wake(waiter_of(link));
-    request->holds_gate = false;
-    relist(request);
-}
+/* ---- Reservations and cycles ---- */
 
 bool xf_is_reserved(const xf_request *request) {
-    for (const xf_request *peer = NULL; (peer = next_peer(request, peer));)
+    EACH_PEER (peer, request)
         if (peer->reserved)
             return true;
     return false;
@@ -183,28 +255,64 @@ void xf_unreserve(xf_request *request) {
 
 bool xf_reserve(xf_request *request) {
     xf_lock(&request->shard->mutex);
-    bool reserved = request->reserved = !xf_is_reserved(request);
+    bool reserved = !xf_is_reserved(request);
+    request->reserved = reserved;
     relist(request);
     xf_unlock(&request->shard->mutex);
     return reserved;
 }
 
-static void nudge(xf_request *request) {
-    request->flight.nudged = true;
-    if (request->state == XF_POLLING)
-        wake(request);
-    if (!atomic_load(&request->engine->closing))
-        return;
-    wake(request);
-    XF_LIST_EACH (link, &request->waiters)
-        wake(waiter_of(link));
+bool xf_is_recomputing(const xf_caller *caller, const xf_request *request) {
+    bool found = false;
+    xf_lock(&request->shard->mutex);
+    EACH_PEER (peer, request)
+        found |= peer->caller == caller && peer->state == XF_RUNNING;
+    xf_unlock(&request->shard->mutex);
+    return found;
 }
 
-void xf_flights_nudge(xf_shard *shard, const xf_node *key) {
+/* ---- Word from outside ---- */
+
+static void tell_shard(xf_shard *shard, const xf_node *key, void (*tell)(xf_request *leader)) {
     xf_table *table = &shard->requests;
     xf_lock(&shard->mutex);
     for (xf_node *node = key ? xf_table_find(table, key) : xf_table_next(table, NULL); node;
          node = key ? xf_table_match(node->next, key) : xf_table_next(table, node))
-        nudge(request_of(node));
+        tell(request_of(node));
     xf_unlock(&shard->mutex);
+}
+
+static void tell_all(xf_engine *engine, void (*tell)(xf_request *leader)) {
+    for (size_t i = 0; i < XF_SHARDS; i++)
+        tell_shard(&engine->shards[i], NULL, tell);
+}
+
+/* A hint that crosses an acquire is kept, since the answer on its way may already be out of date.
+ */
+static void hint(xf_request *leader) {
+    if (leader->state == XF_POLLING)
+        look_again(leader);
+    else if (leader->state == XF_ACQUIRING)
+        leader->look_again = true;
+}
+
+void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) {
+    xf_engine *engine = XF_CONTAINER(host, xf_engine, store.host);
+    if (!key) {
+        tell_all(engine, hint);
+        return;
+    }
+    xf_node like = xf_key_node(xf_store_key(&engine->store, key, key_size));
+    tell_shard(&engine->shards[xf_shard_of(like.hash)], &like, hint);
+}
+
+static void wake_with_waiters(xf_request *leader) {
+    wake(leader);
+    XF_LIST_EACH (link, &leader->flight.waiters)
+        wake(waiter_of(link));
+}
+
+void xf_flights_close(xf_engine *engine) {
+    atomic_store(&engine->closing, true);
+    tell_all(engine, wake_with_waiters);
 }

@@ -1,16 +1,14 @@
-/* How the requests for one key find each other: flights, gates and reservations. A request that
- * has any of the three is in its shard's table. All but the last two functions need that shard's
- * mutex, and the rules that they cite are those of docs/architecture.md. */
+/* How the requests for one key find each other. A request that leads a flight, or is reserved, is
+ * in its shard's table. The rules that these comments cite are at the top of step.c. */
 #ifndef XF_ENGINE_FLIGHT_H
 #define XF_ENGINE_FLIGHT_H
 
 #include "engine/request.h"
 
-/* The leader of the key's shared flight, or NULL. Ends one that has overrun `recompute_ms`. */
-xf_request *xf_flight_find(const xf_request *request);
+/* These need the shard's mutex. */
 
-/* Whether the request is made from a callback that is recomputing the same key. */
-bool xf_flight_encloses(const xf_request *request);
+/* The leader of the key's open flight, or NULL. It ends one that has overrun. */
+xf_request *xf_flight_find(xf_request *request);
 
 void xf_flight_lead(xf_request *request);
 void xf_flight_join(xf_request *request, xf_request *leader);
@@ -19,30 +17,44 @@ void xf_flight_leave(xf_request *request);
 /* Wakes waiters that could run the flight on a borrowed permit. */
 void xf_flight_wake_nested(xf_request *leader);
 
-/* Ends a flight, if it is live, and revokes its token. Its waiters start again. */
+/* Rule 5: takes the key from a callback that has kept it past its grace, and
+ * returns whether that is an overrun for the caller to log. */
+bool xf_flight_check_time(xf_request *leader, uint64_t now_ns);
+
+/* For a leader whose callback has returned. Returns whether that was after `recompute_ms`. */
+bool xf_flight_end_job(xf_request *leader);
+
+/* Ends a flight, if there is one, with nothing. Its waiters start again. */
 void xf_flight_abandon(xf_request *leader);
 
-/* The same, if the flight's callback has overrun by `now_ns`. Returns whether it had. */
-bool xf_flight_abandon_if_late(xf_request *leader, uint64_t now_ns);
-
-/* Ends a flight with its leader's outcome. A value reaches waiters that joined before `stamp`. */
+/* Ends a flight with its leader's outcome. A value reaches gets that began before `stamp`. */
 void xf_flight_land(xf_request *leader, uint64_t stamp);
 
-/* Revokes every flight of the mutator's key. Later callers do not find them. */
+/* Rule 3, for the flights of the key that `mutator` has written. */
 void xf_flights_revoke(const xf_request *mutator);
 
-/* Takes the key's write gate; or gets in line to be woken when it is free, and returns false. */
-bool xf_gate_enter(xf_request *request);
-void xf_gate_leave(xf_request *request);
+/* Whether another callback for this key on a worker would take too many of them. */
+bool xf_key_is_stuck(const xf_request *request);
 
 /* Whether a background refresh of the key has been queued and has yet to lead. */
 bool xf_is_reserved(const xf_request *request);
 void xf_unreserve(xf_request *request);
 
+/* These take the mutex themselves. */
+
 /* Makes a new XF_BACKGROUND request the key's only one. On false, destroy it without a step. */
 bool xf_reserve(xf_request *request);
 
-/* Has the leaders and waiters of one key, or of all with NULL, look again at what they wait for. */
-void xf_flights_nudge(xf_shard *shard, const xf_node *key);
+/* Whether `caller` is running a callback for the request's key. */
+bool xf_is_recomputing(const xf_caller *caller, const xf_request *request);
+
+/* The `lost` of a leader's operation. */
+void xf_flight_lose_lease(xf_op *op);
+
+/* The host's `wake`: pollers of one key, or of all with NULL, ask for their lease again. */
+void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size);
+
+/* From now on, requests that have yet to begin a recompute end with XFETCH_CLOSED. */
+void xf_flights_close(xf_engine *engine);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "engine/request.h"
 
-/* With `result` as it stands. */
+/* With `outcome` as it stands. */
 xf_action xf_finish(xf_request *request, xfetch_source source);
 
 /* With the record that the request itself read. */
@@ -16,6 +16,7 @@ xf_action xf_finish_failed(xf_request *request, xfetch_status status);
 
 /* Gives back the request's place in a flight and its claim on a permit, without ending it. */
 void xf_let_go(xf_request *request);
+void xf_stop_polling(xf_request *request);
 
 /* Whether a status means that the caller left, rather than that anything failed. */
 static inline bool xf_is_interruption(xfetch_status status) {

@@ -6,6 +6,8 @@
 
 enum {
     NOT_FOUND_TTL_MS = 5000,
+    SHORTEST_GRACE_MS = 50,
+    LONGEST_GRACE_MS = 1000,
     MOST_DOUBLINGS = 5
 };
 
@@ -36,27 +38,35 @@ static uint64_t error_window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
 }
 
 /* A window of 0 is tested apart: a record expired by a clock ahead of ours ends "in the future". */
-static bool within(const void *record, uint64_t window_ms, uint64_t now_ns) {
-    window_ms = xf_min(window_ms, xf_record_stale_ms(record));
-    return xf_record_left_ns(record, now_ns) > 0 ||
-           (window_ms > 0 && now_ns < xf_after_ms(xf_record_expiry_ns(record), window_ms));
+static bool within(const xf_view *view, uint64_t window_ms, uint64_t now_ns) {
+    window_ms = xf_min(window_ms, xf_record_stale_ms(view->header));
+    return xf_view_left_ns(view, now_ns) > 0 ||
+           (window_ms > 0 && now_ns < xf_after_ms(xf_view_expiry_ns(view), window_ms));
 }
 
-bool xf_servable(const xfetch_policy *policy, const void *record, uint64_t now_ns) {
-    return record && within(record, stale_window_ms(policy, xf_record_ttl_ms(record)), now_ns);
+bool xf_servable(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns) {
+    return view->header &&
+           within(view, stale_window_ms(policy, xf_record_ttl_ms(view->header)), now_ns);
 }
 
-bool xf_servable_on_error(const xfetch_policy *policy, const void *record, uint64_t now_ns) {
-    return record && within(record, error_window_ms(policy, xf_record_ttl_ms(record)), now_ns);
+bool xf_servable_on_error(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns) {
+    return view->header &&
+           within(view, error_window_ms(policy, xf_record_ttl_ms(view->header)), now_ns);
 }
 
-uint64_t xf_due_ns(const void *record, uint64_t period_ms) {
+uint64_t xf_due_ns(const xf_view *view, uint64_t period_ms) {
     if (period_ms != XFETCH_AUTO)
-        return xf_after_ms(xf_record_written_ns(record), period_ms);
+        return xf_after_ms(xf_record_written_ns(view->header), period_ms);
     /* Early enough for a recompute twice as slow as the last, but never in the TTL's first half. */
-    uint64_t ttl_ns = xf_record_ttl_ms(record) * XF_MS;
-    uint64_t lead_ns = xf_min(ttl_ns / 5 + 2 * xf_record_delta_ns(record), ttl_ns / 2);
-    return xf_span(lead_ns, xf_record_expiry_ns(record));
+    uint64_t ttl_ns = xf_record_ttl_ms(view->header) * XF_MS;
+    uint64_t lead_ns = xf_min(ttl_ns / 5 + 2 * xf_record_delta_ns(view->header), ttl_ns / 2);
+    return xf_span(lead_ns, xf_view_expiry_ns(view));
+}
+
+uint64_t xf_hold_ms(const xfetch_policy *policy) {
+    uint64_t grace_ms =
+        xf_min(xf_max(policy->recompute_ms / 4, SHORTEST_GRACE_MS), LONGEST_GRACE_MS);
+    return xf_add(policy->recompute_ms, grace_ms);
 }
 
 void xf_choose_lifetime(const xfetch_policy *policy, uint64_t origin_ttl_ms,

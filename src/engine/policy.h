@@ -4,7 +4,7 @@
 #define XF_ENGINE_POLICY_H
 
 #include "base/compiler.h"
-#include "base/record.h"
+#include "store/view.h"
 
 #include <float.h>
 
@@ -21,7 +21,11 @@ static inline bool xf_between_zero_and(double number, double most) {
     return XF_LIKELY(bits <= most_bits) || bits << 1 == 0;
 }
 
-/* For a policy of the full size. */
+/* The size of a policy in release 1.0. Only these fields are looked at on a hit, so that a program
+ * stays on the hit path however the struct grows. */
+#define XF_FIRST_POLICY_SIZE (offsetof(xfetch_policy, release) + sizeof(void (*)(void *)))
+
+/* For a policy of XF_FIRST_POLICY_SIZE at least. */
 static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
     /* One bit for each valid strategy: all from 1 to 15, but XFETCH_BACKGROUND alone. */
     const unsigned strategies = 0xfffeU & ~(1U << XFETCH_BACKGROUND);
@@ -56,18 +60,23 @@ bool xf_refreshes_early(const xfetch_policy *policy, const void *record, uint64_
                         double draw);
 
 /* Whether a record may be served while another caller recomputes it. */
-bool xf_servable(const xfetch_policy *policy, const void *record, uint64_t now_ns);
+bool xf_servable(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns);
 
 /* Whether a record may stand in for a failure, a timeout or a refusal. */
-bool xf_servable_on_error(const xfetch_policy *policy, const void *record, uint64_t now_ns);
+bool xf_servable_on_error(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns);
 
 /* When a schedule with this period, or XFETCH_AUTO, replaces a record. */
-uint64_t xf_due_ns(const void *record, uint64_t period_ms);
+uint64_t xf_due_ns(const xf_view *view, uint64_t period_ms);
 
 /* A new record's TTL and stale window. The origin's TTL and cap may be XFETCH_AUTO; `draw`, in
  * (0,1], is for jitter. */
 void xf_choose_lifetime(const xfetch_policy *policy, uint64_t origin_ttl_ms,
                         uint64_t origin_stale_ms, double draw, xf_header *header);
+
+/* How long a recompute keeps its key: `recompute_ms`, and then a grace. An origin that was given
+ * what is left of `recompute_ms` as its timeout fails just after that. The grace lets the failure
+ * reach the waiters, who would otherwise each ask the struggling origin in turn. */
+uint64_t xf_hold_ms(const xfetch_policy *policy);
 
 /* The pause after this many failures in a row, from 1. */
 uint64_t xf_backoff_ms(const xfetch_policy *policy, unsigned failures);

@@ -13,114 +13,123 @@
 
 typedef enum xf_kind {
     XF_GET,
+    XF_PEEK,
     XF_REFRESH,    /* recomputes whatever is cached */
     XF_BACKGROUND, /* recomputes unless somebody has replaced the record `replaces_id` */
     XF_SCHEDULED,  /* recomputes if the record is due by `period_ms` */
-    XF_SET,
-    XF_INVALIDATE,
-    XF_EXPIRE
+    XF_MUTATION    /* which `op.mutation` names */
 } xf_kind;
 
 /* In the order in which a caller with many requests serves them: what holds up others comes first,
  * and the callback only when every request that can join it has. */
 typedef enum xf_action {
-    XF_WRITE, /* these four are I/O: xf_perform */
+    XF_MUTATE, /* these four name a routine of the store, to run on `op` */
     XF_COMMIT,
     XF_READ,
     XF_ACQUIRE,
     XF_RUN,  /* run the callback on `job`, then xf_request_end_job or xf_request_drop_job */
-    XF_PARK, /* step again at `wake_ns` or when woken; sooner is harmless */
+    XF_PARK, /* step again at `wait.wake_ns` or when woken; sooner is harmless */
     XF_DONE  /* xf_request_answer */
 } xf_action;
 
-/* Named for what the request is waiting to hear. */
+/* step.c opens with what each of these means. */
 typedef enum xf_state {
     XF_STARTING,
     XF_READING,
-    XF_WAITING, /* on a flight of this process */
-    XF_QUEUED,  /* for a permit */
+    XF_WAITING,
+    XF_QUEUED,
     XF_ACQUIRING,
-    XF_POLLING, /* on another process's lease */
-    XF_RECHECKING,
+    XF_POLLING,
     XF_RUNNING,
     XF_COMMITTING,
-    XF_AT_GATE,
-    XF_WRITING,
+    XF_MUTATING,
     XF_FINISHED
 } xf_state;
 
-/* What lets a leader store its result. */
-typedef enum xf_token {
-    XF_LOCAL_TOKEN, /* its flight, unrevoked, under the key's gate */
-    XF_LEASE_TOKEN,
-    XF_NO_TOKEN /* the lease could not be asked for, so the result is shared and not stored */
-} xf_token;
+typedef enum xf_flight_phase {
+    XF_NO_FLIGHT,
+    XF_OPEN,    /* later callers join it */
+    XF_PRIVATE, /* they do not, but it may still store its result */
+    XF_REVOKED, /* a write has taken its token */
+    XF_OVERRUN  /* its callback has kept the key for too long, and its waiters have left */
+} xf_flight_phase;
 
 /* One key's recompute in this process. It lives in its leader's request, and when it ends it hands
- * each waiter its outcome, so nothing needs it afterwards. Under the shard's mutex. */
+ * each waiter its outcome, so nothing needs it afterwards. */
 typedef struct xf_flight {
-    bool live; /* begun and not ended */
-    bool revoked;
-    bool hidden; /* later callers do not join it, though it may still store its result */
-    bool nudged; /* the backend hinted that the lease is free, since the last acquire began */
-    uint64_t counter, started; /* rule 4's counter, and its value at the callback's start */
-    uint64_t deadline_ns;      /* XF_NEVER except while the callback runs */
+    xf_flight_phase phase;
+    xf_link waiters;
+    uint64_t started;     /* the shard's sequence when the callback began; 0 before that */
+    uint64_t sent;        /* the same, when the last acquire or commit was sent */
+    uint64_t takeover_ns; /* while the callback runs */
+    bool stuck;           /* counted in `stuck_jobs` */
+    /* How the flight before it failed, if that came too late for that one's waiters. */
+    xfetch_status inherited_status;
+    int inherited_error;
 } xf_flight;
 
+/* What a request's first read found, which is what the counters see. */
+typedef enum xf_first_read {
+    XF_UNREAD,
+    XF_WON_DRAW, /* not yet counted: a fresh record that the caller has drawn to refresh */
+    XF_FRESH,
+    XF_MISSED
+} xf_first_read;
+
+typedef struct xf_wait {
+    uint64_t since_ns; /* 0 until it first parks */
+    uint64_t wake_ns;
+    bool rereading;   /* it keeps its place and its state meanwhile */
+    bool looked_last; /* it has made the read that comes before a timeout */
+    /* What it holds, and must give back. */
+    bool claims_permit, counts_as_waiter, counts_as_poller;
+} xf_wait;
+
+typedef struct xf_outcome {
+    xfetch_status status; /* a failure, which an old value may yet stand in for */
+    int error;
+    xf_view view;
+    xfetch_source source;
+    xfetch_status stored; /* what kept the result out of the backend, if anything did */
+    bool late;            /* its callback ran past recompute_ms */
+    bool discarded;       /* its result had lost its token */
+    bool wants_refresh;   /* XFETCH_BACKGROUND: the caller is to start an XF_BACKGROUND request */
+    uint64_t backoff_ms;  /* what is left of a backoff that it met or began */
+} xf_outcome;
+
 struct xf_request {
-    xf_node node; /* the key; in the shard's table while others need to find this request */
+    /* Fixed before the first step. */
     xf_engine *engine;
     xf_shard *shard;
     xf_caller *caller;
     const xfetch_policy *policy;
     xf_kind kind;
-    bool shared; /* its flight is the key's only one, and others may join it */
+    bool in_cycle; /* made from a callback that is recomputing the same key */
+    uint64_t replaces_id, period_ms;
+
     atomic_bool cancelled;
 
-    /* Under the shard's mutex. */
+    /* Under the shard's mutex, since other requests of the key read or write them. */
+    xf_node node; /* in the shard's table while it has a flight or is reserved */
     xf_state state;
-    xf_time now;
+    uint64_t began;  /* the shard's sequence at its first step */
+    bool reserved;   /* a background refresh that has been queued and has yet to lead */
+    bool look_again; /* the key may have a fresh value by now, or a free lease */
     xf_flight flight;
-    bool reserved, holds_gate;
-    xf_link waiters;      /* on its flight */
-    xf_link gate_waiters; /* behind it */
-    xf_link followers;    /* mutators of its event loop that take the gate after it, in turn */
-    xf_link waiter_link;  /* in one of those lists of another request */
-    xf_request *leader;   /* whose flight it waits on */
-    uint64_t joined;      /* that flight's counter at the time */
-    bool relayed;         /* the flight has ended with an outcome for this request */
+    xf_request *leader; /* whose flight it waits on */
+    xf_link waiter_link;
+    bool answered; /* a flight has written its outcome */
+    xf_outcome outcome;
 
-    /* Only its own steps touch these. */
-    bool counted, missed, drawn, waited, ran;
-    bool claims_permit, counts_as_waiter;
-    uint64_t wait_began_ns, wake_ns;
-    uint64_t replaces_id, period_ms;
-    xf_token token;
+    /* Only its own steps, and the actions between them, touch these. */
+    xf_time now;
+    xf_first_read first_read;
+    xf_wait wait;
+    bool saw_overrun; /* and is to log it */
     xf_time job_began;
     uint64_t job_ns;
-
-    /* What actions take and give back. */
-    xfetch_record old;    /* the latest record that this request itself has read */
-    bool old_changed;     /* the last read found another record than the one before it */
-    xfetch_lease lease;   /* its `commit` also says what XF_WRITE writes */
-    xfetch_status stored; /* the outcome of XF_WRITE or XF_COMMIT */
-    xf_timer renewal;
-    uint64_t renew_until_ns;
     xfetch_job job;
-
-    /* The outcome. A leader's flight writes a waiter's. */
-    xfetch_status status; /* a failure, which an old value may yet stand in for */
-    int error;
-    xfetch_record result;
-    xfetch_source source;
-    bool late;          /* its recompute overran recompute_ms */
-    bool discarded;     /* its recompute lost its token */
-    bool wants_refresh; /* XFETCH_BACKGROUND: the caller is to start an XF_BACKGROUND request */
-    uint64_t retry_ns;  /* on the records' clock: when the key's backoff ends, if it met one */
-
-    /* The caller's own. */
-    xf_link link, woken_link;
-    xf_deadline parked;
+    xf_op op;
 
     char short_key[48]; /* last, since it is not zeroed */
 };
@@ -128,17 +137,16 @@ struct xf_request {
 /* Copies the key; `caller` and `policy` must outlive the request. Fails only for memory, and then
  * needs no destroying. */
 xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller *caller,
-                              xf_kind kind, const void *key, size_t key_size,
-                              const xfetch_policy *policy);
+                              xf_kind kind, xf_key key, const xfetch_policy *policy);
 
 /* Needs nothing from the engine, which may be gone. */
 void xf_request_destroy(xf_request *request);
 
-/* Gives a new XF_GET the outcome of a first read that its caller made, and that was no plain hit:
- * a record that is stale or has won the draw, or a zeroed one. Takes the record. */
-void xf_request_adopt(xf_request *request, const xfetch_record *record);
+/* Gives a new XF_GET the outcome of a peek that was no plain hit: a record that is stale or has won
+ * the draw, or none. Takes the view. */
+void xf_request_adopt(xf_request *request, xf_view *view);
 
-/* Gives a new XF_SET its value. */
+/* Makes a new XF_MUTATION a set. A TTL of 0 makes it a removal. */
 xfetch_status xf_request_set_value(xf_request *request, const void *data, size_t size, xf_time now);
 
 /* For the step that returns XF_RUN: readies `job`. */
@@ -153,16 +161,15 @@ void xf_request_drop_job(xf_request *request, xfetch_status why);
 /* After XF_DONE, once. */
 xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_value *value);
 
-/* Whether a fresh record's reader should refresh it. Draws only when a draw could win. */
-bool xf_wins_draw(xf_engine *engine, const xfetch_policy *policy, const void *record,
-                  uint64_t left_ns);
-
-static inline bool xf_request_mutates(const xf_request *request) {
-    return request->kind >= XF_SET;
+static inline bool xf_request_waited(const xf_request *request) {
+    return request->wait.since_ns != 0;
 }
 
 static inline bool xf_is_io(xf_action action) {
     return action < XF_RUN;
 }
+
+/* The routine that an I/O action names. */
+xf_stage *xf_routine_of(xf_action action);
 
 #endif

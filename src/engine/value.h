@@ -2,14 +2,13 @@
 #ifndef XF_ENGINE_VALUE_H
 #define XF_ENGINE_VALUE_H
 
-#include "base/buffer.h"
 #include "base/compiler.h"
-#include "base/record.h"
+#include "store/view.h"
 
 /* Copied, since C has no conversion between pointers to functions and to objects. */
-static inline void xf_value_keep(xfetch_value *value, const xfetch_record *record) {
-    memcpy(&value->private_[0], &record->release, sizeof record->release);
-    value->private_[1] = record->pin;
+static inline void xf_value_keep(xfetch_value *value, void (*release)(void *pin), void *pin) {
+    memcpy(&value->private_[0], &release, sizeof release);
+    value->private_[1] = pin;
 }
 
 static inline xfetch_record xf_value_pin(const xfetch_value *value) {
@@ -18,29 +17,26 @@ static inline xfetch_record xf_value_pin(const xfetch_value *value) {
     return record;
 }
 
-static inline size_t xf_value_size(const xfetch_record *record, bool checksum) {
-    return record->size - XF_RECORD_OVERHEAD - (checksum ? XF_RECORD_CHECKSUM_SIZE : 0);
-}
-
 /* Lets go of a not-found's record, and keeps what the value says about it. */
 xfetch_status xf_value_not_found(xfetch_value *value);
 
-/* Moves a record into a value, and returns the status that goes with it. */
-static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value,
-                                                    const xfetch_record *record, bool checksum,
+/* Gives a value the view's pin, and returns the status that goes with it. */
+static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const xf_view *view,
                                                     xfetch_source source, uint64_t now_ns) {
-    const void *bytes = record->data;
-    uint64_t left_ns = xf_record_left_ns(bytes, now_ns);
-    uint64_t age_ns = xf_span(xf_record_written_ns(bytes), now_ns);
-    bool not_found = xf_record_not_found(bytes);
-    value->data = xf_record_value(bytes);
-    value->size = xf_value_size(record, checksum);
-    value->age_ms = age_ns / XF_MS;
-    value->ttl_left_ms =
-        XF_UNLIKELY(now_ns + left_ns == XF_NEVER) ? XFETCH_FOREVER : left_ns / XF_MS;
+    /* A coarse clock, or another machine's, may put the write in the future. The value must still
+     * not seem to have more than its TTL left. */
+    uint64_t written_ns = xf_record_written_ns(view->header);
+    now_ns = xf_max(now_ns, written_ns);
+    bool not_found = xf_record_not_found(view->header);
+    value->data = xf_view_value(view);
+    value->size = view->size;
+    value->age_ms = (now_ns - written_ns) / XF_MS;
+    value->ttl_left_ms = XF_UNLIKELY(view->expiry == XF_NEVER)
+                             ? XFETCH_FOREVER
+                             : xf_view_left_ns(view, now_ns) / XF_MS;
     value->source = source;
     value->error = 0;
-    xf_value_keep(value, record);
+    xf_value_keep(value, view->release, view->pin);
     return XF_UNLIKELY(not_found) ? xf_value_not_found(value) : XFETCH_OK;
 }
 

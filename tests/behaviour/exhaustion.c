@@ -2,6 +2,7 @@
  * resource failing, then the second, and so on until none is left; first that use alone, and then
  * with every later one too. Afterwards the cache works, no key is locked, and nothing has leaked.
  */
+#include "os/os.h"
 #include "support/caller.h"
 #include "support/loop.h"
 
@@ -266,7 +267,8 @@ static void no_thread_starts_until_one_is_needed(fixture *f) {
         meet_a_failure(f);
     }
     write_keys(f);
-    xfetch_async_close(open_loop(f));
+    if (XF_OS_LINUX) /* elsewhere a loop's alarm has a thread */
+        xfetch_async_close(open_loop(f));
     assert_int_equal(threads_started, 0);
     f->policy.strategy |= XFETCH_BACKGROUND;
     assert_int_equal(refresh(f, "single"), XFETCH_OK);

@@ -1,0 +1,20 @@
+#include "api/frame.h"
+
+/* The library's only variable. It is NULL whenever the thread is outside a callback. */
+static _Thread_local const xf_frame *innermost;
+
+void xf_frame_push(xf_frame *frame, struct xf_driver *driver, const xfetch_cache *cache) {
+    *frame = (xf_frame){driver, cache, innermost};
+    innermost = frame;
+}
+
+void xf_frame_pop(const xf_frame *frame) {
+    innermost = frame->outer;
+}
+
+struct xf_driver *xf_enclosing_driver(const xfetch_cache *cache) {
+    const xf_frame *frame = innermost;
+    while (frame && frame->cache != cache)
+        frame = frame->outer;
+    return frame ? frame->driver : NULL;
+}

@@ -1,0 +1,20 @@
+/* A frame names the callback that a thread is inside, which is how a nested call finds the
+ * recompute that it is part of. */
+#ifndef XF_API_FRAME_H
+#define XF_API_FRAME_H
+
+#include <xfetch/xfetch.h>
+
+typedef struct xf_frame {
+    struct xf_driver *driver;
+    const xfetch_cache *cache;
+    const struct xf_frame *outer;
+} xf_frame;
+
+void xf_frame_push(xf_frame *frame, struct xf_driver *driver, const xfetch_cache *cache);
+void xf_frame_pop(const xf_frame *frame);
+
+/* The innermost driver of this cache whose callback this thread is inside, or NULL. */
+struct xf_driver *xf_enclosing_driver(const xfetch_cache *cache);
+
+#endif

@@ -1,0 +1,96 @@
+/* xfetch_open and xfetch_close. */
+#include "api/background.h"
+#include "api/schedule.h"
+#include "base/message.h"
+#include "base/sized.h"
+#include "engine/flight.h"
+
+enum {
+    MAX_WORKERS = 1024
+};
+
+static const char *methods_fault(const xfetch_backend_methods *methods) {
+    if (!methods->get || !methods->set || !methods->remove)
+        return "backend lacks one of get, set and remove";
+    int leases = !!methods->acquire + !!methods->renew + !!methods->commit + !!methods->expire;
+    if (leases != 0 && leases != 4)
+        return "backend needs all of acquire, renew, commit and expire, or none";
+    if ((methods->perform && !methods->acquire) || (methods->submit && !methods->perform))
+        return "backend needs leases for perform, and perform for submit";
+    return NULL;
+}
+
+/* Reads as much as can be trusted of both structs, so that a refused backend can still be closed.
+ */
+static const char *read_config(const xfetch_config *given, xfetch_config *config,
+                               xfetch_backend_methods *methods) {
+    bool sized = xf_sized_read(config, sizeof *config, given);
+    if (!sized)
+        config->backend = given->backend;
+    const xfetch_backend *backend = config->backend;
+    if (backend &&
+        (!backend->methods || !xf_sized_read(methods, sizeof *methods, backend->methods)))
+        return "backend has no methods, or their struct_size is wrong";
+    if (!sized)
+        return "struct_size is wrong: start from XFETCH_CONFIG_INIT";
+    if (config->memory_bytes == 0)
+        return "memory_bytes must not be 0";
+    if (config->workers > MAX_WORKERS)
+        return "workers must be 1024 at most";
+    if (!config->allocate != !config->deallocate)
+        return "allocate and deallocate must be given together";
+    return backend ? methods_fault(methods) : NULL;
+}
+
+static xfetch_cache *create(const xfetch_config *config, const xfetch_backend_methods *methods) {
+    xf_allocator allocator = xf_allocator_of(config);
+    xfetch_cache *cache = xf_alloc_lines(&allocator, sizeof *cache);
+    if (cache && xf_fork_guard_init(&cache->fork)) {
+        if (xf_store_init(&cache->engine.store, config, methods, xf_flights_wake)) {
+            xf_cache_start(cache);
+            xf_engine_init(&cache->engine);
+            return cache;
+        }
+        xf_fork_guard_destroy(&cache->fork);
+    }
+    xf_free_lines(&allocator, cache);
+    return NULL;
+}
+
+xfetch_status xfetch_open(const xfetch_config *config, xfetch_cache **cache, xfetch_error *error) {
+    xfetch_config full = XFETCH_CONFIG_INIT;
+    xfetch_backend_methods methods = {0};
+    const char *fault = read_config(config, &full, &methods);
+    if (!fault && !cache)
+        fault = "cache must not be NULL";
+
+    int cancel_state = xf_cancel_hold();
+    xfetch_cache *opened = fault ? NULL : create(&full, &methods);
+    if (!opened && methods.close)
+        methods.close(full.backend);
+    xf_cancel_restore(cancel_state);
+
+    if (cache)
+        *cache = opened;
+    if (fault)
+        return xf_fail(error, XFETCH_INVALID, "%s", fault);
+    return opened ? xf_fail(error, XFETCH_OK, "%s", "")
+                  : xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
+}
+
+void xfetch_close(xfetch_cache *cache) {
+    if (!cache)
+        return;
+    int cancel_state = xf_cancel_hold();
+    xf_cache_recover(cache);
+    xf_fork_divert(&cache->fork);
+    xf_flights_close(&cache->engine);
+    xf_await_calls(cache);
+    xf_schedules_close(cache);
+    xf_background_close(cache);
+    xf_engine_destroy(&cache->engine);
+    xf_fork_guard_destroy(&cache->fork);
+    xf_allocator allocator = cache->engine.store.allocator;
+    xf_free_lines(&allocator, cache);
+    xf_cancel_restore(cancel_state);
+}

@@ -1,0 +1,28 @@
+/* The store's look at a key that never waits. It takes no lock, and needs no operation. */
+#ifndef XF_STORE_PEEK_H
+#define XF_STORE_PEEK_H
+
+#include "store/store.h"
+
+typedef enum xf_peeked {
+    XF_PEEK_FOUND, /* a record, fresh or not */
+    XF_PEEK_ABSENT,
+    XF_PEEK_UNKNOWN /* only a read can tell */
+} xf_peeked;
+
+/* `lane` is the calling thread's. With a record comes the time on its clock. */
+xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_view *view,
+                        uint64_t *now_ns);
+
+/* The same for a store in memory, inline. The time may be up to XF_COARSE_LAG_NS behind. */
+static XF_ALWAYS_INLINE xf_peeked xf_store_peek_quickly(xf_store *store, unsigned lane, xf_key key,
+                                                        xf_view *view, uint64_t *now_ns) {
+    xfetch_record record;
+    if (XF_UNLIKELY(!xf_memory_get(store->memory, lane, key.hash, key.data, key.size, &record)))
+        return XF_PEEK_ABSENT;
+    *now_ns = XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
+    *view = xf_memory_view(&record);
+    return XF_PEEK_FOUND;
+}
+
+#endif
