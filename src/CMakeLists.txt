@@ -41,7 +41,16 @@ xfetch_install_pair(xfetch DESCRIPTION "${PROJECT_DESCRIPTION}" HEADERS ${core_h
 
 # Archives, so that the linker copies only what a shared library uses.
 add_library(xf_base STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:xf_base_objects>)
+if(XFETCH_TLS AND (XFETCH_REDIS OR XFETCH_MEMCACHED))
+    xfetch_find(xf_tls_dependencies TLS libssl libcrypto)
+endif()
+if(TARGET xf_tls_dependencies)
+    list(FILTER net_sources EXCLUDE REGEX /no_tls.c$)
+else()
+    list(FILTER net_sources EXCLUDE REGEX /tls.c$)
+endif()
 xfetch_add_objects(xf_net_objects EXCLUDE_FROM_ALL ${net_sources})
+target_link_libraries(xf_net_objects PRIVATE $<TARGET_NAME_IF_EXISTS:xf_tls_dependencies>)
 add_library(xf_net STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:xf_net_objects>)
 
 add_subdirectory(backends/redis)

@@ -73,7 +73,7 @@ endfunction()
 # Declares a library beside the core: libxfetch-<part>.so and .a, xfetch-<part>.pc, the header
 # <xfetch/<part>.h>, and the targets xfetch::<part> and xfetch::<part>_static.
 #
-#   NET       It uses src/backends/net.
+#   NET       It uses src/backends/net, and so OpenSSL if TLS is built.
 #   REQUIRES  The pkg-config modules that it links. Without one of them it is not built.
 #
 # The shared library takes a hidden copy of what it uses from src/base and src/backends/net, so it
@@ -85,6 +85,10 @@ function(xfetch_add_library part)
     if(NOT ${switch})
         message(STATUS "xfetch: ${name} is not built: ${switch} is off")
         return()
+    endif()
+    if(arg_NET AND TARGET xf_tls_dependencies)
+        list(APPEND arg_REQUIRES libssl libcrypto)
+        list(REMOVE_DUPLICATES arg_REQUIRES)
     endif()
     if(arg_REQUIRES)
         xfetch_find(xf_${part}_dependencies ${name} ${arg_REQUIRES})

@@ -4,7 +4,9 @@
 #include "os/libc.h"
 
 #include <arpa/inet.h>
+#include <netinet/in.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/un.h>
 
 /* ASCII alone, whatever the locale. */

@@ -170,8 +170,8 @@ const xf_address *xf_server_address(const xf_server *server);
  * but may be the wrong one. It acts twice a second at most. */
 void xf_server_retire(xf_server *server);
 
-/* Has the thread keep one connection open for `notice`, or no longer. Such a server takes no
- * exchanges, and its faults are not logged. */
-void xf_server_listen(xf_server *server, bool wanted);
+/* Has the thread keep one connection open for `notice`, from the time `from_ns` on: 0 for now, and
+ * XF_NEVER for no longer. Such a server takes no exchanges, and its faults are not logged. */
+void xf_server_listen(xf_server *server, uint64_t from_ns);
 
 #endif

@@ -69,6 +69,39 @@ static int resolve_name(xf_resolver *resolver, uint64_t deadline_ns, xf_endpoint
     return error;
 }
 
+bool xf_resolver_start(xf_resolver *resolver, xf_endpoints *endpoints) {
+    const xf_address *address = resolver->address;
+    if (address->port == 0) {
+        endpoints->count = 1;
+        endpoints->each[0] =
+            (xf_endpoint){sizeof(struct sockaddr_un), {.local = {.sun_family = AF_UNIX}}};
+        memcpy(endpoints->each[0].as.local.sun_path, address->host, strlen(address->host));
+        return true;
+    }
+    if (look_up(address, AI_NUMERICHOST, endpoints) == 0)
+        return true;
+
+    pthread_mutex_lock(&resolver->mutex);
+    if (!resolver->running) {
+        xf_resolver_destroy(resolver);
+        resolver->running =
+            xf_thread_start(&resolver->thread, "xfetch-resolve", run_lookup, resolver);
+        resolver->joinable = resolver->running;
+        resolver->error = resolver->running ? EAI_AGAIN : EAI_MEMORY;
+    }
+    pthread_mutex_unlock(&resolver->mutex);
+    return false;
+}
+
+bool xf_resolver_ended(xf_resolver *resolver, xf_endpoints *endpoints, int *error) {
+    pthread_mutex_lock(&resolver->mutex);
+    bool ended = !resolver->running;
+    *endpoints = resolver->known;
+    *error = resolver->error;
+    pthread_mutex_unlock(&resolver->mutex);
+    return ended;
+}
+
 int xf_resolve(xf_resolver *resolver, uint64_t deadline_ns, xf_endpoints *endpoints) {
     const xf_address *address = resolver->address;
     if (address->port == 0) {

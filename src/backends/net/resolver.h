@@ -10,6 +10,7 @@
 
 #include <netinet/in.h>
 #include <pthread.h>
+#include <sys/socket.h>
 #include <sys/un.h>
 
 enum {
@@ -44,6 +45,13 @@ typedef struct xf_resolver {
 /* Also resets one that a fork has inherited. `address` must outlive it. */
 void xf_resolver_init(xf_resolver *resolver, const xf_address *address);
 void xf_resolver_destroy(xf_resolver *resolver);
+
+/* Returns true, with the endpoints, when no lookup is needed. Otherwise one is now running. */
+bool xf_resolver_start(xf_resolver *resolver, xf_endpoints *endpoints);
+
+/* Returns whether the lookup has ended. Either way it gives the last good answer, and the error for
+ * gai_strerror in case that is empty. */
+bool xf_resolver_ended(xf_resolver *resolver, xf_endpoints *endpoints, int *error);
 
 /* Returns 0, or an error for gai_strerror. */
 int xf_resolve(xf_resolver *resolver, uint64_t deadline_ns, xf_endpoints *endpoints);

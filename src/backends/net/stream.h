@@ -1,4 +1,4 @@
-/* The bytes of one connection: queued output and buffered input. Nothing here waits for long.
+/* The bytes of one connection: queued output and buffered input. Only xf_stream_await waits.
  *
  * Sending only queues. The first failure sticks and later calls do nothing, so a caller may queue
  * a whole request without checking. One thread uses a stream at a time. */
@@ -6,6 +6,7 @@
 #define XF_NET_STREAM_H
 
 #include "backends/net/net.h"
+#include "backends/net/resolver.h"
 #include "base/message.h"
 
 #include <stdatomic.h>
@@ -40,7 +41,7 @@ typedef struct xf_stream {
 
     atomic_int socket; /* -1 when closed; atomic for the sake of a forked child */
     ino_t inode;       /* tells the socket from a later descriptor with its number */
-    short events;      /* what the calls that could not go on need from poll */
+    bool wants_room;   /* a call could not go on until the socket is writable */
     xf_fault fault;
     char cause[200];
 
@@ -54,12 +55,13 @@ typedef struct xf_stream {
 
 /* For whoever speaks the protocol. */
 
-/* Keeps the first fault and its printable cause. Returns false. */
+/* Keeps the first fault and its printable cause, but lets a refusal replace the loss of the
+ * connection, since a server that hangs up may have said why. Returns false. */
 XF_PRINTF(3)
 bool xf_stream_fail(xf_stream *stream, xf_fault fault, const char *format, ...);
 
 /* Queues a copy. */
-void xf_stream_send(xf_stream *stream, const void *bytes, size_t size);
+void xf_stream_copy(xf_stream *stream, const void *bytes, size_t size);
 
 /* The same, but from XF_LARGE_SIZE up the bytes are borrowed. Only an exchange may lend, and its
  * bytes must stay until it is finished or written anew. */
@@ -74,5 +76,38 @@ static inline xf_text xf_stream_input(const xf_stream *stream) {
 static inline void xf_stream_consume(xf_stream *stream, size_t size) {
     stream->input_start += size;
 }
+
+/* For the owner of the stream. */
+
+void xf_stream_init(xf_stream *stream, const xf_net *net, const xf_address *address);
+
+/* Starts to connect. Returns 0, EINPROGRESS, or another errno value. */
+int xf_stream_connect(xf_stream *stream, const xf_endpoint *endpoint);
+
+/* After EINPROGRESS, once the socket is writable. Returns 0 or an errno value. */
+int xf_stream_connected(xf_stream *stream);
+
+/* Fails the stream with the words for an errno value after `step`. Returns false. */
+bool xf_stream_fail_errno(xf_stream *stream, const char *step, int error);
+
+/* Writes as much of the output as the socket takes. */
+void xf_stream_flush(xf_stream *stream);
+
+/* Adds what has arrived to the input, and returns its size. */
+size_t xf_stream_receive(xf_stream *stream);
+
+/* The same, but it waits for up to half of timeout_ms. That saves a lone caller the poll, so a
+ * round trip is two system calls. Not for TLS. */
+size_t xf_stream_await(xf_stream *stream);
+
+/* Leaves it ready to connect again. Writes nothing to the peer. */
+void xf_stream_close(xf_stream *stream);
+
+/* In a forked child: closes the inherited socket, if its number still means that socket. */
+void xf_stream_disown(xf_stream *stream);
+
+/* The socket itself, for TLS. They return 0 when they cannot go on, and on failure. */
+size_t xf_stream_write_socket(xf_stream *stream, const void *bytes, size_t size);
+size_t xf_stream_read_socket(xf_stream *stream, void *bytes, size_t size);
 
 #endif

@@ -38,7 +38,7 @@ static void close_backend(xfetch_backend *backend) {
     int cancel_state = xf_cancel_hold();
     xf_subscriber_stop(&redis->subscriber);
     xf_topology_destroy(&redis->topology);
-    xf_tls_destroy(&redis->tls);
+    xf_old_tls_destroy(&redis->tls);
     xf_explicit_bzero(&redis->url, sizeof redis->url);
     free(redis);
     xf_cancel_restore(cancel_state);
@@ -88,7 +88,7 @@ static xfetch_status configure(xf_redis *redis, const char *url,
     if (redis->url.tls) {
         redis->topology.net.transport = &redis->tls.transport;
         int cancel_state = xf_cancel_hold();
-        status = xf_tls_init(&redis->tls, options, error);
+        status = xf_old_tls_init(&redis->tls, options, error);
         xf_cancel_restore(cancel_state);
     } else if (options->tls_ca_file || options->tls_cert_file || options->tls_key_file ||
                options->tls_server_name) {

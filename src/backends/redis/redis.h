@@ -20,7 +20,7 @@ typedef struct xf_redis {
     xf_server_clock clock;
     xf_text prefix;
     xf_topology topology;
-    xf_tls tls;
+    xf_old_tls tls;
     char prefix_bytes[256];
     xf_url url;
     xf_subscriber subscriber;

@@ -66,7 +66,7 @@ static size_t settle(xf_connection *connection, int result, short *events) {
 }
 
 static bool start_session(xf_connection *connection) {
-    const xf_tls *tls = (const xf_tls *)connection->net->transport;
+    const xf_old_tls *tls = (const xf_old_tls *)connection->net->transport;
     SSL *session = connection->session = SSL_new(tls->context);
     BIO *bio = session ? BIO_new(tls->socket_method) : NULL;
     if (!bio)
@@ -134,7 +134,7 @@ static xfetch_status load_files(SSL_CTX *context, const xfetch_redis_options *op
                  : XFETCH_OK;
 }
 
-xfetch_status xf_tls_init(xf_tls *tls, const xfetch_redis_options *options, xfetch_error *error) {
+xfetch_status xf_old_tls_init(xf_old_tls *tls, const xfetch_redis_options *options, xfetch_error *error) {
     const char *name = options->tls_server_name;
     if (name && xf_address_of_host(xf_text_of(name), 1, &tls->expected, NULL) != XFETCH_OK)
         return xf_fail(error, XFETCH_INVALID,
@@ -159,7 +159,7 @@ xfetch_status xf_tls_init(xf_tls *tls, const xfetch_redis_options *options, xfet
     return load_files(tls->context, options, error);
 }
 
-void xf_tls_destroy(xf_tls *tls) {
+void xf_old_tls_destroy(xf_old_tls *tls) {
     SSL_CTX_free(tls->context);
     BIO_meth_free(tls->socket_method);
 }

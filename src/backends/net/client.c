@@ -1,0 +1,285 @@
+/* The client's calls, and its thread. Other threads reach that only through the inbox. */
+#include "backends/net/client.h"
+
+#include "backends/net/reactor.h"
+#include "os/thread.h"
+#include "os/wakeup.h"
+
+#include <stdlib.h>
+
+enum {
+    LARGE_BATCH = 256,
+    EXCHANGES_PER_TIMEOUT = 1024
+};
+
+struct xf_client {
+    const xf_net *net;
+    xf_server *_Atomic servers; /* only ever added to, at the front */
+    atomic_bool started;
+    pthread_t thread;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    xf_link inbox;         /* exchanges */
+    xf_link orphans;       /* lines that a blocking call left while they were still busy */
+    bool review, stopping;
+    bool sleeping; /* the thread is in poll, or about to be, and nobody has woken it */
+    bool wakeable; /* `wakeup` is open */
+    xf_wakeup wakeup;
+};
+
+static void reset(xf_client *client) {
+    *client = (xf_client){.net = client->net, .servers = client->servers};
+    pthread_mutex_init(&client->mutex, NULL);
+    xf_list_init(&client->inbox);
+    xf_list_init(&client->orphans);
+}
+
+xf_client *xf_client_new(const xf_net *net) {
+    xf_client *client = calloc(1, sizeof *client);
+    if (client) {
+        client->net = net;
+        reset(client);
+    }
+    return client;
+}
+
+xf_server *xf_client_add(xf_client *client, const xf_address *address, const xf_protocol *protocol,
+                         void *owner) {
+    xf_server *server = calloc(1, sizeof *server);
+    if (!server)
+        return NULL;
+    server->client = client;
+    server->net = client->net;
+    server->protocol = protocol;
+    server->owner = owner;
+    server->address = *address;
+    xf_server_start(server);
+    server->next = client->servers;
+    while (!atomic_compare_exchange_weak(&client->servers, &server->next, server)) {
+    }
+    return server;
+}
+
+/* The thread */
+
+/* Returns false when the thread should stop and has nothing left to fail. */
+static bool collect(xf_client *client, xf_reactor *reactor, uint64_t *review_ns) {
+    pthread_mutex_lock(&client->mutex);
+    client->sleeping = false;
+    bool stopping = client->stopping, idle = xf_list_empty(&client->inbox);
+    xf_list_splice(&reactor->pending, &client->inbox);
+    xf_list_splice(&reactor->lines, &client->orphans);
+    if (client->review || stopping)
+        *review_ns = 0;
+    client->review = false;
+    pthread_mutex_unlock(&client->mutex);
+
+    bool stopped = reactor->stopping && idle;
+    reactor->now_ns = xf_now_ns();
+    if (stopping)
+        xf_reactor_stop(reactor);
+    return !stopped;
+}
+
+/* Returns the descriptor to poll, or -1, and brings `until_ns` forward if need be. */
+static int prepare_to_sleep(xf_client *client, uint64_t *until_ns) {
+    pthread_mutex_lock(&client->mutex);
+    if (!client->wakeable)
+        client->wakeable = xf_wakeup_open(&client->wakeup);
+    bool busy = !xf_list_empty(&client->inbox) || !xf_list_empty(&client->orphans) ||
+                client->review || client->stopping;
+    client->sleeping = client->wakeable && !busy;
+    pthread_mutex_unlock(&client->mutex);
+
+    /* A process that is out of descriptors can still use the connections that it has. */
+    if (busy || !client->wakeable)
+        *until_ns = busy ? 0 : xf_min(*until_ns, xf_now_ns() + XF_MS);
+    return client->wakeable ? xf_wakeup_fd(&client->wakeup) : -1;
+}
+
+static void *run(void *arg) {
+    xf_client *client = arg;
+    xf_reactor reactor;
+    xf_reactor_init(&reactor, client->net, NULL);
+    uint64_t review_ns = 0;
+    while (collect(client, &reactor, &review_ns)) {
+        if (reactor.now_ns >= review_ns) {
+            review_ns = XF_NEVER;
+            for (xf_server *server = client->servers; server; server = server->next)
+                review_ns = xf_min(review_ns, xf_reactor_review(&reactor, server));
+        }
+        uint64_t until_ns = xf_min(review_ns, xf_reactor_work(&reactor));
+        int wakeup_fd = prepare_to_sleep(client, &until_ns);
+        if (xf_reactor_wait(&reactor, until_ns, wakeup_fd))
+            xf_wakeup_clear(&client->wakeup);
+    }
+    xf_reactor_destroy(&reactor);
+    return NULL;
+}
+
+/* Under the mutex. Returns whether the thread runs. */
+static bool start(xf_client *client) {
+    if (!client->started)
+        client->started = xf_thread_start(&client->thread, "xfetch-net", run, client);
+    return client->started;
+}
+
+static void unlock_and_wake(xf_client *client) {
+    bool sleeping = client->sleeping;
+    client->sleeping = false;
+    pthread_mutex_unlock(&client->mutex);
+    if (sleeping) {
+        int cancel_state = xf_cancel_hold();
+        xf_wakeup_signal(&client->wakeup);
+        xf_cancel_restore(cancel_state);
+    }
+}
+
+/* Gives the thread exchanges and lines. If it cannot be started, they fail and close here. */
+static void hand_over(xf_client *client, xf_link *exchanges, xf_link *lines) {
+    pthread_mutex_lock(&client->mutex);
+    bool started = start(client);
+    if (started) {
+        xf_list_splice(&client->inbox, exchanges);
+        if (lines)
+            xf_list_splice(&client->orphans, lines);
+    }
+    unlock_and_wake(client);
+    if (started)
+        return;
+
+    int cancel_state = xf_cancel_hold();
+    xf_reactor reactor;
+    xf_reactor_init(&reactor, client->net, NULL);
+    xf_list_splice(&reactor.pending, exchanges);
+    if (lines)
+        xf_list_splice(&reactor.lines, lines);
+    xf_reactor_stop(&reactor);
+    xf_cancel_restore(cancel_state);
+}
+
+void xf_client_review(xf_client *client, bool start_thread) {
+    pthread_mutex_lock(&client->mutex);
+    client->review = true;
+    if (start_thread)
+        start(client);
+    unlock_and_wake(client);
+}
+
+bool xf_client_threaded(const xf_client *client) {
+    return client->started;
+}
+
+/* Calls */
+
+/* Gives each exchange its deadline, links them to `linked`, and returns their number. */
+static size_t accept_list(const xf_net *net, xf_exchange *list, xf_call *call, uint64_t now_ns,
+                          xf_link *linked) {
+    size_t count = 0;
+    for (const xf_exchange *exchange = list; exchange; exchange = exchange->next)
+        count++;
+    uint64_t timeout_ns = net->timeout_ms * XF_MS, deadline_ns = now_ns + timeout_ns;
+    for (xf_exchange *exchange = list; exchange; exchange = exchange->next) {
+        deadline_ns += (uint64_t)exchange->size * XF_DIGEST_NS_PER_BYTE;
+        exchange->deadline = (xf_deadline){.at_ns = deadline_ns};
+        deadline_ns += timeout_ns / EXCHANGES_PER_TIMEOUT;
+        exchange->submitted_ns = now_ns;
+        exchange->batched = count > LARGE_BATCH;
+        exchange->losses = 0;
+        exchange->call = call;
+        xf_list_append(linked, &exchange->link);
+    }
+    return count;
+}
+
+/* Returns once the reactor has no exchange left. */
+static void drive(xf_client *client, xf_reactor *reactor) {
+    for (;;) {
+        uint64_t until_ns = xf_reactor_work(reactor);
+        if (!xf_list_empty(&reactor->homeless))
+            hand_over(client, &reactor->homeless, NULL);
+        if (!reactor->deadlines.first)
+            break;
+        xf_reactor_wait(reactor, until_ns, -1);
+    }
+    /* A line that is still opening, or that owes late replies, is worth keeping. */
+    if (!xf_list_empty(&reactor->lines))
+        hand_over(client, &reactor->homeless, &reactor->lines);
+}
+
+void xf_client_perform(xf_client *client, xf_exchange *list) {
+    if (!list)
+        return;
+    int cancel_state = xf_cancel_hold();
+    xf_call call = {.mutex = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+    xf_reactor reactor;
+    xf_reactor_init(&reactor, client->net, &call);
+    reactor.now_ns = xf_now_ns();
+    atomic_init(&call.left,
+                accept_list(client->net, list, &call, reactor.now_ns, &reactor.pending));
+    drive(client, &reactor);
+    xf_reactor_destroy(&reactor);
+
+    if (!reactor.finished) {
+        pthread_mutex_lock(&call.mutex);
+        while (!call.over)
+            pthread_cond_wait(&call.ended, &call.mutex);
+        pthread_mutex_unlock(&call.mutex);
+        pthread_cond_destroy(&call.ended);
+        pthread_mutex_destroy(&call.mutex);
+    }
+    xf_cancel_restore(cancel_state);
+}
+
+void xf_client_submit(xf_client *client, xf_exchange *list) {
+    xf_link linked;
+    xf_list_init(&linked);
+    if (accept_list(client->net, list, NULL, xf_now_ns(), &linked) > 0)
+        hand_over(client, &linked, NULL);
+}
+
+void xf_client_resume(xf_client *client, xf_exchange *list) {
+    xf_link linked;
+    xf_list_init(&linked);
+    for (xf_exchange *exchange = list; exchange; exchange = exchange->next)
+        xf_list_append(&linked, &exchange->link);
+    if (list)
+        hand_over(client, &linked, NULL);
+}
+
+/* Life cycle */
+
+void xf_client_after_fork(xf_client *client) {
+    int cancel_state = xf_cancel_hold();
+    for (xf_server *server = client->servers; server; server = server->next) {
+        xf_server_free_lines(server, true);
+        xf_server_start(server);
+    }
+    /* The wake-up descriptor is left open. A daemon may have closed it and reused its number, and
+     * unlike a socket it has no inode of its own to tell by. */
+    reset(client);
+    xf_cancel_restore(cancel_state);
+}
+
+void xf_client_free(xf_client *client) {
+    if (!client)
+        return;
+    int cancel_state = xf_cancel_hold();
+    pthread_mutex_lock(&client->mutex);
+    client->stopping = true;
+    unlock_and_wake(client);
+    if (client->started)
+        pthread_join(client->thread, NULL);
+    if (client->wakeable)
+        xf_wakeup_close(&client->wakeup);
+    for (xf_server *server = client->servers, *next; server; server = next) {
+        next = server->next;
+        xf_server_free_lines(server, false);
+        xf_resolver_destroy(&server->resolver);
+        pthread_mutex_destroy(&server->mutex);
+        free(server);
+    }
+    pthread_mutex_destroy(&client->mutex);
+    free(client);
+    xf_cancel_restore(cancel_state);
+}

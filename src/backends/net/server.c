@@ -1,0 +1,364 @@
+#include "backends/net/server.h"
+
+#include "base/random.h"
+
+#include <stdio.h>
+
+enum {
+    /* A refusal is cheap to meet again, and silence is not. Either pause doubles twice. */
+    PAUSE_AFTER_REFUSAL_MS = 50,
+    SHORTEST_PAUSE_AFTER_SILENCE_MS = 500,
+    LONGEST_PAUSE_AFTER_SILENCE_MS = 1000,
+    MOST_DOUBLINGS = 2,
+
+    /* After a connection that could be done without was refused. It doubles up to 3.2 s. */
+    GROWTH_PAUSE_MS = 100,
+    MOST_GROWTH_DOUBLINGS = 5,
+
+    /* So many connections may open at once, and then one in each interval. */
+    BURST = 32,
+    INTERVAL_MS = 50,
+
+    NEAR_MS = 10,
+    RETIRE_PAUSE_MS = 500,
+    COMPLAINT_PAUSE_MS = 60000
+};
+
+void xf_server_start(xf_server *server) {
+    xf_resolver_init(&server->resolver, &server->address);
+    memset(server->lanes, 0, sizeof *server - offsetof(xf_server, lanes));
+    server->listen_ns = XF_NEVER;
+    xf_queue_init(&server->parked);
+    pthread_mutex_init(&server->mutex, NULL);
+    xf_list_init(&server->idle);
+    xf_list_init(&server->spare);
+    xf_random_secrets(&server->random, 1);
+}
+
+void xf_server_free_lines(xf_server *server, bool forked) {
+    for (xf_line *line = atomic_exchange(&server->made, NULL), *next; line; line = next) {
+        next = line->next_made;
+        if (forked)
+            xf_stream_disown(&line->pipeline.stream);
+        if (!line->taken) {
+            xf_line_hang_up(line);
+            xf_line_clear(line);
+        }
+        xf_free(&server->net->allocator, line);
+    }
+}
+
+const xf_address *xf_server_address(const xf_server *server) {
+    return &server->address;
+}
+
+void xf_server_report(xf_server *server, const char *cause) {
+    if (!server->protocol->notice)
+        xf_trouble_report(&server->trouble, server->net, &server->address, cause);
+}
+
+void xf_server_complain(xf_server *server, const char *cause, uint64_t now_ns) {
+    uint64_t due_ns = server->complaint_ns;
+    if (now_ns >= due_ns && atomic_compare_exchange_strong(&server->complaint_ns, &due_ns,
+                                                           xf_after_ms(now_ns, COMPLAINT_PAUSE_MS)))
+        xf_log(server->net->config, XFETCH_LOG_WARNING, "%s %s: %s", server->net->name,
+               xf_address_format(&server->address).text, cause);
+}
+
+/* From three quarters of a pause to all of it, so that a fleet does not come back in step. Under
+ * the mutex. */
+static uint64_t jittered_ns(xf_server *server, uint64_t pause_ms) {
+    return pause_ms * XF_MS - xf_random_next(&server->random) % (pause_ms * XF_MS / 4);
+}
+
+/* The breakers */
+
+static bool breaker_admits(xf_server *server, xf_breaker *breaker, const xf_exchange *exchange,
+                           uint64_t now_ns) {
+    if (breaker->trips == 0)
+        return true;
+    pthread_mutex_lock(&server->mutex);
+    if (now_ns >= breaker->trial_ns) {
+        /* A trial that is never sent reports nothing, so it cannot be waited for. */
+        breaker->trial_ns = xf_after_ms(now_ns, server->net->timeout_ms + PAUSE_AFTER_REFUSAL_MS);
+        breaker->tried_ns = exchange->submitted_ns;
+    }
+    bool admitted = breaker->tried_ns == exchange->submitted_ns;
+    pthread_mutex_unlock(&server->mutex);
+    return admitted;
+}
+
+bool xf_server_admits(xf_server *server, const xf_exchange *exchange, uint64_t now_ns) {
+    if (exchange->traffic == XF_TRAFFIC_RENEWAL && exchange->losses == 0)
+        return true;
+    return breaker_admits(server, &server->breakers[0], exchange, now_ns) &&
+           (exchange->traffic == XF_TRAFFIC_READ ||
+            breaker_admits(server, &server->breakers[1], exchange, now_ns));
+}
+
+void xf_server_heard(xf_server *server, bool write, uint64_t now_ns) {
+    for (size_t i = 0; i <= (size_t)write; i++) {
+        xf_breaker *breaker = &server->breakers[i];
+        /* Not on every reply, or threads would fight over the cache line. */
+        if (now_ns > breaker->heard_ns + XF_MS)
+            breaker->heard_ns = now_ns;
+        if (breaker->trips > 0)
+            breaker->trips = 0;
+    }
+    if (server->breakers[1].trips == 0)
+        xf_trouble_end(&server->trouble, server->net, &server->address, "the server answers again");
+}
+
+/* Under the mutex. */
+static void trip(xf_server *server, xf_breaker *breaker, xf_fault fault, uint64_t now_ns) {
+    /* Calls that were under way when the breaker opened tell nothing new. */
+    unsigned trips = breaker->trips;
+    if (trips > 0 && breaker->tried_ns == 0)
+        return;
+    uint64_t pause_ms = PAUSE_AFTER_REFUSAL_MS;
+    if (fault == XF_FAULT_TIMEOUT)
+        pause_ms = xf_min(xf_max(SHORTEST_PAUSE_AFTER_SILENCE_MS, server->net->timeout_ms),
+                          LONGEST_PAUSE_AFTER_SILENCE_MS);
+    trips = (unsigned)xf_min(trips, MOST_DOUBLINGS);
+    breaker->trial_ns = now_ns + jittered_ns(server, pause_ms << trips);
+    breaker->tried_ns = 0;
+    breaker->trips = trips + 1;
+}
+
+/* The pool. The next five run under the mutex. */
+
+static xf_line *take_idle(xf_server *server) {
+    if (xf_list_empty(&server->idle))
+        return NULL;
+    /* The one used last: its memory is warm, and its connection the likeliest to be open. */
+    xf_line *line = XF_CONTAINER(server->idle.previous, xf_line, link);
+    xf_list_remove(&line->link);
+    line->taken = true;
+    line->unchecked = true;
+    return line;
+}
+
+static xf_line *take_spare(xf_server *server) {
+    xf_link *spare = xf_list_pop(&server->spare);
+    if (spare)
+        return XF_CONTAINER(spare, xf_line, link);
+    xf_line *line = xf_alloc(&server->net->allocator, sizeof *line + server->protocol->state_size);
+    if (line) {
+        memset(line, 0, offsetof(xf_line, lane));
+        xf_line_reset(line, server, 0);
+        line->next_made = server->made;
+        server->made = line;
+    }
+    return line;
+}
+
+static xf_line *take_new(xf_server *server, bool pooled, uint64_t now_ns, bool *no_memory) {
+    xf_line *line = take_spare(server);
+    if (!line) {
+        *no_memory = true;
+        return NULL;
+    }
+    line->taken = true;
+    server->pace_ns = xf_max(server->pace_ns, now_ns) + jittered_ns(server, INTERVAL_MS);
+    line->started_ns = xf_span((uint64_t)BURST * INTERVAL_MS * XF_MS, server->pace_ns);
+    line->pooled = pooled;
+    line->counted_ready = false;
+    line->generation = server->generation;
+    server->pooled += pooled;
+    server->lines++;
+    return line;
+}
+
+static bool may_grow(const xf_server *server, uint64_t now_ns) {
+    return server->lines == 0 || now_ns >= server->growth_ns;
+}
+
+/* Moves the idle lines to `closing`. */
+static void drop_idle(xf_server *server, xf_link *closing) {
+    for (xf_line *line = take_idle(server); line; line = take_idle(server))
+        xf_list_append(closing, &line->link);
+}
+
+xf_line *xf_server_lend(xf_server *server, uint64_t now_ns, bool *no_memory) {
+    pthread_mutex_lock(&server->mutex);
+    xf_line *line = server->awaited ? NULL : take_idle(server);
+    /* Behind other requests on an open connection is sooner than alone on a slow new one. */
+    bool worth_opening = server->lines == 0 || (server->near && server->lines == server->ready);
+    if (!line && !server->awaited && worth_opening && may_grow(server, now_ns) &&
+        server->pooled < xf_max(1, server->net->pool_size * 3 / 4))
+        line = take_new(server, true, now_ns, no_memory);
+    pthread_mutex_unlock(&server->mutex);
+    return line;
+}
+
+xf_line *xf_server_assign(xf_server *server, xf_lane lane, bool last_resort, uint64_t now_ns,
+                          bool *no_memory) {
+    bool pooled = lane != XF_LANE_RENEWALS;
+    pthread_mutex_lock(&server->mutex);
+    xf_line *line = pooled ? take_idle(server) : NULL;
+    if (!line && may_grow(server, now_ns) && (!pooled || server->pooled < server->net->pool_size))
+        line = take_new(server, pooled, now_ns, no_memory);
+    if (line || last_resort)
+        server->awaited = !line && !*no_memory;
+    pthread_mutex_unlock(&server->mutex);
+    return line;
+}
+
+void xf_server_end_claim(xf_server *server) {
+    pthread_mutex_lock(&server->mutex);
+    server->awaited = false;
+    pthread_mutex_unlock(&server->mutex);
+}
+
+void xf_server_opened(xf_server *server, xf_line *line) {
+    pthread_mutex_lock(&server->mutex);
+    line->counted_ready = !xf_server_outdated(server, line);
+    server->ready += line->counted_ready;
+    server->near = line->opening_ns < NEAR_MS * XF_MS;
+    server->refusals = 0;
+    pthread_mutex_unlock(&server->mutex);
+}
+
+/* Under the mutex. Returns whether the thread is waiting for the place. */
+static bool make_spare(xf_server *server, xf_line *line) {
+    server->pooled -= line->pooled;
+    if (!xf_server_outdated(server, line)) {
+        server->lines--;
+        server->ready -= line->counted_ready;
+    }
+    line->taken = false;
+    xf_list_append(&server->spare, &line->link);
+    return server->awaited;
+}
+
+static void close_line(xf_server *server, xf_line *line) {
+    xf_line_hang_up(line);
+    xf_line_clear(line);
+    pthread_mutex_lock(&server->mutex);
+    bool awaited = make_spare(server, line);
+    pthread_mutex_unlock(&server->mutex);
+    if (awaited)
+        xf_client_review(server->client, false);
+}
+
+static void close_lines(xf_server *server, xf_link *lines) {
+    for (xf_link *link = xf_list_pop(lines); link; link = xf_list_pop(lines))
+        close_line(server, XF_CONTAINER(link, xf_line, link));
+}
+
+void xf_server_return(xf_server *server, xf_line *line) {
+    pthread_mutex_lock(&server->mutex);
+    bool kept = !xf_server_outdated(server, line), awaited = server->awaited;
+    if (kept) {
+        line->taken = false;
+        xf_list_append(&server->idle, &line->link);
+    }
+    pthread_mutex_unlock(&server->mutex);
+    if (!kept)
+        close_line(server, line);
+    else if (awaited)
+        xf_client_review(server->client, false);
+}
+
+/* Under the mutex. The thread must then be asked to review its lanes. */
+static void start_generation(xf_server *server, xf_link *closing) {
+    server->generation++;
+    server->lines = 0;
+    server->ready = 0;
+    drop_idle(server, closing);
+}
+
+void xf_server_retire(xf_server *server) {
+    uint64_t now_ns = xf_now_ns();
+    xf_link closing;
+    xf_list_init(&closing);
+    pthread_mutex_lock(&server->mutex);
+    bool due = now_ns >= server->retire_ns;
+    if (due) {
+        server->retire_ns = xf_after_ms(now_ns, RETIRE_PAUSE_MS);
+        start_generation(server, &closing);
+    }
+    pthread_mutex_unlock(&server->mutex);
+    close_lines(server, &closing);
+    if (due)
+        xf_client_review(server->client, false);
+}
+
+/* Mishaps */
+
+typedef enum verdict {
+    VERDICT_NONE,    /* it says nothing of the server */
+    VERDICT_CROWDED, /* the server works, but takes no more connections */
+    VERDICT_DOWN
+} verdict;
+
+/* Under the mutex. */
+static void pause_growth(xf_server *server, uint64_t now_ns) {
+    unsigned doublings = (unsigned)xf_min(server->refusals, MOST_GROWTH_DOUBLINGS);
+    server->growth_ns = now_ns + jittered_ns(server, (uint64_t)GROWTH_PAUSE_MS << doublings);
+    server->refusals = doublings + 1;
+}
+
+/* Under the mutex, once the line no longer counts. */
+static verdict judge(xf_server *server, const xf_mishap *mishap, uint64_t now_ns,
+                     xf_link *closing) {
+    if (mishap->fault == XF_FAULT_MEMORY)
+        return VERDICT_NONE;
+    xf_breaker *breaker = &server->breakers[mishap->writing];
+    bool silent = mishap->fault == XF_FAULT_TIMEOUT;
+    bool heard = xf_span(breaker->heard_ns, now_ns) < server->net->timeout_ms * XF_MS / 2;
+    if (silent ? !heard : mishap->opening && server->lines == 0) {
+        trip(server, breaker, mishap->fault, now_ns);
+        if (!mishap->writing)
+            start_generation(server, closing);
+        return VERDICT_DOWN;
+    }
+    if (mishap->opening) {
+        pause_growth(server, now_ns);
+        return server->ready > 0 ? VERDICT_CROWDED : VERDICT_NONE;
+    }
+    /* Whatever closed one connection, such as a restart, has probably closed the idle ones. */
+    if (mishap->fault == XF_FAULT_CLOSED)
+        drop_idle(server, closing);
+    return VERDICT_NONE;
+}
+
+void xf_server_discard(xf_server *server, xf_line *line, const xf_mishap *mishap, uint64_t now_ns) {
+    xf_link closing;
+    xf_list_init(&closing);
+    verdict found = VERDICT_NONE;
+    pthread_mutex_lock(&server->mutex);
+    bool awaited = make_spare(server, line);
+    if (server->protocol->notice)
+        pause_growth(server, now_ns);
+    else if (mishap)
+        found = judge(server, mishap, now_ns, &closing);
+    pthread_mutex_unlock(&server->mutex);
+    close_lines(server, &closing);
+
+    if (found == VERDICT_DOWN)
+        xf_server_report(server, mishap->cause);
+    if (found == VERDICT_CROWDED) {
+        char words[sizeof mishap->cause + 80];
+        (void)snprintf(words, sizeof words,
+                       "no further connection can be opened, so the open ones are shared: %s",
+                       mishap->cause);
+        xf_server_complain(server, words, now_ns);
+    }
+    if (awaited || found == VERDICT_DOWN || server->protocol->notice)
+        xf_client_review(server->client, false);
+}
+
+/* Listening */
+
+void xf_server_listen(xf_server *server, uint64_t from_ns) {
+    if (atomic_exchange(&server->listen_ns, from_ns) != from_ns)
+        xf_client_review(server->client, from_ns != XF_NEVER);
+}
+
+uint64_t xf_server_listen_ns(xf_server *server) {
+    pthread_mutex_lock(&server->mutex);
+    uint64_t from_ns = xf_max(server->listen_ns, server->growth_ns);
+    pthread_mutex_unlock(&server->mutex);
+    return from_ns;
+}
