@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <xfetch/async.h>
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -85,6 +86,31 @@ static void a_hit_makes_no_system_call(void **state) {
         end_child();
     }
     assert_child_passed(child);
+    xfetch_close(cache);
+}
+
+static void never_started(xfetch_job *job, void *arg) {
+    never_called(job, arg);
+}
+
+static void count_hit(xfetch_status status, xfetch_value *value, void *hits) {
+    assert_int_equal(status, XFETCH_OK);
+    assert_string_equal(value->data, "hello");
+    xfetch_release(value);
+    ++*(unsigned *)hits;
+}
+
+static void an_event_loop_gets_a_hit_inline(void **state) {
+    (void)state;
+    xfetch_cache *cache = open_cache();
+    assert_int_equal(xfetch_set(cache, "k", 1, NULL, "hello", 5), XFETCH_OK);
+    xfetch_async *loop;
+    assert_int_equal(xfetch_async_open(cache, &loop), XFETCH_OK);
+    unsigned hits = 0;
+    assert_int_equal(xfetch_async_get(loop, "k", 1, NULL, never_started, count_hit, &hits, NULL),
+                     XFETCH_OK);
+    assert_int_equal(hits, 1);
+    xfetch_async_close(loop);
     xfetch_close(cache);
 }
 
@@ -286,6 +312,7 @@ static void a_writer_killed_halfway_loses_only_its_own_write(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SHM_TEST(a_hit_makes_no_system_call),
+        SHM_TEST(an_event_loop_gets_a_hit_inline),
         SHM_TEST(a_hit_on_a_busy_key_writes_nothing_to_the_region),
         SHM_TEST(a_held_value_outlasts_its_entry_and_its_region),
         SHM_TEST(a_reader_whose_entry_is_reused_reads_again),
