@@ -19,9 +19,9 @@ static void print_job(FILE *out, const history_job *job, uint64_t origin_ns) {
 }
 
 const char *history_kind_name(history_kind kind) {
-    static const char *const names[] = {"get",   "peek",       "refresh", "background",
-                                        "set",   "invalidate", "expire",  "kill",
-                                        "delay", "outage",     "loss"};
+    static const char *const names[] = {"get",   "peek",       "refresh",    "background",
+                                        "set",   "invalidate", "expire",     "kill",
+                                        "delay", "outage",     "clock step", "loss"};
     return names[kind];
 }
 

@@ -22,10 +22,11 @@ typedef enum history_kind {
     HISTORY_SET,
     HISTORY_INVALIDATE,
     HISTORY_EXPIRE,
-    HISTORY_KILL,   /* of a process, whose number is not used again */
-    HISTORY_DELAY,  /* a process is stopped, or its replies are late */
-    HISTORY_OUTAGE, /* a process's operations fail, whether or not they take effect */
-    HISTORY_LOSS    /* the backend forgets or damages a key, or cannot hold its value */
+    HISTORY_KILL,       /* of a process, whose number is not used again */
+    HISTORY_DELAY,      /* a process is stopped, or its replies are late */
+    HISTORY_OUTAGE,     /* a process's operations fail, whether or not they take effect */
+    HISTORY_CLOCK_STEP, /* of the wall clock, which records go by */
+    HISTORY_LOSS        /* the backend forgets or damages a key, or cannot hold its value */
 } history_kind;
 
 typedef enum history_outcome {
@@ -44,6 +45,8 @@ typedef struct history_job {
     history_outcome outcome;
     int error; /* of a failure */
     bool not_found, too_large;
+    unsigned tags;         /* that it named, a bit for each */
+    uint64_t input;        /* the number, from 1, of the get whose tags it inherits; or 0 */
     uint64_t ttl_ms;       /* the policy's or the origin's, before jitter */
     bool capped;           /* the origin gave `max_stale_ms` */
     uint64_t max_stale_ms; /* its cap on every stale window */
@@ -73,6 +76,7 @@ typedef struct history {
     const history_event *events;
     size_t count;
     bool leases;                      /* the backend has them */
+    bool names_holders;               /* and says whose a lease is */
     unsigned max_recomputes, workers; /* of each process */
     uint64_t slack_ns;                /* how far the history's times and the backend's may differ */
     /* The longest that the round trips just before a callback take, or those just after it, when
@@ -80,6 +84,7 @@ typedef struct history {
     uint64_t io_ns;
     uint64_t prompt_ns;   /* the longest that a call takes over what needs no waiting */
     uint64_t takeover_ns; /* the longest that a lease outlives its holder */
+    uint64_t retry_ns; /* the longest that a failed write waits to be made good, once it can be */
 } history;
 
 typedef struct history_verdict {

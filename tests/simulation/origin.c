@@ -13,6 +13,7 @@ typedef struct run {
     history_event *events[MAX_KEYS];
     xf_link link; /* among its loop's running jobs */
     bool borrows; /* its parent's permit */
+    bool times_out;
 } run;
 
 static void begin_job(run *r, xfetch_job *job) {
@@ -56,7 +57,11 @@ static void end_run(void *arg) {
     }
 }
 
-static uint64_t duration_ns(void) {
+static uint64_t duration_ns(run *r) {
+    /* As the manual advises, it may give the origin what is left of `recompute_ms` as a timeout. */
+    r->times_out = happens(TIMED_OUT);
+    if (r->times_out)
+        return (xfetch_job_remaining_ms(r->jobs[0]) + PICK(1, 1, 20, 400)) * XF_MS;
     if (happens(SLOW))
         return below(PICK(900, 900, 5000) * XF_MS);
     return happens(HANGING) ? 20 * XF_SECOND : up_to(PICK(4, 40) * XF_MS);
@@ -83,7 +88,7 @@ static void give_result(const call *c, xfetch_job *job, history_event *event) {
 
 /* Returns the callback's code. */
 static int conclude(const run *r) {
-    int error = happens(FAILING) ? (int)r->events[0]->job.version : 0;
+    int error = r->times_out || happens(FAILING) ? (int)r->events[0]->job.version : 0;
     for (size_t i = 0; i < r->count && !error; i++)
         give_result(r->call, r->jobs[i], r->events[i]);
     for (size_t i = 0; i < r->count; i++) {
@@ -95,10 +100,10 @@ static int conclude(const run *r) {
 
 /* ---- On a thread ---- */
 
-static void work(const run *r) {
+static void work(run *r) {
     if (r->inner)
         call_and_wait(r->inner);
-    fiber_wait_or_cancel(r, tick_within(duration_ns()));
+    fiber_wait_or_cancel(r, tick_within(duration_ns(r)));
     if (fiber_cancelled() || (r->call->retained && happens(THREAD_EXITED)))
         fiber_exit();
 }
@@ -148,7 +153,7 @@ static void work_beside_loop(void *arg) {
     const loop *l = r->call->loop;
     while (r->inner && !r->inner->ended && !l->closing)
         fiber_wait(l, XF_NEVER);
-    uint64_t end_ns = tick_within(duration_ns());
+    uint64_t end_ns = tick_within(duration_ns(r));
     while (world.now_ns < end_ns && !l->closing)
         fiber_wait(l, end_ns);
     finish(r);

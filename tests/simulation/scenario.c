@@ -132,6 +132,8 @@ static void harm_server(void) {
         server_damage();
     else if (happens(FLUSHED))
         server_flush();
+    else if (happens(CLOCK_STEPPED))
+        system_step_wall_clock();
 }
 
 /* ---- The story ---- */
@@ -163,6 +165,7 @@ static history_verdict judge(void) {
     history past = {.events = world.events,
                     .count = world.event_count,
                     .leases = s->backend >= BACKEND_LEASES,
+                    .names_holders = s->backend >= BACKEND_PERFORM,
                     .max_recomputes = s->config.max_recomputes,
                     .workers = s->config.workers,
                     .slack_ns = SLACK_NS,

@@ -22,9 +22,11 @@ enum {
 
 static uint64_t timers_ns[MAX_TIMERS]; /* when each descriptor becomes readable */
 static int timer_count;
+static uint64_t wall_lead_ns;
 
 void system_reset(void) {
     timer_count = 0;
+    wall_lead_ns = WALL_LEAD_NS;
 }
 
 static uint64_t ns_of(const struct timespec *time) {
@@ -34,7 +36,13 @@ static uint64_t ns_of(const struct timespec *time) {
 /* ---- Clocks ---- */
 
 uint64_t system_wall_ns(void) {
-    return instant_ns() + WALL_LEAD_NS;
+    return instant_ns() + wall_lead_ns;
+}
+
+void system_step_wall_clock(void) {
+    uint64_t step_ns = PICK(20 * XF_MS, 3600 * XF_SECOND);
+    wall_lead_ns = one_in(2) ? wall_lead_ns + step_ns : wall_lead_ns - step_ns;
+    note_fault(CLOCK_STEPPED, HISTORY_CLOCK_STEP, HISTORY_ALL, HISTORY_ALL, 0);
 }
 
 WRAP(int, clock_gettime, clockid_t clock, struct timespec *now) {

@@ -10,6 +10,7 @@ void system_reset(void);
 
 /* The wall clock, which is also the server's. */
 uint64_t system_wall_ns(void);
+void system_step_wall_clock(void);
 
 /* As `poll` on one descriptor. Returns false after system_interrupt, or for no reason. */
 bool system_poll(int fd);

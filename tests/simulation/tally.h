@@ -13,6 +13,7 @@
     X(EVICTED, 200, "key evicted")                                                                 \
     X(FLUSHED, 100, "backend flushed")                                                             \
     X(DAMAGED, 300, "record damaged")                                                              \
+    X(CLOCK_STEPPED, 100, "wall clock stepped")                                                    \
     X(LATE, 40, "request or reply late")                                                           \
     X(REQUEST_LOST, 60, "request lost")                                                            \
     X(REPLY_LOST, 60, "reply lost")                                                                \
@@ -25,6 +26,7 @@
     X(FAILING, 600, "callback fails")                                                              \
     X(SLOW, 400, "callback slow")                                                                  \
     X(HANGING, 200, "callback hangs")                                                              \
+    X(TIMED_OUT, 400, "callback fails at its deadline")                                            \
     X(NOT_FOUND, 400, "callback finds nothing")                                                    \
     X(ORIGIN_TTL, 500, "callback sets the TTL")                                                    \
     X(TOO_LARGE, 300, "value too large")                                                           \

@@ -1,0 +1,182 @@
+/* Promises 2, 3 and 5: which value or failure a call may return. */
+#include "simulation/checker/judge.h"
+
+enum {
+    MOST_DOUBLINGS = 5 /* of a backoff */
+};
+
+static bool clock_stepped(const judge *j, uint64_t from_ns, uint64_t to_ns) {
+    return happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, from_ns, to_ns);
+}
+
+/* ---- Writes ---- */
+
+/* Whether promise 2 covers a write and what `maker` made. It stops at the process boundary where
+ * nothing fences a store: that of a recompute, or the rewrite by which a plain backend expires. */
+static bool supersedes(const judge *j, const event *write, const event *maker) {
+    bool maker_done = settled_ns(j, maker) < write->start_ns;
+    if (!matches(write->key, maker->key) ||
+        (maker->kind == HISTORY_SET ? !maker_done : maker->job.start_ns >= write->start_ns))
+        return false;
+    EACH_DEED (e, j)
+        if (!j->past->leases && e->kind == HISTORY_EXPIRE && e->key == maker->key &&
+            e->process != write->process && e->start_ns <= settled_ns(j, write) &&
+            settled_ns(j, e) >= write->start_ns)
+            return false;
+    return maker_done || maker->process == write->process ||
+           (j->past->leases && locks(maker) && !may_be_unfenced(j, maker));
+}
+
+/* From when on a get must show a write; or NEVER. */
+static uint64_t binding_ns(const event *write) {
+    return write->status == XFETCH_OK || write->status == XFETCH_TOO_LARGE ? or_never(write->end_ns)
+                                                                           : NEVER;
+}
+
+/* ---- Values ---- */
+
+static uint64_t window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
+    uint64_t stale_ms = policy->stale_ms == XFETCH_AUTO ? ttl_ms : policy->stale_ms;
+    return most(policy->strategy & XFETCH_STALE ? stale_ms : 0, policy->stale_if_error_ms);
+}
+
+static uint64_t latest_expiry_ns(const judge *j, const event *maker) {
+    uint64_t written_ns = settled_ns(j, maker);
+    if (recomputed(maker))
+        written_ns = least(written_ns, after_clear_ns(j, BIT(HISTORY_DELAY), maker->process,
+                                                      maker->job.end_ns, j->past->slack_ns));
+    return after_ms(written_ns, maker->job.ttl_ms);
+}
+
+static void check_age(judge *j, const event *get, const event *maker, uint64_t expiry_ns) {
+    const history_job *job = &maker->job;
+    if (get->source != XFETCH_FROM_STALE) {
+        bool shared = get->process == maker->process && get->start_ns < settled_ns(j, maker) &&
+                      get->source != XFETCH_FROM_CACHE;
+        if (!shared && get->start_ns > expiry_ns + j->past->slack_ns)
+            convict(j, 3, "a value past its TTL was served as fresh", get, maker);
+        return;
+    }
+    uint64_t stale_ms =
+        least(window_ms(&get->policy, job->ttl_ms), window_ms(&maker->policy, job->ttl_ms));
+    stale_ms = job->capped ? least(stale_ms, job->max_stale_ms) : stale_ms;
+    uint64_t judged_ns = get->batch ? get->start_ns : before_io_ns(j, get, get->end_ns);
+    if (get->kind == HISTORY_PEEK || judged_ns > after_ms(expiry_ns, stale_ms) + j->past->slack_ns)
+        convict(j, 3, "a value was served past its stale window", get, maker);
+}
+
+static void check_maker(judge *j, const event *get, const event *maker) {
+    uint64_t expiry_ns = latest_expiry_ns(j, maker);
+    EACH_DEED (write, j) {
+        if (!(BIT(write->kind) & WRITES) || binding_ns(write) >= get->start_ns ||
+            !supersedes(j, write, maker))
+            continue;
+        if (write->kind != HISTORY_EXPIRE || get->source != XFETCH_FROM_STALE)
+            convict(j, 2, "a get returned a value from before a write that had ended", get, write);
+        expiry_ns = least(expiry_ns, settled_ns(j, write));
+    }
+    if (!clock_stepped(j, maker->start_ns, get->end_ns))
+        check_age(j, get, maker, expiry_ns);
+    if (get->ttl_left_ms > maker->job.ttl_ms)
+        convict(j, 3, "a value had more time left than its TTL", get, maker);
+    if (surely_late(j, maker) &&
+        (get->process != maker->process || get->start_ns > maker->job.start_ns))
+        convict(j, 1, "a late result was stored, or given to a get that began after it", get,
+                maker);
+}
+
+static bool could_have_made(const event *maker, const event *get) {
+    if (maker->key != get->key || maker->start_ns > get->end_ns ||
+        (maker->kind != HISTORY_SET && maker->job.outcome != HISTORY_RESULT))
+        return false;
+    return get->version ? maker->job.version == get->version
+                        : maker->job.not_found && maker->job.end_ns < get->end_ns;
+}
+
+/* Not-found has no bytes to carry a version, so any recompute that gave it may account for it. */
+static void check_value(judge *j, const event *get) {
+    judge trial = *j;
+    convict(&trial, 2, "a get returned a value that nobody had made for its key", get, NULL);
+    EACH_DEED (maker, j)
+        if (trial.verdict.promise && could_have_made(maker, get)) {
+            trial = *j;
+            check_maker(&trial, get, maker);
+        }
+    j->verdict = trial.verdict;
+}
+
+/* ---- Failures ---- */
+
+/* The latest that a get can begin and still be given the failure. */
+static uint64_t remembered_until_ns(const judge *j, const event *failed) {
+    uint64_t doublings = 0, until_ns = 0;
+    EACH_DEED (e, j) {
+        if (e == failed || e->key != failed->key || !recomputed(e))
+            continue;
+        doublings += e->job.outcome == HISTORY_FAILURE && e->job.end_ns < settled_ns(j, failed);
+        /* The waiters of a successor get a late failure when that one overruns too. */
+        if (e->process == failed->process &&
+            ran_during(j, e, failed->job.end_ns, settled_ns(j, failed)))
+            until_ns = most(until_ns, takeover_ns(e, e->job.start_ns));
+    }
+    uint64_t backoff_ms = failed->policy.backoff_ms << least(doublings, MOST_DOUBLINGS);
+    return most(until_ns, after_ms(settled_ns(j, failed), backoff_ms + 1)) + j->past->slack_ns +
+           j->past->io_ns;
+}
+
+static void check_failure(judge *j, const event *get) {
+    const event *failed = NULL;
+    EACH_DEED (e, j)
+        if (e->job.outcome == HISTORY_FAILURE && e->key == get->key && e->job.error == get->error &&
+            e->job.end_ns <= get->end_ns)
+            failed = e;
+    if (!failed)
+        convict(j, 5, "a get reported a failure that its key never had", get, NULL);
+    else if (get->start_ns > remembered_until_ns(j, failed) &&
+             !happened(j, HOLD_UPS, HISTORY_ALL, HISTORY_ALL, failed->job.end_ns, get->start_ns))
+        convict(j, 5, "a get was given a failure after its backoff had ended", get, failed);
+}
+
+/* ---- Statuses ---- */
+
+static void check_get(judge *j, const event *get) {
+    xfetch_status status = get->status;
+    bool had_time = get->end_ns < after_ms(get->start_ns, get->policy.wait_ms);
+    if ((status == XFETCH_TIMEOUT && had_time) || (status == XFETCH_BUSY && get->policy.wait_ms) ||
+        ((status == XFETCH_CANCELLED || status == XFETCH_CLOSED) && !get->cancelled) ||
+        (status == XFETCH_CYCLE && !get->nested))
+        convict(j, 4, "a get gave up for a reason that was not its own", get, NULL);
+    if (status == XFETCH_RECOMPUTE_FAILED || get->error)
+        check_failure(j, get);
+    if (status == XFETCH_BACKEND_FAILED)
+        convict(j, 6, "a get failed with its backend", get, NULL);
+    bool own = get->job.not_found ? status == XFETCH_NOT_FOUND : get->version == get->job.version;
+    if (get->job.outcome == HISTORY_RESULT && !get->cancelled && !own)
+        convict(j, 6, "a get did not return the result of its own recompute", get, NULL);
+}
+
+/* A refresh is how a user says that the origin has changed, so nothing older may answer it. One
+ * that was queued reports nothing, and so need only have been tried. */
+static void check_refresh(judge *j, const event *refresh) {
+    if (refresh->status != XFETCH_OK || refresh->cancelled)
+        return;
+    EACH_DEED (e, j) {
+        if (e->key != refresh->key || !recomputed(e))
+            continue;
+        bool later = e->job.start_ns >= refresh->start_ns;
+        if (refresh->queued
+                ? later || e->job.outcome == HISTORY_FAILURE
+                : later && e->job.outcome == HISTORY_RESULT && e->job.end_ns <= refresh->end_ns)
+            return;
+    }
+    convict(j, 2, "a refresh succeeded with no recompute that began after it", refresh, NULL);
+}
+
+void check_answer(judge *j, const event *call) {
+    if (call->kind == HISTORY_GET)
+        check_get(j, call);
+    if (call->kind == HISTORY_REFRESH)
+        check_refresh(j, call);
+    if (call->kind <= HISTORY_PEEK && call->source != XFETCH_FROM_NONE)
+        check_value(j, call);
+}

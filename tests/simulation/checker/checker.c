@@ -1,0 +1,55 @@
+/* Works out the bounds of each event, and brings each call before the judgements. */
+#include "simulation/checker/judge.h"
+
+#include <stdlib.h>
+
+static uint64_t latest_commit_ns(const judge *j, const event *call) {
+    uint64_t by_ns = call->job.end_ns ? after_io_ns(j, call, call->job.end_ns) : NEVER;
+    bool outlives_call = call->kind == HISTORY_BACKGROUND || call->cancelled;
+    return least(by_ns, or_death(j, outlives_call ? 0 : call->end_ns, call->process));
+}
+
+/* A write that failed is made good when its process can reach the backend again. */
+static uint64_t latest_write_ns(const judge *j, const event *write) {
+    if (write->status != XFETCH_BACKEND_FAILED || !write->end_ns)
+        return or_death(j, write->end_ns, write->process);
+    return after_clear_ns(j, HOLD_UPS, write->process, write->end_ns, j->past->retry_ns);
+}
+
+static bounds bounds_of(const judge *j, const event *e) {
+    if (recomputed(e))
+        return (bounds){before_io_ns(j, e, e->job.start_ns), latest_commit_ns(j, e)};
+    if (BIT(e->kind) & WRITES)
+        return (bounds){e->start_ns, latest_write_ns(j, e)};
+    return (bounds){e->start_ns, or_death(j, e->end_ns, e->process)};
+}
+
+static void check_call(judge *j, const event *call) {
+    if (recomputed(call))
+        check_recompute(j, call);
+    if (call->kind == HISTORY_BACKGROUND)
+        return;
+    if (call->end_ns)
+        check_answer(j, call);
+    check_wait(j, call);
+}
+
+history_verdict history_check(const history *past) {
+    judge j = {.past = past,
+               .deeds = calloc(past->count + 1, sizeof *j.deeds),
+               .bounds = calloc(past->count + 1, sizeof *j.bounds)};
+    if (!j.deeds || !j.bounds)
+        abort();
+    const event *end = past->events + past->count, **deed = j.deeds;
+    for (const event *e = past->events; e < end; e++)
+        if (e->job.version || e->kind >= HISTORY_SET)
+            *deed++ = e;
+    for (const event *e = past->events; e < end; e++)
+        j.bounds[e - past->events] = bounds_of(&j, e);
+    for (const event *e = past->events; e < end && !j.verdict.promise; e++)
+        if (e->kind < HISTORY_KILL)
+            check_call(&j, e);
+    free(j.deeds);
+    free(j.bounds);
+    return j.verdict;
+}

@@ -1,0 +1,241 @@
+#include "simulation/checker/judge.h"
+
+enum {
+    SHORTEST_GRACE_MS = 50,
+    LONGEST_GRACE_MS = 1000,
+    SHORTEST_MARKER_MS = 2000,
+    MARKER_RECOMPUTES = 8,
+    LONGEST_PATIENCE_MS = 500
+};
+
+void convict(judge *j, int promise, const char *reason, const event *e, const event *other) {
+    if (!j->verdict.promise)
+        j->verdict = (history_verdict){promise, reason, e, other};
+}
+
+const event *first_key(const judge *j, const event *call) {
+    while (call->batch && call > j->past->events && call[-1].batch == call->batch)
+        call--;
+    return call;
+}
+
+const event *next_key(const judge *j, const event *key) {
+    bool more = key->batch && key + 1 < j->past->events + j->past->count;
+    return more && key[1].batch == key->batch ? key + 1 : NULL;
+}
+
+/* ---- Times ---- */
+
+uint64_t or_death(const judge *j, uint64_t end_ns, uint32_t process) {
+    for (const event **e = j->deeds; !end_ns && *e; e++)
+        if ((*e)->kind == HISTORY_KILL && (*e)->process == process)
+            return or_never((*e)->end_ns);
+    return or_never(end_ns);
+}
+
+uint64_t after_clear_ns(const judge *j, unsigned kinds, uint32_t process, uint64_t time_ns,
+                        uint64_t span_ns) {
+    for (uint64_t last_ns = 0; time_ns > last_ns;) {
+        last_ns = time_ns;
+        EACH_DEED (e, j)
+            if (BIT(e->kind) & kinds && e->process == process && e->start_ns <= time_ns + span_ns)
+                time_ns = most(time_ns, or_never(e->end_ns));
+    }
+    return least(time_ns + span_ns, NEVER);
+}
+
+uint64_t after_io_ns(const judge *j, const event *call, uint64_t time_ns) {
+    uint64_t io_ns = j->past->io_ns;
+    return io_ns ? after_clear_ns(j, BIT(HISTORY_DELAY), call->process, time_ns, io_ns) : NEVER;
+}
+
+uint64_t before_io_ns(const judge *j, const event *call, uint64_t time_ns) {
+    uint64_t io_ns = j->past->io_ns;
+    if (!io_ns)
+        return call->start_ns;
+    for (uint64_t last_ns = NEVER; time_ns < last_ns;) {
+        last_ns = time_ns;
+        EACH_DEED (e, j)
+            if (e->kind == HISTORY_DELAY && e->process == call->process &&
+                or_never(e->end_ns) + io_ns >= time_ns)
+                time_ns = least(time_ns, e->start_ns);
+    }
+    return most(time_ns, call->start_ns + io_ns) - io_ns;
+}
+
+/* ---- Events ---- */
+
+bool rivals(const judge *j, const event *a, const event *b) {
+    return recomputed(a) && a->key == b->key && locks(a) && locks(b) &&
+           (j->past->leases || a->process == b->process);
+}
+
+static bool lasted_into(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns) {
+    return e->start_ns <= to_ns && settled_ns(j, e) >= from_ns;
+}
+
+bool happened(const judge *j, unsigned kinds, uint32_t process, uint32_t key, uint64_t from_ns,
+              uint64_t to_ns) {
+    EACH_DEED (e, j)
+        if (BIT(e->kind) & kinds && matches(e->process, process) && matches(e->key, key) &&
+            lasted_into(j, e, from_ns, to_ns))
+            return true;
+    return false;
+}
+
+bool ran_during(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns) {
+    return recomputed(e) && claimed_ns(j, e) <= to_ns && settled_ns(j, e) >= from_ns;
+}
+
+/* A recompute that takes no turns stores with a plain write, and one whose value did not fit writes
+ * its marker after its lease has gone. */
+static bool writes_unfenced(const judge *j, const event *e, const event *call) {
+    return e->key == call->key &&
+           (!locks(e) || e->job.too_large || (!j->past->leases && e->process != call->process));
+}
+
+bool key_disturbed(const judge *j, const event *call, const event *known, uint64_t from_ns,
+                   uint64_t to_ns) {
+    const unsigned kinds = WRITES | BIT(HISTORY_LOSS) | BIT(HISTORY_CLOCK_STEP);
+    EACH_DEED (e, j) {
+        if (e == known || !matches(e->key, call->key))
+            continue;
+        if (recomputed(e) ? writes_unfenced(j, e, call) && ran_during(j, e, from_ns, to_ns)
+                          : BIT(e->kind) & kinds && lasted_into(j, e, from_ns, to_ns))
+            return true;
+    }
+    return false;
+}
+
+/* ---- Overruns ---- */
+
+uint64_t takeover_ns(const event *call, uint64_t start_ns) {
+    uint64_t recompute_ms = call->policy.recompute_ms;
+    uint64_t grace_ms = least(most(recompute_ms / 4, SHORTEST_GRACE_MS), LONGEST_GRACE_MS);
+    return after_ms(after_ms(start_ns, recompute_ms), grace_ms);
+}
+
+bool may_be_late(const judge *j, const event *call) {
+    uint64_t noticed_ns = after_clear_ns(j, BIT(HISTORY_DELAY), call->process,
+                                         or_never(call->job.end_ns), j->past->slack_ns);
+    return noticed_ns >= after_ms(claimed_ns(j, call), call->policy.recompute_ms);
+}
+
+bool surely_late(const judge *j, const event *call) {
+    return recomputed(call) &&
+           call->job.end_ns >
+               after_ms(call->job.start_ns, call->policy.recompute_ms) + j->past->slack_ns;
+}
+
+/* ---- Recomputes without a lease ---- */
+
+bool may_be_unfenced(const judge *j, const event *call) {
+    return happened(j, BIT(HISTORY_OUTAGE), call->process, call->key, claimed_ns(j, call),
+                    call->job.start_ns);
+}
+
+bool surely_unfenced(const judge *j, const event *call) {
+    EACH_DEED (e, j)
+        if (e->total && e->process == call->process && e->start_ns < claimed_ns(j, call) &&
+            e->end_ns > call->job.start_ns)
+            return j->past->leases;
+    return false;
+}
+
+static bool ran_alone(const judge *j, const event *call, uint64_t until_ns) {
+    EACH_DEED (e, j)
+        if (e != call && e->key == call->key && ran_during(j, e, claimed_ns(j, call), until_ns))
+            return false;
+    return true;
+}
+
+/* Whether nothing that its own history shows can have kept a recompute from committing. */
+static bool committed_in_peace(const judge *j, const event *call) {
+    uint64_t from_ns = claimed_ns(j, call), to_ns = settled_ns(j, call);
+    return call->job.outcome == HISTORY_RESULT && !call->job.input && !may_be_late(j, call) &&
+           !happened(j, FAULTS, call->process, call->key, from_ns, to_ns) &&
+           !key_disturbed(j, call, call, from_ns, to_ns) && !may_be_impatient(j, call);
+}
+
+static bool marker_surely_replaced(const judge *j, const event *marking, uint64_t by_ns) {
+    EACH_DEED (e, j)
+        if (rivals(j, e, marking) && !unstorable(e) && e->start_ns > settled_ns(j, marking) &&
+            settled_ns(j, e) < by_ns && committed_in_peace(j, e) &&
+            ran_alone(j, e, settled_ns(j, e)))
+            return true;
+    return false;
+}
+
+bool may_be_marked(const judge *j, const event *call) {
+    EACH_DEED (e, j) {
+        if (!j->past->leases || e->key != call->key || !unstorable(e) ||
+            e->job.end_ns > call->job.start_ns)
+            continue;
+        uint64_t written_ns = settled_ns(j, e);
+        uint64_t life_ns =
+            most(SHORTEST_MARKER_MS * MS, MARKER_RECOMPUTES * (written_ns - claimed_ns(j, e)));
+        bool stepped = happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, e->start_ns,
+                                call->job.start_ns);
+        if ((stepped || written_ns == NEVER ||
+             before_io_ns(j, call, call->job.start_ns) <= written_ns + life_ns) &&
+            !marker_surely_replaced(j, e, call->start_ns))
+            return true;
+    }
+    return false;
+}
+
+/* Whether every recompute of the key in that time gave a result that could not be stored. */
+static bool only_unstorable(const judge *j, const event *call, uint64_t from_ns, uint64_t to_ns) {
+    EACH_DEED (e, j)
+        if (e->key == call->key && ran_during(j, e, from_ns, to_ns) && e->job.end_ns <= to_ns &&
+            !unstorable(e))
+            return false;
+    return true;
+}
+
+bool surely_marked(const judge *j, const event *call) {
+    uint64_t to_ns = call->job.start_ns;
+    EACH_DEED (e, j) {
+        uint64_t from_ns = claimed_ns(j, e);
+        if (j->past->leases && rivals(j, e, call) && unstorable(e) &&
+            settled_ns(j, e) < call->start_ns &&
+            to_ns < after_ms(e->job.end_ns, SHORTEST_MARKER_MS / 2) && committed_in_peace(j, e) &&
+            ran_alone(j, e, settled_ns(j, e)) && !key_disturbed(j, call, e, from_ns, to_ns) &&
+            !happened(j, FAULTS, HISTORY_ALL, call->key, from_ns, to_ns) &&
+            only_unstorable(j, call, from_ns, to_ns))
+            return true;
+    }
+    return false;
+}
+
+uint64_t impatient_ns(const event *call) {
+    return after_ms(call->start_ns, least(LONGEST_PATIENCE_MS, call->policy.wait_ms / 4));
+}
+
+bool may_be_impatient(const judge *j, const event *call) {
+    if (!j->past->leases || call->job.start_ns < impatient_ns(call))
+        return false;
+    unsigned holders = 0;
+    EACH_DEED (e, j)
+        if (e != call && e->key == call->key &&
+            ran_during(j, e, call->start_ns, call->job.start_ns))
+            holders++;
+    /* A third holder may have given its lease back unused. */
+    return holders >= 2;
+}
+
+/* ---- Values ---- */
+
+bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns) {
+    bool set = maker->kind == HISTORY_SET;
+    uint64_t from_ns = set ? maker->start_ns : claimed_ns(j, maker);
+    uint64_t fresh_ms =
+        (uint64_t)((double)least(maker->job.ttl_ms, UINT32_MAX) * (1 - maker->policy.jitter));
+    if (maker->job.too_large || key_disturbed(j, maker, maker, from_ns, until_ns) ||
+        until_ns + j->past->slack_ns >= after_ms(set ? from_ns : maker->job.end_ns, fresh_ms))
+        return false;
+    if (set)
+        return maker->end_ns && maker->status == XFETCH_OK;
+    return committed_in_peace(j, maker) &&
+           (!may_be_marked(j, maker) || ran_alone(j, maker, settled_ns(j, maker)));
+}

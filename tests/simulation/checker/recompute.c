@@ -1,0 +1,170 @@
+/* Promises 1, 5 and 6: when a recompute may begin, given those that began before it. Here `b` is
+ * the one that is judged, and `a` an earlier one. */
+#include "simulation/checker/judge.h"
+
+static uint64_t first_claim_ns(const judge *j, const event *a, const event *b) {
+    return least(claimed_ns(j, a), claimed_ns(j, b));
+}
+
+static bool running_at(const judge *j, const event *e, uint64_t time_ns) {
+    return recomputed(e) && e->job.start_ns <= time_ns &&
+           or_death(j, e->job.end_ns, e->process) > time_ns;
+}
+
+static bool may_be_taken_over(const judge *j, const event *call, uint64_t by_ns) {
+    return least(settled_ns(j, call), by_ns) + j->past->slack_ns >=
+           takeover_ns(call, claimed_ns(j, call));
+}
+
+/* Whether a write or a fault may have cost either its token, or replaced what the first left. */
+static bool disturbed(const judge *j, const event *a, const event *b) {
+    uint64_t from_ns = first_claim_ns(j, a, b), to_ns = b->job.start_ns;
+    return key_disturbed(j, b, NULL, from_ns, to_ns) ||
+           happened(j, FAULTS, a->process, a->key, from_ns, to_ns) ||
+           happened(j, FAULTS, b->process, a->key, from_ns, to_ns);
+}
+
+/* Whether either flight may have ended early, as far as their own process goes. It hears of other
+ * processes' writes only by losing a lease. */
+static bool may_be_revoked(const judge *j, const event *a, const event *b) {
+    uint64_t to_ns = b->job.start_ns;
+    return may_be_taken_over(j, a, to_ns) || may_be_taken_over(j, b, to_ns) ||
+           happened(j, WRITES, a->process, a->key, first_claim_ns(j, a, b), to_ns) ||
+           (j->past->leases && !surely_unfenced(j, a) && disturbed(j, a, b));
+}
+
+static bool may_be_leaseless(const judge *j, const event *call) {
+    return may_be_marked(j, call) || may_be_impatient(j, call);
+}
+
+/* ---- Two at once ---- */
+
+static void check_overlap(judge *j, const event *a, const event *b) {
+    if (may_be_revoked(j, a, b))
+        return;
+    if (a->process == b->process)
+        convict(j, may_be_unfenced(j, b) ? 6 : 1, "one process ran two recomputes at once", b, a);
+    else if (!disturbed(j, a, b) && !may_be_leaseless(j, a) && !may_be_leaseless(j, b))
+        convict(j, 1, "two processes ran a recompute at once", b, a);
+}
+
+/* `b` takes over from `a`, which itself took over from one that has failed since. */
+static void check_second_takeover(judge *j, const event *a, const event *b) {
+    uint64_t due_ns = takeover_ns(a, claimed_ns(j, a));
+    if (a->process != b->process || b->kind != HISTORY_GET || b->batch ||
+        after_io_ns(j, b, b->start_ns) >= due_ns ||
+        b->job.start_ns > takeover_ns(a, a->job.start_ns) + j->past->prompt_ns)
+        return;
+    EACH_DEED (e, j)
+        if (rivals(j, e, b) && e->process == b->process && e->job.outcome == HISTORY_FAILURE &&
+            e->policy.backoff_ms > 0 && e->job.start_ns < a->job.start_ns &&
+            e->job.end_ns > a->job.start_ns && settled_ns(j, e) < due_ns && !disturbed(j, e, b))
+            convict(j, 5, "a waiter took over again from an origin that was failing late", b, e);
+}
+
+/* ---- One after another ---- */
+
+/* A batch lets go of the keys that it is waiting for while it runs its callback for the others. */
+static bool was_busy(const judge *j, const event *call, uint64_t by_ns) {
+    EACH_KEY (key, j, call)
+        if (key != call && recomputed(key) && key->job.start_ns < by_ns)
+            return true;
+    return false;
+}
+
+/* Whether the get `b` had ample time to join the flight of `a`, and was owed its outcome. */
+static bool owed_outcome(const judge *j, const event *a, const event *b) {
+    uint64_t from_ns = most(a->job.start_ns, b->start_ns);
+    if (b->kind != HISTORY_GET || a->process != b->process || was_busy(j, b, settled_ns(j, a)) ||
+        after_io_ns(j, b, from_ns) >= a->job.end_ns || may_be_revoked(j, a, b) ||
+        happened(j, WRITES, b->process, b->key, b->start_ns, from_ns)) /* on an older flight */
+        return false;
+    if (a->job.outcome == HISTORY_FAILURE || b->start_ns < claimed_ns(j, a))
+        return true;
+    /* A result that was not committed vouches for less, and sends later waiters back to the start.
+     */
+    return !may_be_late(j, a) && !a->job.input && !a->job.tags &&
+           (surely_unfenced(j, a) ||
+            (!disturbed(j, a, b) && !may_be_impatient(j, a) && !may_be_marked(j, a)));
+}
+
+static bool another_ran(const judge *j, const event *a, const event *b) {
+    EACH_DEED (e, j)
+        if (e != a && e != b && e->key == a->key &&
+            ran_during(j, e, claimed_ns(j, a), b->job.start_ns))
+            return true;
+    return false;
+}
+
+static void check_backoff(judge *j, const event *a, const event *b) {
+    if (b->job.start_ns + j->past->slack_ns >= after_ms(a->job.end_ns, a->policy.backoff_ms))
+        return;
+    /* In an outage a process keeps its own backoffs. */
+    bool kept_here = a->process == b->process && surely_unfenced(j, a) && surely_unfenced(j, b) &&
+                     !key_disturbed(j, b, NULL, first_claim_ns(j, a, b), b->job.start_ns);
+    if ((disturbed(j, a, b) && !kept_here) || may_be_leaseless(j, b))
+        return;
+    /* A recompute that has no token by its end records its failure only if nobody has the key. */
+    bool tokenless = may_be_taken_over(j, a, NEVER) || may_be_leaseless(j, a);
+    if (!tokenless || (settled_ns(j, a) < claimed_ns(j, b) && !another_ran(j, a, b)))
+        convict(j, 5, "a key was recomputed during its backoff", b, a);
+}
+
+static void check_repeat(judge *j, const event *a, const event *b) {
+    bool refreshes = b->kind != HISTORY_GET || b->policy.strategy & XFETCH_EARLY;
+    if (b->kind == HISTORY_REFRESH ||
+        (refreshes && b->job.previous == (a->job.not_found ? 0 : a->job.version)))
+        return;
+    if (surely_fresh(j, a, b->job.start_ns) && !disturbed(j, a, b) && !another_ran(j, a, b) &&
+        !may_be_taken_over(j, b, b->job.start_ns) && !may_be_leaseless(j, b))
+        convict(j, 1, "a recompute repeated one whose result was fresh", b, a);
+}
+
+static void check_succession(judge *j, const event *a, const event *b) {
+    bool failed = a->job.outcome == HISTORY_FAILURE;
+    if (a->job.outcome == HISTORY_UNFINISHED)
+        return;
+    if (owed_outcome(j, a, b))
+        convict(j, failed ? 5 : 6, "a waiter recomputed in place of sharing the outcome", b, a);
+    if (failed)
+        check_backoff(j, a, b);
+    else
+        check_repeat(j, a, b);
+}
+
+/* ---- Limits ---- */
+
+static bool takes_permit(const event *call) {
+    return !call->nested && !call->job.joint;
+}
+
+static void check_limits(judge *j, const event *b) {
+    unsigned permits = 0, workers = 0;
+    EACH_DEED (e, j) {
+        if (e->process != b->process || !running_at(j, e, b->job.start_ns))
+            continue;
+        permits += takes_permit(e);
+        workers += e->job.on_worker && e->key == b->key;
+    }
+    if (j->past->max_recomputes && permits > j->past->max_recomputes)
+        convict(j, 6, "more than max_recomputes ran at once", b, NULL);
+    if (workers > most(1, j->past->workers / 2))
+        convict(j, 4, "one key took more than half of the workers", b, NULL);
+}
+
+void check_recompute(judge *j, const event *call) {
+    const event *last = NULL;
+    EACH_DEED (e, j) {
+        if (!rivals(j, e, call) || e->job.start_ns >= call->job.start_ns)
+            continue;
+        if (running_at(j, e, call->job.start_ns)) {
+            check_overlap(j, e, call);
+            check_second_takeover(j, e, call);
+        } else if (!last || e->job.start_ns > last->job.start_ns) {
+            last = e;
+        }
+    }
+    if (last)
+        check_succession(j, last, call);
+    check_limits(j, call);
+}
