@@ -16,12 +16,16 @@ static void print_job(FILE *out, const history_job *job, uint64_t origin_ns) {
     fprintf(out, "; %s v%" PRIu64, outcomes[job->outcome], job->version);
     print_span(out, job->start_ns, job->end_ns, origin_ns);
     fprintf(out, ", TTL %" PRIu64 " ms", job->ttl_ms);
+    if (job->tags)
+        fprintf(out, ", tags %#x", job->tags);
+    if (job->input)
+        fprintf(out, ", from #%" PRIu64, job->input);
 }
 
 const char *history_kind_name(history_kind kind) {
-    static const char *const names[] = {"get",   "peek",       "refresh",    "background",
-                                        "set",   "invalidate", "expire",     "kill",
-                                        "delay", "outage",     "clock step", "loss"};
+    static const char *const names[] = {
+        "get",  "peek",  "refresh", "background", "set",        "invalidate", "expire",
+        "kill", "close", "delay",   "outage",     "clock step", "loss"};
     return names[kind];
 }
 
@@ -33,6 +37,8 @@ void history_print_event(FILE *out, const history_event *event, uint64_t origin_
     fputs(history_kind_name(event->kind), out);
     if (event->key != HISTORY_ALL)
         fprintf(out, " k%" PRIu32, event->key);
+    if (event->tag)
+        fprintf(out, " tags %#x", event->tag);
     print_span(out, event->start_ns, event->end_ns, origin_ns);
     if (event->kind == HISTORY_SET)
         fprintf(out, "; wrote v%" PRIu64, event->job.version);

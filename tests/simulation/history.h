@@ -20,9 +20,10 @@ typedef enum history_kind {
     HISTORY_REFRESH,    /* recomputes whatever is cached */
     HISTORY_BACKGROUND, /* recomputes for nobody in particular: a worker or a schedule */
     HISTORY_SET,
-    HISTORY_INVALIDATE,
+    HISTORY_INVALIDATE, /* with the key HISTORY_ALL and no tag, a clear */
     HISTORY_EXPIRE,
     HISTORY_KILL,       /* of a process, whose number is not used again */
+    HISTORY_CLOSE,      /* of a process's cache, from when it begins */
     HISTORY_DELAY,      /* a process is stopped, or its replies are late */
     HISTORY_OUTAGE,     /* a process's operations fail, whether or not they take effect */
     HISTORY_CLOCK_STEP, /* of the wall clock, which records go by */
@@ -60,6 +61,8 @@ typedef struct history_event {
 
     /* The rest is for calls. */
     xfetch_policy policy;
+    bool direct;  /* it may use no copy in the process */
+    unsigned tag; /* as a bit, of an invalidate or an expire by tag. Its key is then HISTORY_ALL */
     uint64_t batch; /* the same for each key of one; otherwise 0 */
     bool nested;    /* made from a callback, whose permit it borrows */
     bool queued; /* a refresh that was left to a worker. It ends when the worker is done with it */
@@ -75,8 +78,11 @@ typedef struct history_event {
 typedef struct history {
     const history_event *events;
     size_t count;
-    bool leases;                      /* the backend has them */
-    bool names_holders;               /* and says whose a lease is */
+    bool leases;        /* the backend has them */
+    bool names_holders; /* and says whose a lease is */
+    bool shares_tags;   /* and keeps the journal of tags for all processes */
+    unsigned max_shared_recomputes;
+    uint64_t near_ms, outage_ms;
     unsigned max_recomputes, workers; /* of each process */
     uint64_t slack_ns;                /* how far the history's times and the backend's may differ */
     /* The longest that the round trips just before a callback take, or those just after it, when

@@ -88,6 +88,7 @@ static void run_process(void *arg) {
     while (!fibers_at_rest(p))
         fiber_spend(XF_MS);
     TELL("p%u closes its cache", p->number);
+    begin_event(HISTORY_CLOSE, p->number, HISTORY_ALL);
     xfetch_close(p->cache);
     p->closed = true;
 }

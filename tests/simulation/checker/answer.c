@@ -11,26 +11,74 @@ static bool clock_stepped(const judge *j, uint64_t from_ns, uint64_t to_ns) {
 
 /* ---- Writes ---- */
 
-/* Whether promise 2 covers a write and what `maker` made. It stops at the process boundary where
- * nothing fences a store: that of a recompute, or the rewrite by which a plain backend expires. */
-static bool supersedes(const judge *j, const event *write, const event *maker) {
-    bool maker_done = settled_ns(j, maker) < write->start_ns;
-    if (!matches(write->key, maker->key) ||
-        (maker->kind == HISTORY_SET ? !maker_done : maker->job.start_ns >= write->start_ns))
-        return false;
+/* A backend without leases expires by writing the record again, over any write in between. */
+static bool may_be_undone(const judge *j, const event *write, const event *maker) {
     EACH_DEED (e, j)
         if (!j->past->leases && e->kind == HISTORY_EXPIRE && e->key == maker->key &&
             e->process != write->process && e->start_ns <= settled_ns(j, write) &&
             settled_ns(j, e) >= write->start_ns)
-            return false;
+            return true;
+    return false;
+}
+
+/* Whether promise 2 covers a write and what `maker` made. It stops at the process boundary where
+ * nothing fences the store. */
+static bool supersedes(const judge *j, const event *write, const event *maker) {
+    bool maker_done = settled_ns(j, maker) < write->start_ns;
+    if (!matches(write->key, maker->key) || may_be_undone(j, write, maker) ||
+        (maker->kind == HISTORY_SET ? !maker_done : maker->job.start_ns >= write->start_ns))
+        return false;
     return maker_done || maker->process == write->process ||
            (j->past->leases && locks(maker) && !may_be_unfenced(j, maker));
 }
 
-/* From when on a get must show a write; or NEVER. */
-static uint64_t binding_ns(const event *write) {
-    return write->status == XFETCH_OK || write->status == XFETCH_TOO_LARGE ? or_never(write->end_ns)
-                                                                           : NEVER;
+/* What made the answer of a get, where that is certain; or NULL. */
+static const event *maker_of(const judge *j, const event *get) {
+    EACH_DEED (e, j)
+        if (get->version && e->job.version == get->version)
+            return e;
+    return get->source == XFETCH_FROM_RECOMPUTE ? get : NULL;
+}
+
+static const event *input_of(const judge *j, const event *maker) {
+    return maker->job.input ? &j->past->events[maker->job.input - 1] : NULL;
+}
+
+/* Whether a value carries the write's tag, and it or the value that it has the tag from was begun
+ * before the write. `early` says that a value which was built from this one was. */
+static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early) {
+    bool fenced = maker->process == write->process || settled_ns(j, maker) < write->start_ns ||
+                  (j->past->shares_tags && !may_be_unfenced(j, maker));
+    if (!fenced || !recomputed(maker))
+        return false;
+    early |= maker->job.start_ns < write->start_ns;
+    if (early && maker->job.tags & write->tag)
+        return true;
+    if (!input_of(j, maker))
+        return false;
+    EACH_KEY (get, j, input_of(j, maker))
+        if (maker_of(j, get) && tag_supersedes(j, write, maker_of(j, get), early))
+            return true;
+    return false;
+}
+
+/* When a write had surely reached the backend; or NEVER. One that failed is made good later, if its
+ * process is still there. */
+static uint64_t confirmed_ns(const judge *j, const event *write) {
+    if (write->status == XFETCH_OK || write->status == XFETCH_TOO_LARGE)
+        return or_never(write->end_ns);
+    uint64_t by_ns = settled_ns(j, write);
+    bool gone =
+        happened(j, BIT(HISTORY_KILL) | BIT(HISTORY_CLOSE), write->process, HISTORY_ALL, 0, by_ns);
+    return is_retried(j, write) && !gone ? by_ns : NEVER;
+}
+
+/* Whether a get began late enough that it must show a write. */
+static bool binds(const judge *j, const event *write, const event *get) {
+    if (write->process == get->process && is_retried(j, write))
+        return write->end_ns < get->start_ns;
+    bool may_use_copy = write->process != get->process && !get->direct && !get->nested;
+    return after_ms(confirmed_ns(j, write), may_use_copy ? j->past->near_ms : 0) < get->start_ns;
 }
 
 /* ---- Values ---- */
@@ -65,11 +113,27 @@ static void check_age(judge *j, const event *get, const event *maker, uint64_t e
         convict(j, 3, "a value was served past its stale window", get, maker);
 }
 
+/* For a get that began when the result had gone wherever it would be kept. */
+static void check_kept(judge *j, const event *get, const event *maker) {
+    bool fresh = get->source != XFETCH_FROM_STALE;
+    uint64_t dropped_ns = after_ms(settled_ns(j, maker), j->past->outage_ms);
+    if (surely_unfenced(j, maker) &&
+        (get->process != maker->process || (fresh && get->start_ns > dropped_ns)))
+        convict(j, 3, "a result from an outage left its process, or outlasted outage_ms", get,
+                maker);
+    if (!fresh || !input_of(j, maker))
+        return;
+    EACH_KEY (input, j, input_of(j, maker))
+        if (input->source == XFETCH_FROM_STALE)
+            convict(j, 3, "a value that was built from a stale one was stored as fresh", get,
+                    maker);
+}
+
 static void check_maker(judge *j, const event *get, const event *maker) {
     uint64_t expiry_ns = latest_expiry_ns(j, maker);
     EACH_DEED (write, j) {
-        if (!(BIT(write->kind) & WRITES) || binding_ns(write) >= get->start_ns ||
-            !supersedes(j, write, maker))
+        if (!(BIT(write->kind) & WRITES) || !binds(j, write, get) ||
+            !(write->tag ? tag_supersedes(j, write, maker, false) : supersedes(j, write, maker)))
             continue;
         if (write->kind != HISTORY_EXPIRE || get->source != XFETCH_FROM_STALE)
             convict(j, 2, "a get returned a value from before a write that had ended", get, write);
@@ -77,6 +141,8 @@ static void check_maker(judge *j, const event *get, const event *maker) {
     }
     if (!clock_stepped(j, maker->start_ns, get->end_ns))
         check_age(j, get, maker, expiry_ns);
+    if (recomputed(maker) && get->start_ns > settled_ns(j, maker))
+        check_kept(j, get, maker);
     if (get->ttl_left_ms > maker->job.ttl_ms)
         convict(j, 3, "a value had more time left than its TTL", get, maker);
     if (surely_late(j, maker) &&

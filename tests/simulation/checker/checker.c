@@ -11,7 +11,7 @@ static uint64_t latest_commit_ns(const judge *j, const event *call) {
 
 /* A write that failed is made good when its process can reach the backend again. */
 static uint64_t latest_write_ns(const judge *j, const event *write) {
-    if (write->status != XFETCH_BACKEND_FAILED || !write->end_ns)
+    if (!is_retried(j, write))
         return or_death(j, write->end_ns, write->process);
     return after_clear_ns(j, HOLD_UPS, write->process, write->end_ns, j->past->retry_ns);
 }

@@ -138,7 +138,7 @@ bool surely_unfenced(const judge *j, const event *call) {
     EACH_DEED (e, j)
         if (e->total && e->process == call->process && e->start_ns < claimed_ns(j, call) &&
             e->end_ns > call->job.start_ns)
-            return j->past->leases;
+            return j->past->leases && locks(call);
     return false;
 }
 

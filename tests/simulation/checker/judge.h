@@ -106,6 +106,11 @@ static inline bool unstorable(const event *e) {
     return e->job.outcome == HISTORY_RESULT && (e->job.ttl_ms == 0 || e->job.too_large);
 }
 
+/* Whether a write failed, and its process will try to make it good. */
+static inline bool is_retried(const judge *j, const event *write) {
+    return j->past->retry_ns && write->end_ns && write->status == XFETCH_BACKEND_FAILED;
+}
+
 /* Whether `a` ran a recompute with which one of `b` would take turns. */
 bool rivals(const judge *j, const event *a, const event *b);
 

@@ -110,6 +110,22 @@ static void check_backoff(judge *j, const event *a, const event *b) {
         convict(j, 5, "a key was recomputed during its backoff", b, a);
 }
 
+/* Whether the process of `b` surely still had the result of `a`, from an outage that went on. */
+static bool surely_kept(const judge *j, const event *a, const event *b) {
+    uint64_t from_ns = first_claim_ns(j, a, b), to_ns = b->job.start_ns;
+    uint64_t kept_ms =
+        least(j->past->outage_ms, a->job.ttl_ms / (a->policy.jitter > 0 ? NEVER : 1));
+    if (a->process != b->process || b->direct || b->nested || unstorable(a) || may_be_late(j, a) ||
+        a->job.input || a->job.tags ||
+        to_ns + j->past->slack_ns >= after_ms(a->job.end_ns, kept_ms) ||
+        key_disturbed(j, b, NULL, from_ns, to_ns))
+        return false;
+    EACH_DEED (e, j)
+        if (e->total && e->process == a->process && e->start_ns < from_ns && e->end_ns > to_ns)
+            return !another_ran(j, a, b);
+    return false;
+}
+
 static void check_repeat(judge *j, const event *a, const event *b) {
     bool refreshes = b->kind != HISTORY_GET || b->policy.strategy & XFETCH_EARLY;
     if (b->kind == HISTORY_REFRESH ||
@@ -118,6 +134,8 @@ static void check_repeat(judge *j, const event *a, const event *b) {
     if (surely_fresh(j, a, b->job.start_ns) && !disturbed(j, a, b) && !another_ran(j, a, b) &&
         !may_be_taken_over(j, b, b->job.start_ns) && !may_be_leaseless(j, b))
         convict(j, 1, "a recompute repeated one whose result was fresh", b, a);
+    if (surely_kept(j, a, b))
+        convict(j, 6, "a recompute in an outage repeated one within outage_ms", b, a);
 }
 
 static void check_succession(judge *j, const event *a, const event *b) {
@@ -152,6 +170,26 @@ static void check_limits(judge *j, const event *b) {
         convict(j, 4, "one key took more than half of the workers", b, NULL);
 }
 
+/* A place under the fleet's limit is a lease, and is lost in the same ways. */
+static bool surely_has_place(const judge *j, const event *e, uint64_t time_ns) {
+    uint64_t from_ns = claimed_ns(j, e);
+    EACH_DEED (fault, j)
+        if (fault->key == HISTORY_ALL &&
+            (fault->kind == HISTORY_LOSS || (fault->kind == HISTORY_INVALIDATE && !fault->tag)) &&
+            fault->start_ns <= time_ns && settled_ns(j, fault) >= from_ns)
+            return false;
+    return takes_permit(e) && running_at(j, e, time_ns) && !may_be_taken_over(j, e, time_ns) &&
+           !happened(j, HOLD_UPS, e->process, HISTORY_ALL, from_ns, time_ns);
+}
+
+static void check_fleet_limit(judge *j, const event *b) {
+    unsigned places = 0;
+    EACH_DEED (e, j)
+        places += recomputed(e) && surely_has_place(j, e, b->job.start_ns);
+    if (places > j->past->max_shared_recomputes)
+        convict(j, 6, "more than max_shared_recomputes ran at once", b, NULL);
+}
+
 void check_recompute(judge *j, const event *call) {
     const event *last = NULL;
     EACH_DEED (e, j) {
@@ -167,4 +205,6 @@ void check_recompute(judge *j, const event *call) {
     if (last)
         check_succession(j, last, call);
     check_limits(j, call);
+    if (j->past->max_shared_recomputes)
+        check_fleet_limit(j, call);
 }

@@ -50,7 +50,8 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
         (near || matches(e->key, call->key) || e->kind == HISTORY_DELAY))
         return least(or_never(e->end_ns) + j->past->takeover_ns, NEVER);
     uint64_t end_ns = recomputed(e) ? or_death(j, e->job.end_ns, e->process) : 0;
-    if (end_ns <= now_ns || e == call || (near && j->past->max_recomputes))
+    if (end_ns <= now_ns || e == call || (near && j->past->max_recomputes) ||
+        j->past->max_shared_recomputes)
         return end_ns;
     if (near && e->job.on_worker && call->queued &&
         (e->key == call->key || workers_busy(j, call->process, now_ns)))
@@ -126,7 +127,7 @@ static bool polled_alone(const judge *j, const event *get, uint64_t to_ns) {
         if (e != get && e->kind < HISTORY_SET && e->process == get->process && e->key == get->key &&
             e->start_ns <= get->start_ns + j->past->io_ns && settled_ns(j, e) >= get->start_ns)
             return false;
-    return !j->past->max_recomputes &&
+    return !j->past->max_recomputes && !j->past->max_shared_recomputes &&
            !happened(j, WRITES, get->process, get->key, get->start_ns, to_ns);
 }
 
