@@ -119,6 +119,12 @@ static void offer(xf_request *leader, const xf_flight *flight, uint64_t stamp) {
     }
 }
 
+/* A get that has taken a key over is still a waiter while it has no permit or no lease. */
+static bool leads_and_waits(const xf_request *request) {
+    return request->kind == XF_GET && !request->answered &&
+           (request->state == XF_QUEUED || request->state == XF_POLLING);
+}
+
 void xf_flight_land(xf_request *leader, uint64_t stamp) {
     const xf_outcome *outcome = &leader->outcome;
     offer(leader, &leader->flight, stamp);
@@ -128,6 +134,8 @@ void xf_flight_land(xf_request *leader, uint64_t stamp) {
              * them. A failure that comes so late only stops them from moving a second time. */
             if (outcome->status == XFETCH_OK) {
                 offer(leader, &peer->flight, stamp);
+                if (leads_and_waits(peer) && accepts(peer, leader, stamp))
+                    relay(peer, leader);
             } else if (leader->flight.phase == XF_OVERRUN && peer->flight.phase == XF_OPEN) {
                 peer->flight.inherited_status = outcome->status;
                 peer->flight.inherited_error = outcome->error;
@@ -149,12 +157,15 @@ static void lose_key(xf_request *leader, xf_flight_phase phase) {
 
 bool xf_key_is_stuck(const xf_request *request) {
     const xf_engine *engine = request->engine;
-    if (atomic_load(&engine->stuck_jobs) < xf_max(engine->store.config.workers / 2, 1))
-        return false;
-    EACH_PEER (peer, request)
-        if (peer->flight.stuck)
-            return true;
-    return false;
+    uint64_t limit = xf_max(engine->store.config.workers / 2, 1), on_workers = 0;
+    bool stuck = false;
+    EACH_PEER (peer, request) {
+        stuck |= peer->flight.stuck;
+        /* One whose acquire was crossed by a write is not stuck, and yet others do not join it. */
+        on_workers += peer->caller->kind == XF_ON_WORKER && peer->flight.phase != XF_NO_FLIGHT &&
+                      peer->flight.phase != XF_OPEN && peer->state != XF_COMMITTING;
+    }
+    return on_workers >= limit || (stuck && atomic_load(&engine->stuck_jobs) >= limit);
 }
 
 /* Returns false when it has been counted before. */
@@ -206,13 +217,11 @@ static void look_again(xf_request *request) {
  * writes. The others would only be turned away at the end, so they start again at once. */
 static void revoke(xf_request *leader, bool may_have_value) {
     xf_flight *flight = &leader->flight;
-    if (leader->state == XF_QUEUED || leader->state == XF_POLLING) {
-        look_again(leader);
-        return;
-    }
     /* A write that crosses an acquire either revokes its token or comes before it. Only the store
      * knows which, so the commit is left to say. */
-    if (leader->state == XF_ACQUIRING)
+    if (leader->state == XF_QUEUED || leader->state == XF_POLLING)
+        look_again(leader);
+    else if (leader->state == XF_ACQUIRING)
         flight->phase = XF_PRIVATE;
     else
         lose_key(leader, XF_REVOKED);

@@ -345,6 +345,8 @@ static xf_action lead(xf_request *request) {
                    ? xf_finish_failed(request, XFETCH_BUSY)
                    : start_later(request, xf_after_ms(request->now.steady_ns, STUCK_RETRY_MS));
     xf_flight_lead(request);
+    /* No flight was there to hear of a value stored since the read, so look before any queueing. */
+    request->look_again = true;
     return acquire(request);
 }
 
@@ -359,6 +361,12 @@ static xf_action wait_or_take_over(xf_request *request) {
     return lead(request);
 }
 
+static xf_action take_answer(xf_request *request) {
+    xfetch_status status = request->outcome.status;
+    return status == XFETCH_OK ? xf_finish(request, XFETCH_FROM_WAIT)
+                               : xf_finish_failed(request, status);
+}
+
 static xf_action after_queue(xf_request *request) {
     return request->flight.phase == XF_NO_FLIGHT ? start_again(request) : acquire(request);
 }
@@ -367,9 +375,7 @@ static xf_action after_wait(xf_request *request) {
     if (request->leader)
         request->saw_overrun |= xf_flight_check_time(request->leader, request->now.steady_ns);
     if (request->answered)
-        return request->outcome.status == XFETCH_OK
-                   ? xf_finish(request, XFETCH_FROM_WAIT)
-                   : xf_finish_failed(request, request->outcome.status);
+        return take_answer(request);
     if (!request->leader || interruption(request) != XFETCH_OK)
         return start_again(request);
     return wait_or_take_over(request);
@@ -463,7 +469,9 @@ static xf_action resume(xf_request *request) {
         [XF_RUNNING] = after_run,  [XF_COMMITTING] = after_commit, [XF_MUTATING] = after_mutation};
     bool reread = request->wait.rereading;
     request->wait.rereading = false;
-    if (reread && !request->answered && has_fresh(request))
+    if (request->answered)
+        return take_answer(request);
+    if (reread && has_fresh(request))
         return xf_finish_with_read(request);
     return next[request->state](request);
 }
