@@ -181,8 +181,8 @@ static uint64_t remembered_until_ns(const judge *j, const event *failed) {
             continue;
         doublings += e->job.outcome == HISTORY_FAILURE && e->job.end_ns < settled_ns(j, failed);
         /* The waiters of a successor get a late failure when that one overruns too. */
-        if (e->process == failed->process &&
-            ran_during(j, e, failed->job.end_ns, settled_ns(j, failed)))
+        if (e->process == failed->process && e->start_ns < settled_ns(j, failed) &&
+            settled_ns(j, e) > failed->job.end_ns)
             until_ns = most(until_ns, takeover_ns(e, e->job.start_ns));
     }
     uint64_t backoff_ms = failed->policy.backoff_ms << least(doublings, MOST_DOUBLINGS);

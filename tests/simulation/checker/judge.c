@@ -87,11 +87,20 @@ bool ran_during(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns
     return recomputed(e) && claimed_ns(j, e) <= to_ns && settled_ns(j, e) >= from_ns;
 }
 
-/* A recompute that takes no turns stores with a plain write, and one whose value did not fit writes
- * its marker after its lease has gone. */
+static bool follows_unstorable(const judge *j, const event *call) {
+    EACH_DEED (e, j)
+        if (e->key == call->key && unstorable(e) && e->job.end_ns < call->job.start_ns)
+            return true;
+    return false;
+}
+
+/* A recompute that takes no turns stores with a plain write. So does one that leaves a marker for a
+ * value that did not fit, or that fails and removes a marker. */
 static bool writes_unfenced(const judge *j, const event *e, const event *call) {
-    return e->key == call->key &&
-           (!locks(e) || e->job.too_large || (!j->past->leases && e->process != call->process));
+    if (!locks(e) || e->job.too_large)
+        return true;
+    return j->past->leases ? e->job.outcome == HISTORY_FAILURE && follows_unstorable(j, e)
+                           : e->process != call->process;
 }
 
 bool key_disturbed(const judge *j, const event *call, const event *known, uint64_t from_ns,
@@ -142,11 +151,14 @@ bool surely_unfenced(const judge *j, const event *call) {
     return false;
 }
 
-static bool ran_alone(const judge *j, const event *call, uint64_t until_ns) {
+/* Whether nobody else can have had the key's lease, even one that a fault had left behind. */
+static bool ran_alone(const judge *j, const event *call) {
+    uint64_t from_ns = claimed_ns(j, call), to_ns = settled_ns(j, call);
     EACH_DEED (e, j)
-        if (e != call && e->key == call->key && ran_during(j, e, claimed_ns(j, call), until_ns))
+        if (e != call && e->key == call->key && ran_during(j, e, from_ns, to_ns))
             return false;
-    return true;
+    return !happened(j, HOLD_UPS | BIT(HISTORY_KILL), HISTORY_ALL, call->key,
+                     from_ns - least(from_ns, j->past->takeover_ns), to_ns);
 }
 
 /* Whether nothing that its own history shows can have kept a recompute from committing. */
@@ -160,8 +172,7 @@ static bool committed_in_peace(const judge *j, const event *call) {
 static bool marker_surely_replaced(const judge *j, const event *marking, uint64_t by_ns) {
     EACH_DEED (e, j)
         if (rivals(j, e, marking) && !unstorable(e) && e->start_ns > settled_ns(j, marking) &&
-            settled_ns(j, e) < by_ns && committed_in_peace(j, e) &&
-            ran_alone(j, e, settled_ns(j, e)))
+            settled_ns(j, e) < by_ns && committed_in_peace(j, e) && ran_alone(j, e))
             return true;
     return false;
 }
@@ -200,7 +211,7 @@ bool surely_marked(const judge *j, const event *call) {
         if (j->past->leases && rivals(j, e, call) && unstorable(e) &&
             settled_ns(j, e) < call->start_ns &&
             to_ns < after_ms(e->job.end_ns, SHORTEST_MARKER_MS / 2) && committed_in_peace(j, e) &&
-            ran_alone(j, e, settled_ns(j, e)) && !key_disturbed(j, call, e, from_ns, to_ns) &&
+            ran_alone(j, e) && !key_disturbed(j, call, e, from_ns, to_ns) &&
             !happened(j, FAULTS, HISTORY_ALL, call->key, from_ns, to_ns) &&
             only_unstorable(j, call, from_ns, to_ns))
             return true;
@@ -236,6 +247,5 @@ bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns) {
         return false;
     if (set)
         return maker->end_ns && maker->status == XFETCH_OK;
-    return committed_in_peace(j, maker) &&
-           (!may_be_marked(j, maker) || ran_alone(j, maker, settled_ns(j, maker)));
+    return committed_in_peace(j, maker) && (!may_be_marked(j, maker) || ran_alone(j, maker));
 }

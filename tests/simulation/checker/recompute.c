@@ -79,7 +79,7 @@ static bool owed_outcome(const judge *j, const event *a, const event *b) {
         after_io_ns(j, b, from_ns) >= a->job.end_ns || may_be_revoked(j, a, b) ||
         happened(j, WRITES, b->process, b->key, b->start_ns, from_ns)) /* on an older flight */
         return false;
-    if (a->job.outcome == HISTORY_FAILURE || b->start_ns < claimed_ns(j, a))
+    if (a->job.outcome == HISTORY_FAILURE || after_io_ns(j, b, b->start_ns) < claimed_ns(j, a))
         return true;
     /* A result that was not committed vouches for less, and sends later waiters back to the start.
      */

@@ -76,13 +76,32 @@ static uint64_t stranded_ns(const judge *j, const event *call, uint64_t end_ns) 
 
 /* ---- A get takes the first answer that it may ---- */
 
+/* Whether the get may have been reading or acquiring when `e` ended, and so on nobody's list. It
+ * does that as a flight ends, and all the time when another process has the lease. */
+static bool may_be_between_waits(const judge *j, const event *get, const event *e) {
+    uint64_t from_ns = before_io_ns(j, get, e->job.end_ns), to_ns = settled_ns(j, e);
+    EACH_DEED (other, j) {
+        if (!rivals(j, other, get))
+            continue;
+        bool lost_key = takeover_ns(other, other->job.start_ns) >= from_ns &&
+                        takeover_ns(other, claimed_ns(j, other)) <= to_ns;
+        bool moved = other->job.start_ns >= from_ns || (other != e && other->job.end_ns <= to_ns);
+        if (ran_during(j, other, from_ns, to_ns) &&
+            (other->process != get->process || lost_key || moved))
+            return true;
+    }
+    return happened(j, WRITES, get->process, get->key, from_ns, to_ns) ||
+           happened(j, FAULTS, HISTORY_ALL, get->key,
+                    from_ns - least(from_ns, j->past->takeover_ns), to_ns);
+}
+
 /* However often the key is written, a result whose callback began after the get did is good for it.
  * That bounds a wait at the rest of one recompute and the whole of the next. */
 static void check_result_taken(judge *j, const event *get, const event *e) {
     uint64_t by_ns = settled_ns(j, e) + j->past->prompt_ns;
     if (rivals(j, e, get) && e->process == get->process && e->job.outcome == HISTORY_RESULT &&
         after_io_ns(j, get, get->start_ns) < claimed_ns(j, e) && waited_until_ns(j, get) > by_ns &&
-        !held_up(j, get, e->job.end_ns, by_ns))
+        !held_up(j, get, e->job.end_ns, by_ns) && !may_be_between_waits(j, get, e))
         convict(j, 4, "a get went on waiting after a result that began after it", get, e);
 }
 
@@ -101,11 +120,11 @@ static void check_value_taken(judge *j, const event *get, const event *e) {
     if (e->key != get->key || !e->job.version)
         return;
     uint64_t by_ns = or_never(e->end_ns) + j->past->prompt_ns;
-    if (e->kind == HISTORY_SET && e->process == get->process && e->end_ns > get->start_ns &&
-        waited_until_ns(j, get) > by_ns && !held_up(j, get, e->start_ns, by_ns) &&
-        kept_fresh(j, e, e->end_ns, by_ns))
+    if (e->kind == HISTORY_SET && e->process == get->process &&
+        e->start_ns > after_io_ns(j, get, get->start_ns) && waited_until_ns(j, get) > by_ns &&
+        !held_up(j, get, e->start_ns, by_ns) && kept_fresh(j, e, e->end_ns, by_ns))
         convict(j, 4, "a get went on waiting after its process had set the key", get, e);
-    uint64_t due_ns = after_ms(get->start_ns, get->policy.wait_ms);
+    uint64_t due_ns = before_io_ns(j, get, get->end_ns);
     if (get->status == XFETCH_TIMEOUT && !held_up(j, get, due_ns, get->end_ns) &&
         kept_fresh(j, e, due_ns, get->end_ns))
         convict(j, 4, "a get timed out while its key had a fresh value", get, e);
