@@ -10,7 +10,7 @@ project(xfetch VERSION ${header_version} DESCRIPTION "Stampede-safe cache fetchi
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 
-option(XFETCH_REDIS "Build the Redis backend when hiredis and OpenSSL are found" ON)
+option(XFETCH_REDIS "Build the Redis backend when hiredis is found" ON)
 option(XFETCH_MEMCACHED "Build the memcached backend" ON)
 option(XFETCH_TLS "Give those two backends TLS when OpenSSL is found" ON)
 option(XFETCH_CONFORMANCE "Build the conformance kit for backend authors" ON)

@@ -23,16 +23,33 @@
 extern "C" {
 #endif
 
+/** What a credentials hook fills in. It starts zeroed, and later versions may add fields. */
+typedef struct xfetch_redis_credentials {
+    char username[1024];  /**< The ACL user, as a string. Empty for the default user. */
+    char password[16384]; /**< The password or token, as a string. */
+    /** How long from now they stay valid, or 0 for ever. Connections log in again halfway. */
+    uint64_t lifetime_ms;
+} xfetch_redis_credentials;
+
+/**
+ * Supplies the login for a connection, and returns 0; or another number when it has none.
+ *
+ * It is called for each new connection, and again before the lifetime ends. Calls may come on any
+ * thread, several at once. Other requests wait for it, so it must return at once: fetch tokens
+ * elsewhere, and copy the latest one here. It must not call the cache.
+ */
+typedef int xfetch_redis_credentials_fn(void *user, xfetch_redis_credentials *credentials);
+
 /** NULL means the defaults, which each field gives first. Strings are copied. */
 typedef struct xfetch_redis_options {
     size_t struct_size; /**< Set by ::XFETCH_REDIS_OPTIONS_INIT. */
     const char *prefix; /**< NULL, which is `"xfetch:"`. Starts every key; up to 255 bytes. */
     /** 1 s, to resolve the name, connect and shake hands. From 1 ms to an hour. */
     uint64_t connect_timeout_ms;
-    /** 1 s of silence from a server. A large value may take longer while its bytes flow. */
+    /** 1 s, from a request's submission to its reply. Large values and batches get longer. */
     uint64_t timeout_ms;
-    unsigned pool_size;   /**< 16 connections to each server at most. From 1 to 4,096. */
-    const char *username; /**< NULL, the address's. An ACL user. */
+    unsigned pool_size;   /**< 16 connections for requests to each server at most. Up to 4,096. */
+    const char *username; /**< NULL, the one in the address. The ACL user to log in as. */
     const char *password; /**< NULL, the address's. Taken as it is, without percent-decoding. */
     /** NULL, the system's authorities. A PEM file of those to trust instead. */
     const char *tls_ca_file;
@@ -40,11 +57,27 @@ typedef struct xfetch_redis_options {
     const char *tls_key_file;  /**< NULL, `tls_cert_file`. A PEM file of its unencrypted key. */
     /** NULL, each server's own host. The name or IP address that certificates must hold. */
     const char *tls_server_name;
+    /**
+     * NULL, none. A PEM file of certificates, of which the server's own must be one. Its issuer,
+     * names and dates are then not checked.
+     */
+    const char *tls_pinned_file;
+    /** NULL, none. Supplies the servers' login, in place of any other user and password. */
+    xfetch_redis_credentials_fn *credentials;
+    void *credentials_user; /**< NULL. Passed to `credentials`. */
+    /** 1. With xfetch_config::near_ms, have the servers report writes. 0 spares them that work. */
+    int notices;
+    /** NULL, which is `"xfetch"`. For `CLIENT LIST`: up to 255 bytes with no space; `""` for none.
+     */
+    const char *client_name;
 } xfetch_redis_options;
 
 /** The default options. */
 #define XFETCH_REDIS_OPTIONS_INIT                                                                  \
-    { sizeof(xfetch_redis_options), NULL, 1000, 1000, 16, NULL, NULL, NULL, NULL, NULL, NULL }
+    {                                                                                              \
+        sizeof(xfetch_redis_options), NULL, 1000, 1000, 16, NULL, NULL, NULL, NULL, NULL, NULL,    \
+            NULL, NULL, NULL, 1, NULL                                                              \
+    }
 
 /**
  * Makes a backend for xfetch_config::backend. It connects on first use, so a service starts while

@@ -32,8 +32,9 @@ static void check_answers(xf_item *reply) {
     uint64_t time_ns = 0;
     require(!xf_parse_time(reply, &time_ns) || time_ns <= XF_NEVER);
 
-    xfetch_lease lease = {0};
-    bool answered = xf_parse_acquire(reply, &lease);
+    xfetch_operation operation = {0};
+    bool answered = xf_parse_acquire(reply, &operation);
+    xfetch_lease lease = operation.lease;
     require(answered == (lease.answer != XFETCH_LEASE_UNKNOWN));
     require((lease.answer == XFETCH_LEASE_FOUND) ==
             (lease.record.size >= XFETCH_RECORD_HEADER_SIZE));

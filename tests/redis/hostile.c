@@ -1,14 +1,13 @@
 /* A mock on loopback that greets like Redis, and then behaves as no Redis should. */
 #include "redis/client.h"
 
-#include "backends/net/pool.h"
-
 #include <arpa/inet.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 typedef struct behaviour {
-    const char *reply;   /* to every command but PING, TIME and HSTRLEN; NULL hangs up at once */
-    size_t filler_size;  /* so many x follow it, and then a line end */
+    const char *reply;  /* to every command but the greeting's and HSTRLEN; NULL hangs up at once */
+    size_t filler_size; /* so many x follow it, and then a line end */
     size_t filler_piece; /* they come this many at a time, with a pause between; 0 is at once */
     bool stays;          /* or else it hangs up after the reply */
     unsigned delay_ms;   /* before the reply */
@@ -18,7 +17,6 @@ static struct {
     behaviour acts;
     int listener;
     uint16_t port;
-    latch midway; /* between a reply and its filler */
     pthread_t thread;
     atomic_uint connections, requests;
 } mock;
@@ -33,7 +31,6 @@ static bool misbehave(int peer) {
     memset(filler, 'x', sizeof filler);
     nap_ms(acts->delay_ms);
     bool open = say(peer, acts->reply, strlen(acts->reply));
-    latch_pass(&mock.midway);
     size_t piece = acts->filler_piece ? acts->filler_piece : sizeof filler;
     for (size_t sent = 0; open && sent < acts->filler_size; sent += piece) {
         open = say(peer, filler, piece);
@@ -57,12 +54,15 @@ static bool serve_command(FILE *in) {
         return say(fileno(in), "+PONG\r\n", 7);
     if (strcmp(name, "TIME\r\n") == 0)
         return say(fileno(in), "*2\r\n:1800000000\r\n:0\r\n", 21);
-    mock.requests++;
-    if (!mock.acts.reply)
+    bool naming = strcmp(name, "CLIENT\r\n") == 0;
+    mock.requests += !naming;
+    if (!mock.acts.reply && !naming)
         return false;
     while (--count > 0)
         for (long left = read_header(in) + 2; left > 0; left--)
             getc(in);
+    if (naming)
+        return say(fileno(in), "+OK\r\n", 5);
     return strcmp(name, "HSTRLEN\r\n") == 0 ? say(fileno(in), ":500000000\r\n", 12)
                                             : misbehave(fileno(in));
 }
@@ -186,35 +186,6 @@ static void large_value_outlasts_the_timeout_while_it_flows(void **state) {
     part(user);
 }
 
-/* The mock goes on only after the reader's pause, so the reader has to wait for it. */
-static void read_with_a_pause(xf_connection *connection, void *arg) {
-    (void)arg;
-    static const char request[] = "*1\r\n$4\r\nHGET\r\n";
-    xf_send(connection, request, sizeof request - 1);
-    xf_receive_into(connection, NULL, 1);
-    nap_ms((unsigned)connection->net->timeout_ms);
-    latch_open(&mock.midway);
-    xf_receive_into(connection, NULL, 4);
-}
-
-static void time_that_the_reader_takes_is_not_the_servers_silence(void **state) {
-    (void)state;
-    latch_arm(&mock.midway);
-    client *user = meet((behaviour){"+", 2, 1, true, 0}, PATIENCE_MS);
-    xfetch_config config = XFETCH_CONFIG_INIT;
-    xf_net net = {.name = "mock",
-                  .config = &config,
-                  .allocator = xf_allocator_of(NULL),
-                  .connect_timeout_ms = PATIENCE_MS,
-                  .timeout_ms = 2000,
-                  .pool_size = 1};
-    xf_pool pool;
-    xf_pool_init(&pool, &net, &(xf_address){.host = "127.0.0.1", .port = mock.port});
-    assert_int_equal(xf_pool_call(&pool, XF_REPEATABLE, read_with_a_pause, NULL), XFETCH_OK);
-    xf_pool_destroy(&pool);
-    part(user);
-}
-
 static void server_busy_with_a_large_record_is_given_time_after_one_timeout(void **state) {
     (void)state;
     client *user = meet((behaviour){.reply = "$1\r\nx\r\n", .stays = true, .delay_ms = 400}, 100);
@@ -244,7 +215,6 @@ int main(void) {
         cmocka_unit_test(extra_reply_never_answers_the_next_request),
         cmocka_unit_test(peer_closing_during_a_large_write_fails_it_once_without_sigpipe),
         cmocka_unit_test(large_value_outlasts_the_timeout_while_it_flows),
-        cmocka_unit_test(time_that_the_reader_takes_is_not_the_servers_silence),
         cmocka_unit_test(server_busy_with_a_large_record_is_given_time_after_one_timeout),
         cmocka_unit_test(dribbled_reply_times_out_and_opens_the_breaker),
     };

@@ -119,10 +119,11 @@ struct xf_exchange {
      * may change it. An idle connection is checked before one that is not, by a system call. */
     bool repeatable;
 
-    /* The client's. A backend may read `sent` in `finish`. */
-    bool sent;    /* it was written, and a reply that it awaited never came */
-    bool batched; /* one of a large batch */
-    bool large;   /* it is waited for as long as its connection lives */
+    /* The client's. A backend may read the first two in `finish`. */
+    bool sent;     /* it was written, and a reply that it awaited never came */
+    bool silenced; /* and that was because its connection timed out */
+    bool batched;  /* one of a large batch */
+    bool large;    /* it is waited for as long as its connection lives */
     unsigned char losses;
     unsigned awaited;
     uint64_t submitted_ns, loans_end;

@@ -159,6 +159,7 @@ static void enqueue(xf_reactor *reactor, xf_exchange *exchange) {
 
 static void route(xf_reactor *reactor, xf_exchange *exchange) {
     exchange->sent = false;
+    exchange->silenced = false;
     if (reactor->now_ns >= exchange->deadline.at_ns)
         end(reactor, exchange, XF_ENDED_LATE);
     else if (reactor->stopping || !exchange->server ||
@@ -176,6 +177,7 @@ static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_mishap *
     /* Nonsense would only come again. */
     bool safe = !exchange->sent || (exchange->repeatable && mishap->fault != XF_FAULT_REFUSED);
     bool late = reactor->now_ns >= exchange->deadline.at_ns;
+    exchange->silenced = exchange->sent && mishap->fault == XF_FAULT_TIMEOUT;
     if (mishap->fault == XF_FAULT_MEMORY) {
         end(reactor, exchange, XF_ENDED_NO_MEMORY);
     } else if (safe && !late && exchange->losses < MOST_LOSSES) {
@@ -285,6 +287,7 @@ static void expire_exchange(xf_reactor *reactor, xf_exchange *exchange) {
     /* A line starts its clock a moment after its first exchange did. If it is silent, the breaker
      * must be open by the time that the caller comes back. */
     if (line && xf_line_deadline_ns(line) <= now_ns + timeout_ns / 8) {
+        exchange->silenced = exchange->sent;
         xf_line_expire(line);
         settle(reactor, line);
     } else {

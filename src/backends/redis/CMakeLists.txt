@@ -1,7 +1,7 @@
 # Embeds each script behind the prelude, without its comments, and with the SHA-1 that names it.
 set(definitions "")
 set(table "")
-foreach(name acquire renew commit set remove expire)
+foreach(name acquire renew commit set remove expire swap)
     set(text "")
     foreach(part prelude ${name})
         set(file ${CMAKE_CURRENT_SOURCE_DIR}/scripts/${part}.lua)
@@ -24,4 +24,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 xfetch_add_library(redis NET
     DESCRIPTION "The Redis and Valkey backend of xfetch"
     SOURCES ${sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c
-    REQUIRES hiredis libssl libcrypto)
+    REQUIRES hiredis)

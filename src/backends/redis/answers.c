@@ -92,7 +92,8 @@ bool xf_parse_time(xf_item *reply, uint64_t *time_ns) {
     return true;
 }
 
-bool xf_parse_acquire(xf_item *reply, xfetch_lease *lease) {
+bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation) {
+    xfetch_lease *lease = &operation->lease;
     uint64_t answer = 0, failures = 0;
     xf_item *detail = xf_item_at(reply, 1);
     if (!number_of(xf_item_at(reply, 0), XF_SCRIPT_HELD, &answer))
@@ -110,6 +111,8 @@ bool xf_parse_acquire(xf_item *reply, xfetch_lease *lease) {
         lease->error = (int)detail->number;
         lease->answer = XFETCH_LEASE_BACKOFF;
     } else if (answer == XF_SCRIPT_HELD) {
+        if (!number_of(detail, UINT64_MAX, &operation->holder))
+            operation->holder = 0;
         lease->answer = XFETCH_LEASE_HELD;
     } else {
         return false;

@@ -37,7 +37,7 @@ bool xf_parse_master(xf_item *reply, const xf_address *from, xf_address *master)
 bool xf_parse_time(xf_item *reply, uint64_t *time_ns);
 
 /* Fills in the lease's answer and what goes with it. A record moves out of the reply. */
-bool xf_parse_acquire(xf_item *reply, xfetch_lease *lease);
+bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation);
 
 /* An error's words for the log, without the parts that repeat a request or vary with it. */
 xf_quoted xf_parse_refusal(const xf_item *reply);

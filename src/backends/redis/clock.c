@@ -1,8 +1,7 @@
-/* Follows the server's clock. About once a second, TIME rides in front of somebody's commands. A
- * cluster has one clock for all its keys: that of the master of slot 0. */
-#include "backends/redis/redis.h"
+#include "backends/redis/clock.h"
 
-#include "backends/redis/resp.h"
+#include "backends/redis/redis.h"
+#include "backends/redis/session.h"
 #include "base/record.h"
 
 enum {
@@ -10,80 +9,122 @@ enum {
     NEGLIGIBLE_SKEW_MS = 50
 };
 
-static void write_time(xf_connection *connection, xf_command *command) {
-    *(uint64_t *)command->subject = xf_now_ns();
-    xf_resp_begin(connection, "TIME", 1);
-}
-
-/* The server looked at its clock between the request and the reply, so a slow round trip proves
- * little and moves the offset little. */
-static bool read_time(xf_command *command, xf_item *reply) {
-    xf_server_clock *clock = &command->redis->clock;
-    uint64_t sent_ns = *(uint64_t *)command->subject, now_ns = xf_now_ns(), server_ns = 0;
-    if (!xf_parse_time(reply, &server_ns))
-        return false;
-    uint64_t offset_ns = clock->offset_ns;
-    if (now_ns + offset_ns < server_ns)
-        clock->offset_ns = server_ns - now_ns;
-    else if (sent_ns + offset_ns > server_ns)
-        clock->offset_ns = server_ns - sent_ns;
-    if (clock->met_ns == 0)
-        clock->met_ns = xf_now_ns();
-    clock->next_reading_ns = xf_after_ms(now_ns, READING_PERIOD_MS);
-    return true;
-}
-
-/* Until the first reading every caller takes one. After it, one caller does in each period. */
-static bool claim_reading(xf_server_clock *clock) {
-    uint64_t due_ns = clock->next_reading_ns, now_ns = xf_coarse_ns();
-    return due_ns == 0 || (now_ns >= due_ns &&
-                           atomic_compare_exchange_strong(&clock->next_reading_ns, &due_ns,
-                                                          xf_after_ms(now_ns, READING_PERIOD_MS)));
-}
-
-void xf_redis_run(xf_redis *redis, xf_command *commands) {
-    static const xf_command_kind time_kind = {write_time, read_time, XF_REPEATABLE, false};
-    if (!claim_reading(&redis->clock)) {
-        xf_dispatch(&redis->topology, redis->prefix, commands);
-        return;
-    }
-    /* A master that Sentinel has replaced goes on taking writes until somebody tells it. */
-    if (redis->url.mode == XF_REDIS_SENTINEL)
-        xf_topology_survey(&redis->topology);
-    uint64_t sent_ns = 0;
-    xf_command reading = {
-        .kind = &time_kind, .redis = redis, .subject = &sent_ns, .next = commands};
-    xf_dispatch(&redis->topology, redis->prefix, &reading);
-
-    /* A server that answers, but will not tell the time, is not asked on every call. */
-    if (redis->clock.next_reading_ns == 0 && reading.peer && sent_ns != 0 && !reading.sent)
-        redis->clock.next_reading_ns = xf_after_ms(sent_ns, READING_PERIOD_MS);
+void xf_clock_init(xf_server_clock *clock) {
+    clock->wall_offset_ns = xf_clock_ns(CLOCK_REALTIME) - xf_now_ns();
+    clock->offset_ns = clock->wall_offset_ns;
 }
 
 uint64_t xf_redis_now_ns(xfetch_backend *backend) {
     return xf_min(xf_now_ns() + xf_redis_of(backend)->clock.offset_ns, XF_NEVER);
 }
 
-void xf_redis_meet_clock(xf_redis *redis) {
-    if (redis->clock.next_reading_ns == 0)
-        xf_redis_run(redis, NULL);
+static bool needs_script(const xf_peer *peer) {
+    return peer->lacks_time || xf_peer_is_proxy(peer);
+}
+
+static void write_request(xf_pipeline *pipeline) {
+    const xf_peer *peer = pipeline->owner;
+    xf_stream *stream = &pipeline->stream;
+    xf_session_of(pipeline)->time_asked_ns = xf_now_ns();
+    if (!needs_script(peer)) {
+        xf_resp_begin(stream, "TIME", 1);
+        return;
+    }
+    /* A proxy needs a key to choose a server by. With the same key, it always chooses the same. */
+    xf_resp_begin(stream, "EVAL", 4);
+    xf_resp_word(stream, "return redis.call('TIME')");
+    xf_resp_word(stream, "1");
+    xf_resp_joined(stream, peer->redis->prefix, xf_text_of("clock"));
+}
+
+void xf_clock_ask(xf_pipeline *pipeline, xf_reply_fn *handler) {
+    write_request(pipeline);
+    xf_pipeline_await(pipeline, NULL, handler);
+}
+
+/* The server looked at its clock between the request and the reply, so a slow round trip proves
+ * little and moves the offset little. */
+static void correct(xf_server_clock *clock, uint64_t sent_ns, uint64_t server_ns) {
+    uint64_t now_ns = xf_now_ns(), offset_ns = clock->offset_ns;
+    if (now_ns + offset_ns < server_ns)
+        clock->offset_ns = server_ns - now_ns;
+    else if (sent_ns + offset_ns > server_ns)
+        clock->offset_ns = server_ns - sent_ns;
+    if (clock->met_ns == 0)
+        clock->met_ns = xf_now_ns();
+}
+
+void xf_clock_take(xf_pipeline *pipeline, xf_exchange *exchange) {
+    (void)exchange;
+    xf_peer *peer = pipeline->owner;
+    xf_server_clock *clock = &peer->redis->clock;
+    xf_session *session = xf_session_of(pipeline);
+    xf_item *reply = xf_session_reply(pipeline);
+    uint64_t sent_ns = session->time_asked_ns, server_ns = 0;
+    session->time_asked_ns = 0;
+
+    bool keeper = peer == xf_topology_route(&peer->redis->topology, NULL);
+    if (xf_parse_time(reply, &server_ns)) {
+        if (!keeper && clock->met_ns != 0)
+            return;
+        correct(clock, sent_ns, server_ns);
+        clock->next_reading_ns = xf_after_ms(sent_ns, keeper ? READING_PERIOD_MS : 0);
+    } else if (xf_item_is_error(reply, "ERR ") && !needs_script(peer)) {
+        peer->lacks_time = true;
+        xf_clock_ask(pipeline, xf_clock_take);
+    }
+}
+
+/* The exchange only finds a connection. The reading is that connection's own business. */
+static void write_fetch(xf_pipeline *pipeline, xf_exchange *exchange) {
+    (void)exchange;
+    if (xf_session_of(pipeline)->time_asked_ns == 0)
+        xf_clock_ask(pipeline, xf_clock_take);
+}
+
+static xf_sequel finish_fetch(xf_exchange *exchange, xf_ending ending) {
+    (void)ending;
+    XF_CONTAINER(exchange, xf_server_clock, fetch)->fetching = false;
+    return XF_FINISHED;
+}
+
+void xf_clock_ride(xf_pipeline *pipeline) {
+    static const xf_exchange_methods methods = {write_fetch, finish_fetch};
+    const xf_peer *peer = pipeline->owner;
+    xf_redis *redis = peer->redis;
+    xf_server_clock *clock = &redis->clock;
+    uint64_t due_ns = clock->next_reading_ns, now_ns = xf_coarse_ns();
+    if (now_ns < due_ns || xf_session_of(pipeline)->time_asked_ns != 0)
+        return;
+    /* A command for the node that keeps the clock gets a period in which to come by. */
+    const xf_peer *keeper = xf_topology_route(&redis->topology, NULL);
+    if (!keeper || (keeper != peer && now_ns < xf_after_ms(due_ns, READING_PERIOD_MS)) ||
+        !atomic_compare_exchange_strong(&clock->next_reading_ns, &due_ns,
+                                        xf_after_ms(now_ns, READING_PERIOD_MS)))
+        return;
+    if (keeper == peer) {
+        xf_clock_ask(pipeline, xf_clock_take);
+    } else if (!atomic_exchange(&clock->fetching, true)) {
+        clock->fetch = (xf_exchange){.methods = &methods, .server = keeper->server};
+        xf_client_submit(redis->client, &clock->fetch);
+    }
 }
 
 static uint64_t distance(uint64_t a, uint64_t b) {
     return xf_span(a, b) + xf_span(b, a);
 }
 
-xfetch_status xf_redis_restamp(xf_redis *redis, xfetch_record *record) {
+bool xf_clock_restamp(xf_redis *redis, const xfetch_record *record, xfetch_record *copy) {
     const xf_server_clock *clock = &redis->clock;
     if (record->size < XF_RECORD_OVERHEAD)
-        return XFETCH_OK;
+        return true;
     uint64_t now_ns = xf_now_ns(), written_ns = xf_record_written_ns(record->data);
     uint64_t wall_ns = now_ns + clock->wall_offset_ns, server_ns = now_ns + clock->offset_ns;
     if (written_ns > clock->met_ns + clock->wall_offset_ns ||
         distance(wall_ns, server_ns) < NEGLIGIBLE_SKEW_MS * XF_MS ||
         distance(written_ns, wall_ns) > distance(written_ns, server_ns) ||
         !xf_record_verify(record->data, record->size))
-        return XFETCH_OK;
+        return true;
 
     const void *old = record->data;
     xf_header header = {.not_found = xf_record_not_found(old),
@@ -91,11 +132,11 @@ xfetch_status xf_redis_restamp(xf_redis *redis, xfetch_record *record) {
                         .stale_ms = xf_record_stale_ms(old),
                         .delta_ns = xf_record_delta_ns(old),
                         .written_ns = xf_min(written_ns - wall_ns + server_ns, XF_NEVER)};
-    unsigned char *copy = xf_record_new(&redis->topology.net.allocator, record->size, record);
-    if (!copy)
-        return XFETCH_NO_MEMORY;
-    memcpy(copy, old, record->size);
-    xf_record_seal(copy, record->size - XF_RECORD_OVERHEAD - XF_RECORD_CHECKSUM_SIZE, &header,
+    unsigned char *bytes = xf_record_new(&redis->net.allocator, record->size, copy);
+    if (!bytes)
+        return false;
+    memcpy(bytes, old, record->size);
+    xf_record_seal(bytes, record->size - XF_RECORD_OVERHEAD - XF_RECORD_CHECKSUM_SIZE, &header,
                    true);
-    return XFETCH_OK;
+    return true;
 }

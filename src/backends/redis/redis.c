@@ -1,64 +1,64 @@
-/* Opens and closes the Redis backend. Its struct comes from calloc, since the cache's allocator is
- * not known until attach; all that it allocates later goes through the hooks. */
+/* Opens and closes the Redis backend. It and its peers come from calloc, since the cache's
+ * allocator is not known until attach. Connections, commands and records go through the hooks. */
 #include "backends/redis/redis.h"
 
-#include "base/clock.h"
+#include "backends/common/blocking.h"
+#include "backends/net/tls.h"
+#include "backends/redis/dispatch.h"
 #include "base/sized.h"
-#include "base/thread.h"
 #include "os/libc.h"
 
 #include <stdlib.h>
 
 static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
     (void)key, (void)key_size; /* one channel carries every key */
-    int cancel_state = xf_cancel_hold();
-    xf_subscriber_start(&xf_redis_of(backend)->subscriber);
-    xf_cancel_restore(cancel_state);
+    xf_listeners_start(xf_redis_of(backend), XF_LISTENER_WAKE);
+}
+
+static void listen_for_notices(xfetch_backend *backend) {
+    xf_redis *redis = xf_redis_of(backend);
+    if (redis->notices)
+        xf_listeners_start(redis, XF_LISTENER_NOTICES);
 }
 
 static void attach(xfetch_backend *backend, const xfetch_host *host) {
     xf_redis *redis = xf_redis_of(backend);
-    xf_net net = redis->topology.net;
-    net.config = host->config;
-    net.allocator = xf_allocator_of(host->config);
-    xf_topology_init(&redis->topology, &redis->url, &net);
-    redis->subscriber.host = host;
+    redis->net.config = host->config;
+    redis->net.allocator = xf_allocator_of(host->config);
+    redis->host = host;
 }
 
 static void after_fork(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
-    int cancel_state = xf_cancel_hold();
-    xf_subscriber_after_fork(&redis->subscriber);
+    xf_tls_after_fork(redis->net.tls);
     xf_topology_after_fork(&redis->topology);
-    xf_cancel_restore(cancel_state);
+    xf_client_after_fork(redis->client);
+    redis->clock.fetching = false;
+    for (size_t kind = 0; kind < XF_LISTENER_KINDS; kind++)
+        redis->listening.wanted[kind] = false;
 }
 
 static void close_backend(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
-    int cancel_state = xf_cancel_hold();
-    xf_subscriber_stop(&redis->subscriber);
+    xf_client_free(redis->client);
     xf_topology_destroy(&redis->topology);
-    xf_old_tls_destroy(&redis->tls);
+    xf_tls_close(redis->net.tls);
     xf_explicit_bzero(&redis->url, sizeof redis->url);
     free(redis);
-    xf_cancel_restore(cancel_state);
 }
 
 static const xfetch_backend_methods METHODS = {
     .struct_size = sizeof METHODS,
-    .get = xf_redis_get,
-    .set = xf_redis_set,
-    .remove = xf_redis_remove,
-    .acquire = xf_redis_acquire,
-    .renew = xf_redis_renew,
-    .commit = xf_redis_commit,
-    .expire = xf_redis_expire,
-    .get_many = xf_redis_get_many,
+    XF_BLOCKING_METHODS,
     .watch = watch,
     .now_ns = xf_redis_now_ns,
     .attach = attach,
     .after_fork = after_fork,
     .close = close_backend,
+    .perform = xf_redis_perform,
+    .submit = xf_redis_submit,
+    .listen = listen_for_notices,
+    .clear = xf_redis_clear,
 };
 
 static xfetch_status override(xf_word *word, const char *given, const char *field,
@@ -73,42 +73,68 @@ static xfetch_status override(xf_word *word, const char *given, const char *fiel
     return XFETCH_OK;
 }
 
+static xfetch_status copy_names(xf_redis *redis, const xfetch_redis_options *options,
+                                xfetch_error *error) {
+    xf_text prefix = xf_text_of(options->prefix ? options->prefix : "xfetch:");
+    xf_text name = xf_text_of(options->client_name ? options->client_name : "xfetch");
+    if (prefix.size >= sizeof redis->prefix_bytes)
+        return xf_fail(error, XFETCH_INVALID, "prefix is longer than 255 bytes");
+    if (name.size >= sizeof redis->client_name)
+        return xf_fail(error, XFETCH_INVALID, "client_name is longer than 255 bytes");
+    for (size_t i = 0; i < name.size; i++)
+        if (name.data[i] < '!' || name.data[i] > '~')
+            return xf_fail(error, XFETCH_INVALID,
+                           "client_name must be printable ASCII, with no space");
+    memcpy(redis->prefix_bytes, prefix.data, prefix.size);
+    redis->prefix = (xf_text){redis->prefix_bytes, prefix.size};
+    memcpy(redis->client_name, name.data, name.size);
+    return XFETCH_OK;
+}
+
+static xfetch_status open_tls(xf_redis *redis, const xfetch_redis_options *options,
+                              xfetch_error *error) {
+    xf_tls_options tls = {.ca_file = options->tls_ca_file,
+                          .cert_file = options->tls_cert_file,
+                          .key_file = options->tls_key_file,
+                          .server_name = options->tls_server_name,
+                          .pinned_file = options->tls_pinned_file};
+    if (redis->url.tls)
+        return xf_tls_open(&tls, &redis->net.tls, error);
+    if (tls.ca_file || tls.cert_file || tls.key_file || tls.server_name || tls.pinned_file)
+        return xf_fail(error, XFETCH_INVALID, "the tls_ options need the scheme rediss://");
+    return XFETCH_OK;
+}
+
 static xfetch_status configure(xf_redis *redis, const char *url,
                                const xfetch_redis_options *options, xfetch_error *error) {
-    xfetch_status status = xf_url_parse(xf_text_of(url), &redis->url, error);
+    redis->backend.methods = &METHODS;
+    redis->net = (xf_net){.name = "redis",
+                          .allocator = xf_allocator_of(NULL),
+                          .connect_timeout_ms = options->connect_timeout_ms,
+                          .timeout_ms = options->timeout_ms,
+                          .pool_size = options->pool_size};
+    redis->credentials = options->credentials;
+    redis->credentials_user = options->credentials_user;
+    redis->notices = options->notices != 0;
+    xf_clock_init(&redis->clock);
+
+    xfetch_status status = copy_names(redis, options, error);
     if (!status)
-        status = xf_net_check(&redis->topology.net, error);
+        status = xf_url_parse(xf_text_of(url), &redis->url, error);
+    if (!status)
+        status = xf_net_check(&redis->net, error);
     if (!status)
         status = override(&redis->url.login.username, options->username, "username", error);
     if (!status)
         status = override(&redis->url.login.password, options->password, "password", error);
+    if (!status)
+        status = open_tls(redis, options, error);
     if (status)
         return status;
-
-    if (redis->url.tls) {
-        redis->topology.net.transport = &redis->tls.transport;
-        int cancel_state = xf_cancel_hold();
-        status = xf_old_tls_init(&redis->tls, options, error);
-        xf_cancel_restore(cancel_state);
-    } else if (options->tls_ca_file || options->tls_cert_file || options->tls_key_file ||
-               options->tls_server_name) {
-        status = xf_fail(error, XFETCH_INVALID, "the tls_ options need the scheme rediss://");
-    }
-    return status;
-}
-
-static void init(xf_redis *redis, const xfetch_redis_options *options, xf_text prefix) {
-    redis->backend.methods = &METHODS;
-    redis->clock.wall_offset_ns = xf_clock_ns(CLOCK_REALTIME) - xf_now_ns();
-    redis->clock.offset_ns = redis->clock.wall_offset_ns;
-    redis->prefix = (xf_text){memcpy(redis->prefix_bytes, prefix.data, prefix.size), prefix.size};
-    xf_net net = {.name = "redis",
-                  .allocator = xf_allocator_of(NULL),
-                  .connect_timeout_ms = options->connect_timeout_ms,
-                  .timeout_ms = options->timeout_ms,
-                  .pool_size = options->pool_size};
-    xf_topology_init(&redis->topology, &redis->url, &net);
-    xf_subscriber_init(&redis->subscriber, &redis->topology, NULL, redis->prefix);
+    redis->client = xf_client_new(&redis->net);
+    if (!redis->client || !xf_topology_init(&redis->topology, redis))
+        return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
+    return XFETCH_OK;
 }
 
 xfetch_status xfetch_redis_open(const char *url, const xfetch_redis_options *options,
@@ -122,15 +148,10 @@ xfetch_status xfetch_redis_open(const char *url, const xfetch_redis_options *opt
     if (!xf_sized_read(&full, sizeof full, options))
         return xf_fail(error, XFETCH_INVALID,
                        "struct_size is wrong; start from XFETCH_REDIS_OPTIONS_INIT");
-    xf_redis *redis = NULL;
-    xf_text prefix = xf_text_of(full.prefix ? full.prefix : "xfetch:");
-    if (prefix.size >= sizeof redis->prefix_bytes)
-        return xf_fail(error, XFETCH_INVALID, "prefix is longer than 255 bytes");
 
-    redis = calloc(1, sizeof *redis);
+    xf_redis *redis = calloc(1, sizeof *redis);
     if (!redis)
         return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
-    init(redis, &full, prefix);
     xfetch_status status = configure(redis, url, &full, error);
     if (status == XFETCH_OK)
         *backend = &redis->backend;

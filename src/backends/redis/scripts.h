@@ -10,7 +10,8 @@ typedef enum xf_script_id {
     XF_SCRIPT_COMMIT,
     XF_SCRIPT_SET,
     XF_SCRIPT_REMOVE,
-    XF_SCRIPT_EXPIRE
+    XF_SCRIPT_EXPIRE,
+    XF_SCRIPT_SWAP
 } xf_script_id;
 
 /* What they answer; prelude.lua has the same list. */

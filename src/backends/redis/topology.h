@@ -1,59 +1,96 @@
 /* Which server has which key: one server, the master that Sentinels name, or a cluster's slots.
  *
  * Routing takes no lock. It may be out of date: servers correct it by redirecting or failing, and
- * then one caller surveys again. A peer lasts until close, so a pointer to one never dangles. */
+ * then a survey asks a node or a Sentinel again. One survey runs at a time, and commands that have
+ * nowhere to go wait for it. A peer lasts until close, so a pointer to one never dangles. */
 #ifndef XF_REDIS_TOPOLOGY_H
 #define XF_REDIS_TOPOLOGY_H
 
-#include "backends/net/pool.h"
+#include "backends/net/client.h"
+#include "backends/net/trouble.h"
 #include "backends/redis/answers.h"
-#include "backends/redis/bulky.h"
-#include "backends/redis/url.h"
+#include "backends/redis/listener.h"
 
 /* A server, or a Sentinel. */
 typedef struct xf_peer {
     struct xf_peer *next;
-    xf_pool pool;
-    xf_trouble refusals;
-    atomic_bool refuses_writes; /* then a read that works is no recovery */
-    xf_bulky bulky;
+    struct xf_redis *redis;
+    xf_server *server;
+    xf_address address;
+    bool sentinel;
+    atomic_bool master; /* it has keys, as far as is known */
+
+    xf_trouble refusals, logins;
+    atomic_bool refuses_writes;  /* then a read that works is no recovery */
+    _Atomic uint64_t recheck_ns; /* when an ordinary refusal next puts its address in doubt */
+
+    atomic_bool answered_fully; /* it has answered a greeting with all its commands */
+    atomic_uint hang_ups;       /* on such greetings, before that */
+    atomic_bool lacks_time;
+
+    xf_listener listeners[XF_LISTENER_KINDS];
 } xf_peer;
 
 typedef xf_peer *_Atomic xf_route;
 
+/* Asks one peer after another, until one tells where the keys are. */
+typedef struct xf_survey {
+    xf_exchange exchange;
+    struct xf_topology *topology;
+    xf_peer *first, *asked;
+    bool answered;
+    bool unclustered; /* the reply was an error, from a server that is not known as a cluster's */
+} xf_survey;
+
 /* Must not move once initialised. */
 typedef struct xf_topology {
-    const xf_url *url;
-    xf_net net, sentinel_net;
-
-    xf_route primary;         /* for keys without a slot's route; NULL until the first survey */
+    struct xf_redis *redis;
+    xf_route primary;         /* for keys without a slot's route; NULL until a survey finds one */
     xf_route *_Atomic slots;  /* XF_SLOTS of them, or NULL outside a cluster */
     xf_peer *_Atomic servers; /* both lists only grow, at the front */
     xf_peer *_Atomic sentinels;
+    _Atomic uint64_t due_ns; /* when a call should next start a survey */
 
-    pthread_mutex_t growing;   /* held to add a peer, or the slots */
-    pthread_mutex_t surveying; /* held across a survey's I/O; guards the next two */
-    uint64_t next_survey_ns;
-    xf_peer *informant; /* whom to ask first */
+    pthread_mutex_t mutex; /* guards the rest, and is held to add a peer or the slots */
+    bool surveying;
+    bool troubled;       /* the last survey got no answer */
+    uint64_t ended_ns;   /* when it ended */
+    uint64_t resting_ns; /* no survey starts before this */
+    xf_peer *contact;    /* whom to ask first */
+    xf_exchange *kept;   /* commands that wait for the survey */
+    xf_survey survey;
 } xf_topology;
 
-/* Allocates nothing. `net` gives the settings, to which this adds the greetings. */
-void xf_topology_init(xf_topology *topology, const xf_url *url, const xf_net *net);
+/* Adds the peers that the address names. False without memory. Destroy it either way. */
+bool xf_topology_init(xf_topology *topology, struct xf_redis *redis);
 void xf_topology_destroy(xf_topology *topology);
 void xf_topology_after_fork(xf_topology *topology);
 
 /* The server for a key; with a NULL `key`, the one whose clock is the backend's. May be NULL. */
-xf_peer *xf_topology_route(xf_topology *topology, xf_text prefix, const xf_text *key);
+xf_peer *xf_topology_route(xf_topology *topology, const xf_text *key);
 
 /* Learns from a redirect, and returns its target; or NULL without memory. */
 xf_peer *xf_topology_follow(xf_topology *topology, const xf_redirect *redirect);
 
-/* Asks where the keys are now, unless that was just done. Waits for another caller's survey only
- * when no server is known. */
-void xf_topology_survey(xf_topology *topology);
+/* Starts each call: has a survey made if one is due. A caller that may `block` makes it itself
+ * while the client has no thread. Returns false if the routes are so old that the call's commands
+ * should wait for the survey. */
+bool xf_topology_prepare(xf_topology *topology, bool block);
+
+/* Has a survey made because `suspect`, which may be NULL, has failed, unless one was just made.
+ * Returns whether it keeps `command`, which may be NULL, for xf_dispatch_resume after the survey.
+ */
+bool xf_topology_doubt(xf_topology *topology, const xf_peer *suspect, xf_exchange *command);
+
+/* Makes a survey now, which also finds out whether a plain address is a cluster's. Returns whether
+ * the peers that are marked `master` then have all the keys. */
+bool xf_topology_confirm(xf_topology *topology);
 
 /* Logs, once, that a peer answered with an error or with something else of no use. */
 void xf_peer_report(xf_peer *peer, const char *what, const xf_item *reply);
 void xf_peer_recovered(xf_peer *peer);
+
+/* Whether it hangs up on commands without a key. In session.c. */
+bool xf_peer_is_proxy(const xf_peer *peer);
 
 #endif

@@ -27,7 +27,7 @@ if backoff_ms then return {BACKOFF, tonumber(state[9]) or 0, backoff_ms} end
 -- The holder's own token is a request that was sent twice.
 if holder and holder ~= token and left_of(state[3], state[4]) then
     if not watched then redis.pcall('HSET', key, 'watched', 1) end
-    return {HELD}
+    return {HELD, holder}
 end
 
 hold(token, now_ms, lease_ms)

@@ -1,0 +1,42 @@
+/* The operations as commands: a plain HGET to read, and one script for everything else. */
+#ifndef XF_REDIS_COMMANDS_H
+#define XF_REDIS_COMMANDS_H
+
+#include "backends/redis/redis.h"
+
+typedef struct xf_command {
+    xf_exchange exchange;
+    xf_redis *redis;
+    xfetch_operation *operation;
+    xfetch_record restamped; /* sent in place of the operation's record, if it has data */
+    bool unlinks;            /* a removal for `clear`, which wakes no waiter */
+    bool too_large;          /* the server refused its record unread: it goes again without one */
+
+    /* For dispatch.c. */
+    xf_peer *peer;
+    unsigned char rounds;
+    unsigned char verdict;
+    bool submitted;  /* it is freed after `done` */
+    bool asking;     /* it follows an ASK */
+    bool needs_text; /* the server did not know its script */
+    bool measure;    /* it asks for the size of the stored record first */
+    bool surveyed;   /* it has waited for a survey */
+} xf_command;
+
+static inline xf_text xf_command_key(const xf_command *command) {
+    return (xf_text){command->operation->lease.key, command->operation->lease.key_size};
+}
+
+/* Whether the operation sends a record. */
+static inline bool xf_operation_stores(const xfetch_operation *operation) {
+    return operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP ||
+           (operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_STORE);
+}
+
+void xf_command_write(xf_pipeline *pipeline, const xf_command *command);
+
+/* Takes any reply but an error, or for a get WRONGTYPE, and fills in the operation's outcome.
+ * Returns false when the reply makes no sense. */
+bool xf_command_read(const xf_command *command, xf_item *reply);
+
+#endif

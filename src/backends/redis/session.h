@@ -1,0 +1,43 @@
+/* What happens on each connection to a server or a Sentinel: the greeting, logging in again, and
+ * the reading of replies. */
+#ifndef XF_REDIS_SESSION_H
+#define XF_REDIS_SESSION_H
+
+#include "backends/redis/resp.h"
+#include "backends/redis/scripts.h"
+#include "backends/redis/topology.h"
+
+/* A pipeline's `state`. Its `owner` is an xf_peer. */
+typedef struct xf_session {
+    xf_reader reader;
+    unsigned scripts_sent;  /* a bit for each xf_script_id */
+    uint64_t time_asked_ns; /* when the unanswered request for the time was sent, or 0 */
+    bool greeted;           /* the server has answered the whole greeting */
+    bool full_greeting;     /* it had commands that a proxy may hang up on */
+    bool subscribed;        /* a listener's */
+} xf_session;
+
+extern const xf_protocol xf_server_protocol, xf_sentinel_protocol;
+
+static inline xf_session *xf_session_of(const xf_pipeline *pipeline) {
+    return pipeline->state;
+}
+
+/* For a handler: the reply that it is to take. */
+static inline xf_item *xf_session_reply(const xf_pipeline *pipeline) {
+    return xf_session_of(pipeline)->reader.items;
+}
+
+/* Fails the connection over a reply of the wrong shape. */
+void xf_session_reject(xf_pipeline *pipeline);
+
+/* Starts a script on a key; `count` more arguments follow. Its text goes once per connection. */
+void xf_session_script(xf_pipeline *pipeline, xf_script_id id, xf_text key, size_t count);
+
+/* The parts that the listeners' protocols share. The first logs in and sends PING. */
+void xf_session_start(xf_pipeline *pipeline);
+void xf_session_name(xf_pipeline *pipeline);
+bool xf_session_parse(xf_pipeline *pipeline);
+void xf_session_end(xf_pipeline *pipeline);
+
+#endif
