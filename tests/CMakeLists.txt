@@ -18,7 +18,8 @@ target_link_options(test-relay PRIVATE -fno-sanitize=all)
 
 # Starts real servers on loopback, and proxies in front of them. It needs no cmocka, so programs
 # that are not tests can use it.
-add_library(xf_test_server STATIC EXCLUDE_FROM_ALL support/proxy.c support/server.c)
+add_library(xf_test_server STATIC EXCLUDE_FROM_ALL
+    support/certificate.c support/proxy.c support/server.c)
 add_dependencies(xf_test_server test-relay)
 list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
 target_compile_definitions(xf_test_server PRIVATE

@@ -1,9 +1,11 @@
 /* Fuzzes what the memcached backend reads from a server: a reply line, then an item. */
+#include "backends/memcached/lease.h"
 #include "backends/memcached/reply.h"
-#include "backends/memcached/rules.h"
 #include "base/record.h"
 
 #include <stdlib.h>
+
+#define NOW_NS (1800000000 * XF_SECOND)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -13,37 +15,31 @@ static void require(bool holds) {
 }
 
 /* Whatever a rule leaves is stored with a TTL that memcached takes, and reads back as it was. */
-static void apply(xf_rule *rule, xf_turn turn, xfetch_commit commit) {
-    xfetch_lease lease = {.token = turn.item.token | 1, .lease_ms = 2000, .commit = commit};
-    if (rule(&turn, &lease) != XFETCH_LEASE_OK)
+static void apply(xfetch_operation_kind kind, xf_item item, xfetch_commit commit) {
+    xfetch_operation operation = {
+        .kind = kind, .lease = {.token = item.token | 1, .lease_ms = 2000, .commit = commit}};
+    if (xf_item_apply(&item, SIZE_MAX, NOW_NS, &operation) == XF_CHANGE_NOTHING)
         return;
     unsigned char header[XF_ITEM_HEADER_SIZE];
-    uint64_t ttl_s = xf_item_seal(&turn.item, 0, turn.now_ns, header);
-    require(ttl_s <= 30 * 24 * 3600 && (ttl_s == 0 || ttl_s * 1000 > turn.item.lease_ms));
+    uint64_t ttl_s = xf_item_seal(&item, 0, NOW_NS, header);
+    require(ttl_s <= 30 * 24 * 3600 && (ttl_s == 0 || ttl_s * 1000 > item.lease_ms));
 
     xf_item again;
     require(xf_item_parse(header, sizeof header, "", 0, &again));
-    xf_item_age(&again, turn.now_ns, ttl_s ? ttl_s : XF_NEVER);
-    require(again.token == turn.item.token && again.lease_ms == turn.item.lease_ms &&
-            again.backoff_ms == turn.item.backoff_ms && again.error == turn.item.error);
+    xf_item_age(&again, NOW_NS, ttl_s ? ttl_s : XF_NEVER);
+    require(again.token == item.token &&
+            again.lease_ms == xf_min(item.lease_ms, XF_RECORD_MAX_MS) &&
+            again.backoff_ms == item.backoff_ms && again.error == item.error);
 }
 
 static void read_item(const uint8_t *data, size_t size, size_t key_size, uint64_t ttl_s) {
-    unsigned char *bytes = malloc(size + !size);
-    require(bytes != NULL);
-    memcpy(bytes, data, size);
-    xf_turn turn = {.room = size, .now_ns = 1800000000 * XF_SECOND};
-    if (xf_item_parse(bytes, size, "key", key_size, &turn.item)) {
-        require(XF_ITEM_HEADER_SIZE + turn.item.record_size + key_size == size);
-        turn.record = bytes + XF_ITEM_HEADER_SIZE;
-    }
-    xf_item_age(&turn.item, turn.now_ns, ttl_s);
-    apply(xf_rule_acquire, turn, XFETCH_COMMIT_KEEP);
-    apply(xf_rule_renew, turn, XFETCH_COMMIT_KEEP);
-    for (int commit = XFETCH_COMMIT_KEEP; commit <= XFETCH_COMMIT_FAILURE; commit++)
-        apply(xf_rule_commit, turn, (xfetch_commit)commit);
-    apply(xf_rule_expire, turn, XFETCH_COMMIT_KEEP);
-    free(bytes);
+    xf_item item;
+    if (xf_item_parse(data, size, "key", key_size, &item))
+        require(XF_ITEM_HEADER_SIZE + item.record_size + key_size == size);
+    xf_item_age(&item, NOW_NS, ttl_s);
+    for (int kind = XFETCH_OP_EXPIRE; kind <= XFETCH_OP_SWAP; kind++)
+        for (int commit = XFETCH_COMMIT_KEEP; commit <= XFETCH_COMMIT_FAILURE; commit++)
+            apply((xfetch_operation_kind)kind, item, (xfetch_commit)commit);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

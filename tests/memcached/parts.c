@@ -76,6 +76,19 @@ static void a_bad_option_is_named(void **state) {
     options = defaults;
     options.prefix = "12345678901234567890123456789012345678901234567890123456789012345";
     assert_refused("localhost", &options, "prefix");
+    options = defaults;
+    options.password = "hunter2";
+    assert_refused("localhost", &options, "together");
+    options.username = "a b";
+    assert_refused("localhost", &options, "username must");
+    options.username = "shop";
+    options.password = "hunter2\r\nflush_all";
+    assert_refused("localhost", &options, "password must");
+    options = defaults;
+    options.tls_ca_file = "/nonexistent";
+    assert_refused("localhost", &options, "tls is 0");
+    options.tls = 1;
+    assert_refused("localhost", &options, "tls_ca_file");
 }
 
 static void options_from_an_older_header_keep_later_defaults(void **state) {

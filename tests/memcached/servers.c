@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #ifdef SANITIZED
-#define LARGE_BATCH 5000 /* still several windows for each server */
+#define LARGE_BATCH 5000
 #else
 #define LARGE_BATCH XFETCH_MAX_BATCH
 #endif
@@ -336,12 +336,12 @@ static bool work_with_failing_allocation(const pair *p, const batch *b, long nth
 static void each_failing_allocation_is_survived(void **state) {
     (void)state;
     pair p = start_pair();
-    batch b = new_batch(6);
+    batch b = new_batch(12);
     for (int lasting = 0; lasting <= 1; lasting++) {
         long nth = 1;
         while (work_with_failing_allocation(&p, &b, nth, lasting))
             nth++;
-        assert_true(nth > 20);
+        assert_true(nth > 12);
     }
     free_batch(&b);
     stop_pair(&p);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#define MODERN SAY("MN\r\n"), SAY("VERSION 1.6.10\r\n")
+#define MODERN SAY("MN\r\n"), SAY("VERSION 1.6.13\r\n")
 #define GREETING MODERN, SAY("STAT item_size_max 1073741824\r\nEND\r\n")
 #define GREETED "mn\r\nversion\r\nstats settings\r\n"
 #define SCRIPT(...) ((const line[]){__VA_ARGS__, {0}})
@@ -77,8 +77,7 @@ static void a_senseless_reply_fails_the_call_and_the_connection(void **state) {
                             SAY("VA 2 c18446744073709551616\r\nhi\r\n"),
                             SAY("VA 2 t\r\nhi\r\n"),
                             SAY("VA 1\r\nhi\r\n"),
-                            SAY_LAST("VA 3\r\nhi\r\n"),
-                            SAY_LAST("VA 2"),
+                            SAY("VA 2 f4294967296\r\nhi\r\n"),
                             {endless, sizeof endless, false}};
     for (size_t i = 0; i < sizeof replies / sizeof *replies; i++) {
         begin(SCRIPT(GREETING, replies[i], GREETING, SAY("EN\r\n")));
@@ -87,6 +86,18 @@ static void a_senseless_reply_fails_the_call_and_the_connection(void **state) {
         assert_int_equal(rig_get(&r, KEY("b")), XFETCH_NOT_FOUND);
         end();
         assert_string_equal(m.heard, GREETED "mg a v\r\n" GREETED "mg b v\r\n");
+    }
+}
+
+static void a_read_that_is_cut_short_is_sent_again(void **state) {
+    (void)state;
+    const line replies[] = {SAY_LAST("VA 3\r\nhi\r\n"), SAY_LAST("VA 2"),
+                            SAY_LAST("VA 99999\r\nhi")};
+    for (size_t i = 0; i < sizeof replies / sizeof *replies; i++) {
+        begin(SCRIPT(GREETING, replies[i], GREETING, SAY("EN\r\n")));
+        assert_int_equal(rig_get(&r, KEY("a")), XFETCH_NOT_FOUND);
+        end();
+        assert_string_equal(m.heard, GREETED "mg a v\r\n" GREETED "mg a v\r\n");
     }
 }
 
@@ -127,12 +138,13 @@ static void a_server_that_is_not_a_modern_memcached_is_named(void **state) {
     const struct {
         line to_mn, to_version;
         const char *cause;
-    } servers[] = {
-        {SAY("ERROR\r\n"), SAY("VERSION 1.4.39\r\n"), "meta protocol of memcached 1.6.10"},
-        {SAY("MN\r\n"), SAY("VERSION 1.6.9\r\n"), "meta protocol of memcached 1.6.10"},
-        {SAY("MN\r\n"), SAY("VERSION 1.6.6-1 Ubuntu\r\n"), "meta protocol of memcached 1.6.10"},
-        {SAY("ERROR Too many open connections\r\n"), SAY(""), "refuses us"},
-        {SAY("CLIENT_ERROR unauthenticated\r\n"), SAY(""), "refuses us"}};
+    } servers[] = {{SAY("ERROR\r\n"), SAY("VERSION 1.4.39\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("MN\r\n"), SAY("VERSION 1.6.12\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("MN\r\n"), SAY("VERSION 1.6.10\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("MN\r\n"), SAY("VERSION 1.6.9\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("MN\r\n"), SAY("VERSION 1.6.6-1 Ubuntu\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("ERROR Too many open connections\r\n"), SAY(""), "refuses us"},
+                   {SAY("CLIENT_ERROR unauthenticated\r\n"), SAY(""), "username and password"}};
     for (size_t i = 0; i < sizeof servers / sizeof *servers; i++) {
         begin(SCRIPT(servers[i].to_mn, servers[i].to_version, SAY("END\r\n"), SAY("HD\r\n")));
         assert_int_equal(rig_set(&r, KEY("a"), &r.old, sizeof r.old, 1), XFETCH_BACKEND_FAILED);
@@ -160,7 +172,7 @@ static void without_settings_the_default_limit_holds_and_cas_is_still_checked(vo
     assert_true(hooks_logged(&r.hooks, "-C"));
     free(record);
     end();
-    assert_string_equal(m.heard, GREETED "mg k v c t\r\n");
+    assert_string_equal(m.heard, GREETED "mg k v c t f\r\n");
 }
 
 static void a_lost_race_starts_again_from_the_read(void **state) {
@@ -169,9 +181,9 @@ static void a_lost_race_starts_again_from_the_read(void **state) {
                  SAY("EX\r\n"), SAY("VA 48 t-1 c8\r\n" BARE_ITEM), SAY("HD\r\n")));
     xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 1), XFETCH_LEASE_OK, "the third attempt");
     end();
-    assert_string_equal(m.heard, GREETED "mg k v c t\r\nms k 48 T3602 ME\r\n"
-                                         "mg k v c t\r\nms k 48 T3602 C7\r\n"
-                                         "mg k v c t\r\nms k 48 T3602 C8\r\n");
+    assert_string_equal(m.heard, GREETED "mg k v c t f\r\nms k 48 T3602 ME\r\n"
+                                         "mg k v c t f\r\nms k 48 T3602 C7\r\n"
+                                         "mg k v c t f\r\nms k 48 T3602 C8\r\n");
 }
 
 static void races_lost_without_end_give_an_unknown_answer(void **state) {
@@ -213,12 +225,25 @@ static void a_reply_that_overtakes_its_write_ends_the_swap(void **state) {
 
 static void a_cas_value_is_never_used_on_another_connection(void **state) {
     (void)state;
-    begin(SCRIPT(GREETING, SAY("EN\r\n"), SAY_LAST("VA 48 c1 t9\r\n" BARE_ITEM), GREETING,
+    begin(SCRIPT(GREETING, SAY("VA 48 c1 t9\r\n" BARE_ITEM), SAY_LAST(""), GREETING, SAY("EN\r\n"),
                  SAY("HD\r\n")));
-    assert_int_equal(rig_get(&r, KEY("k")), XFETCH_NOT_FOUND);
-    xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 1), XFETCH_LEASE_UNKNOWN, "a cut swap");
+    xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 1), XFETCH_LEASE_OK, "a cut acquire");
     end();
-    assert_string_equal(m.heard, GREETED "mg k v\r\nmg k v c t\r\n");
+    assert_string_equal(m.heard, GREETED "mg k v c t f\r\nms k 48 T3602 C1\r\n" GREETED
+                                         "mg k v c t f\r\nms k 48 T3602 ME\r\n");
+}
+
+static void a_set_or_swap_that_may_have_arrived_is_not_sent_again(void **state) {
+    (void)state;
+    begin(SCRIPT(GREETING, SAY_LAST(""), GREETING, SAY("HD\r\n")));
+    assert_int_equal(rig_set(&r, KEY("k"), &r.old, sizeof r.old, 1), XFETCH_BACKEND_FAILED);
+    end();
+
+    begin(SCRIPT(GREETING, SAY("EN\r\n"), SAY_LAST(""), GREETING, SAY("EN\r\n"), SAY("HD\r\n")));
+    xfetch_operation swap = xf_swapping(t, KEY("k"), 0, &r.fresh);
+    xf_trial_perform(t, &swap);
+    assert_int_equal(swap.status, XFETCH_BACKEND_FAILED);
+    end();
 }
 
 static void an_unconfirmed_write_is_a_failure(void **state) {
@@ -248,6 +273,7 @@ int main(void) {
         cmocka_unit_test(a_hit_is_one_request_on_any_kind_of_socket),
         cmocka_unit_test(a_batch_is_sent_before_any_reply_is_awaited),
         cmocka_unit_test(a_senseless_reply_fails_the_call_and_the_connection),
+        cmocka_unit_test(a_read_that_is_cut_short_is_sent_again),
         cmocka_unit_test(an_announced_gigabyte_is_not_allocated),
         cmocka_unit_test(a_surplus_reply_never_answers_the_next_request),
         cmocka_unit_test(a_server_that_is_not_a_modern_memcached_is_named),
@@ -257,6 +283,7 @@ int main(void) {
         cmocka_unit_test(an_expire_that_loses_every_race_deletes),
         cmocka_unit_test(a_reply_that_overtakes_its_write_ends_the_swap),
         cmocka_unit_test(a_cas_value_is_never_used_on_another_connection),
+        cmocka_unit_test(a_set_or_swap_that_may_have_arrived_is_not_sent_again),
         cmocka_unit_test(an_unconfirmed_write_is_a_failure),
         cmocka_unit_test(a_peer_that_closes_during_a_large_write_raises_no_signal)};
     return cmocka_run_group_tests(tests, NULL, NULL);

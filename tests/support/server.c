@@ -99,7 +99,7 @@ static void add_arguments(test_server *server, const char *const *arguments) {
         add_argument(server, *arguments);
 }
 
-static void add_command(test_server *server) {
+static void add_command(test_server *server, const char *const *arguments) {
     static const struct {
         const char *variable, *binary, *arguments[12];
     } commands[] = {
@@ -111,13 +111,19 @@ static void add_command(test_server *server) {
                              {"{dir}/sentinel.conf", "--port", "{port}", "--bind", "127.0.0.1"}},
         [SERVER_MEMCACHED] = {"XFETCH_MEMCACHED",
                               "memcached",
-                              {"-p", "{port}", "-l", "127.0.0.1", "-U", "0", "-t", "2", "-u",
+                              {"-p", "{port}", "-U", "0", "-t", "2", "-u",
                                "root"}}, /* -u is ignored unless we are root, who must give it */
     };
     const char *chosen = getenv(commands[server->kind].variable);
     add_arguments(server, (const char *[]){"sh", "-c", KEEPER, "{dir}", NULL});
     add_argument(server, chosen && *chosen ? chosen : commands[server->kind].binary);
     add_arguments(server, commands[server->kind].arguments);
+    if (server->kind == SERVER_MEMCACHED) {
+        bool tls = arguments && *arguments && strcmp(*arguments, "-Z") == 0;
+        add_argument(server, "-l");
+        add_argument(server, tls ? "notls:127.0.0.1" : "127.0.0.1");
+    }
+    add_arguments(server, arguments);
 }
 
 /* The letter that /proc gives the server's state; 'Z' too when it is gone. */
@@ -182,8 +188,7 @@ test_server *server_start(server_kind kind, const char *const *arguments) {
     reserve_port(server, 1);
     (void)snprintf(server->address, sizeof server->address, "%s127.0.0.1:%d",
                    kind == SERVER_REDIS ? "redis://" : "", server->ports[0]);
-    add_command(server);
-    add_arguments(server, arguments);
+    add_command(server, arguments);
     launch(server);
     return server;
 }

@@ -23,7 +23,8 @@ typedef enum server_kind {
 } server_kind;
 
 /* Returns once the server answers. `arguments` is NULL or ends with NULL, and is copied. In one,
- * "{dir}" stands for the server's directory and "{port2}" for its second port. */
+ * "{dir}" stands for the server's directory and "{port2}" for its second port. A memcached whose
+ * arguments start with "-Z" keeps its first port plain. */
 test_server *server_start(server_kind kind, const char *const *arguments);
 
 /* Kills it if need be, removes its directory and frees it. NULL is ignored. */

@@ -1,3 +1,2 @@
-xfetch_add_library(memcached NET
-    DESCRIPTION "The memcached backend of xfetch"
-    SOURCES item.c memcached.c name.c reply.c rules.c store.c swap.c wire.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+xfetch_add_library(memcached NET DESCRIPTION "The memcached backend of xfetch" SOURCES ${sources})

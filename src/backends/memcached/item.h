@@ -30,6 +30,10 @@ typedef struct xf_item {
     unsigned failures;
     int error;
 
+    /* Set by xf_item_apply for the write that follows it. */
+    bool expires; /* the record is to be written with xf_record_expire applied */
+    bool tagged;  /* the lease can be renewed without the value; see lease.h */
+
     /* Set by xf_item_parse for xf_item_age. */
     uint64_t written_ns, written_ttl_s;
     bool lasting;

@@ -26,14 +26,18 @@ static xf_meta_code parse_code(xf_text code) {
 
 /* Flags that were not asked for, such as W, X and Z, are skipped. */
 static bool parse_flags(xf_text rest, xf_meta_reply *reply) {
+    uint64_t tag = 0;
     for (xf_text flag = next_word(&rest); flag.size; flag = next_word(&rest)) {
         xf_text token = xf_text_skip(flag, 1);
         if (*flag.data == 'c' && !xf_text_number(token, UINT64_MAX, &reply->cas))
+            return false;
+        if (*flag.data == 'f' && !xf_text_number(token, UINT32_MAX, &tag))
             return false;
         if (*flag.data == 't' && !xf_text_is(token, "-1") &&
             !xf_text_number(token, UINT32_MAX, &reply->ttl_s))
             return false;
     }
+    reply->tag = (uint32_t)tag;
     return true;
 }
 
@@ -64,7 +68,7 @@ bool xf_meta_version_too_old(const char *line, size_t size) {
             return false;
         version = version * 1000 + part;
     }
-    return version < 1006010;
+    return version < 1006013;
 }
 
 bool xf_meta_parse_setting(const char *line, size_t size, xf_meta_settings *settings) {

@@ -24,6 +24,7 @@ typedef enum xf_meta_code {
 
 typedef struct xf_meta_reply {
     xf_meta_code code;
+    uint32_t tag; /* the client flags; 0 when the line has none */
     size_t size;
     uint64_t cas;   /* 0 when the line has none */
     uint64_t ttl_s; /* XF_NEVER when the line has none, or the item never expires */
@@ -31,8 +32,9 @@ typedef struct xf_meta_reply {
 
 xf_meta_reply xf_meta_parse(const char *line, size_t size);
 
-/* Whether the reply to `version` is before 1.6.10. Those servers take `ms` in another form, and
- * would read our value as commands. A proxy's own wording is given the benefit of the doubt. */
+/* Whether the reply to `version` is before 1.6.13. Those servers ignore the CAS value of an `md`,
+ * and before 1.6.10 they would read our values as commands. A proxy's own wording is given the
+ * benefit of the doubt. */
 bool xf_meta_version_too_old(const char *line, size_t size);
 
 /* What matters of `stats settings`. */

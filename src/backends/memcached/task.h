@@ -1,0 +1,29 @@
+/* One operation, as an exchange with its key's server. */
+#ifndef XF_MEMCACHED_TASK_H
+#define XF_MEMCACHED_TASK_H
+
+#include "backends/memcached/session.h"
+
+typedef struct xf_task {
+    xf_exchange exchange;
+    xfetch_operation *operation;
+    xf_meta_server *server;
+    xfetch_record held; /* the item as it was read, while a write borrows from it */
+    size_t written_size;
+
+    /* The operation's outcome, once the write that is on its way is confirmed. */
+    xfetch_status status;
+    xfetch_lease_answer answer;
+    unsigned failures;
+
+    unsigned char races_lost;
+    bool hashed;    /* the key's name is, so its item carries the key */
+    bool submitted; /* at its end it frees itself, and calls the operation's `done` */
+} xf_task;
+
+void xf_task_init(xf_task *task, xf_meta_server *server, xfetch_operation *operation);
+
+/* Gives an operation the outcome that stands for a lack of memory. */
+void xf_operation_lacks_memory(xfetch_operation *operation);
+
+#endif
