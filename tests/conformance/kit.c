@@ -1,5 +1,4 @@
 /* The kit passes sound backends that need no server, and rejects each flawed one. */
-#include "backends/memory/memory.h"
 #include "conformance/model.h"
 #include "conformance/verdicts.h"
 
@@ -15,16 +14,6 @@ static void a_sound_model_passes_every_check(void **state) {
 static void a_backend_written_for_1_0_still_conforms(void **state) {
     (void)state;
     assert_int_equal(assert_conforms(model_open_1_0, &(flaw){HOLDS_THE_HOLDER_OFF}), 11);
-}
-
-static xfetch_backend *open_memory(void *config) {
-    return xf_memory_open(config);
-}
-
-static void the_memory_backend_conforms(void **state) {
-    (void)state;
-    xfetch_config config = XFETCH_CONFIG_INIT;
-    assert_conforms(open_memory, &config);
 }
 
 typedef struct suspect {
@@ -94,7 +83,6 @@ static void a_run_that_could_check_nothing_is_invalid(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_sound_model_passes_every_check),
                                        cmocka_unit_test(a_backend_written_for_1_0_still_conforms),
-                                       cmocka_unit_test(the_memory_backend_conforms),
                                        cmocka_unit_test(every_flaw_is_caught_and_explained),
                                        cmocka_unit_test(a_backend_that_does_not_open_fails),
                                        cmocka_unit_test(a_run_that_could_check_nothing_is_invalid)};

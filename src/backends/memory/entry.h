@@ -1,52 +1,74 @@
-/* An entry is one allocation: this header, the key, padding, and the record. The key and record
- * never change once readers can reach them. */
+/* An entry is one block of a chunk: this header, the key, padding, and the record. The store never
+ * changes the key or the record once readers can reach them. */
 #ifndef XF_MEMORY_ENTRY_H
 #define XF_MEMORY_ENTRY_H
 
 #include "base/bytes.h"
 #include "base/list.h"
 
-#include <stdalign.h>
 #include <stdatomic.h>
 
 enum {
-    XF_MAX_USES = 3,
-    XF_LARGE_ENTRY = 16 << 10
+    XF_UNIT = 16, /* blocks are multiples of this, and keys and records are aligned to it */
+    XF_MAX_USES = 3
 };
 
+/* Says which of its partition's lists has a block. */
+typedef enum xf_block_place {
+    XF_SMALL, /* the two queues of stored entries */
+    XF_MAIN,
+    XF_UNLISTED,   /* being prepared, or on its way out */
+    XF_STILL_HELD, /* removed, but a reader still has it */
+    XF_FREE_BLOCK
+} xf_block_place;
+
+/* The partition's lock guards the fields above `uses`. What a hit reads comes last, beside the key.
+ */
 typedef struct xf_entry {
-    union {
-        xf_link link;          /* in a queue, then among the retired; under the store's mutex */
-        struct xf_pins *owner; /* once only readers hold it */
-    };
+    xf_link link;
+    uint32_t stamp;        /* when it joined its queue */
+    uint16_t offset;       /* in units, from its chunk's first block */
+    uint16_t units;        /* 0 in a chunk's last block */
+    uint16_t units_before; /* of the previous block; 0 in a chunk's first */
+    _Atomic uint8_t place;
+    _Atomic uint8_t uses;
     _Atomic uint32_t references; /* the store's, and pins that are not hazard slots */
     uint32_t key_size, record_size;
-    _Atomic uint8_t uses;
-    uint8_t queue;
-    alignas(max_align_t) unsigned char key[];
+    unsigned char key[];
 } xf_entry;
 
-static inline size_t xf_entry_record_offset(size_t key_size) {
-    return (key_size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+static inline size_t xf_whole_units(size_t size) {
+    return (size + XF_UNIT - 1) & ~(size_t)(XF_UNIT - 1);
 }
 
-static inline const void *xf_entry_record(const xf_entry *entry) {
-    return entry->key + xf_entry_record_offset(entry->key_size);
+/* The size of the block, which is also what the entry counts against memory_bytes. */
+static inline size_t xf_block_size(size_t key_size, size_t record_size) {
+    return xf_whole_units(sizeof(xf_entry) + xf_whole_units(key_size) + record_size);
 }
 
-static inline size_t xf_entry_size(size_t key_size, size_t record_size) {
-    return sizeof(xf_entry) + xf_entry_record_offset(key_size) + record_size;
+static inline size_t xf_entry_size(const xf_entry *entry) {
+    return xf_block_size(entry->key_size, entry->record_size);
 }
 
-/* What an entry counts against memory_bytes. malloc adds a word and rounds up to 16 bytes, and
- * large blocks of many sizes leave holes between them that stay resident. */
-static inline size_t xf_entry_charge(size_t key_size, size_t record_size) {
-    size_t block = (xf_entry_size(key_size, record_size) + sizeof(size_t) + 15) & ~(size_t)15;
-    return block < XF_LARGE_ENTRY ? block : block + block / 8;
+static inline unsigned char *xf_entry_record(xf_entry *entry) {
+    return entry->key + xf_whole_units(entry->key_size);
 }
 
 static inline bool xf_entry_has_key(const xf_entry *entry, const void *key, size_t key_size) {
     return entry->key_size == key_size && xf_same_bytes(entry->key, key, key_size);
+}
+
+/* Relaxed, pairing with nothing: without the partition's lock, the place is only used as a hint. */
+static inline xf_block_place xf_entry_place(const xf_entry *entry) {
+    return (xf_block_place)atomic_load_explicit(&entry->place, memory_order_relaxed);
+}
+
+static inline void xf_entry_set_place(xf_entry *entry, xf_block_place place) {
+    atomic_store_explicit(&entry->place, (uint8_t)place, memory_order_relaxed);
+}
+
+static inline bool xf_entry_is_queued(const xf_entry *entry) {
+    return xf_entry_place(entry) <= XF_MAIN;
 }
 
 /* The count of uses is a hint that orders nothing, so it is relaxed and may lose an update. */

@@ -1,26 +1,37 @@
-/* Remembers about as many evicted keys as the cache has entries, in two bytes each: a table of
- * small first-in, first-out sets of fingerprints. Being wrong costs only hit ratio. */
+/* Remembers the last four keys that were evicted from a bucket of the index, as 16-bit fingerprints
+ * in one word, newest lowest. Being wrong costs only hit ratio. */
 #ifndef XF_MEMORY_GHOST_H
 #define XF_MEMORY_GHOST_H
 
-#include "base/alloc.h"
-
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    XF_GHOST_WAYS = 4
+};
 
 /* Zeroed is empty. */
-typedef struct xf_ghost {
-    struct xf_ghost_set *sets;
-    size_t set_count;
-    size_t cleared; /* sets are cleared a page at a time, so that no call pays for them all */
-} xf_ghost;
+typedef uint64_t xf_ghost;
 
-/* `capacity` is how many keys to remember. When it has drifted far, the ghost starts afresh. */
-void xf_ghost_add(xf_ghost *ghost, uint64_t hash, size_t capacity, const xf_allocator *allocator);
+static inline uint64_t xf_ghost_print(uint64_t hash) {
+    uint64_t print = hash >> 32 & 0xffff;
+    return print + (print == 0);
+}
+
+/* Keeps only the newest `ways` keys. */
+static inline void xf_ghost_add(xf_ghost *ghost, uint64_t hash, size_t ways) {
+    *ghost = (*ghost << 16 | xf_ghost_print(hash)) & UINT64_MAX >> 16 * (XF_GHOST_WAYS - ways);
+}
 
 /* Whether the key was remembered. It no longer is. */
-bool xf_ghost_take(xf_ghost *ghost, uint64_t hash);
-
-size_t xf_ghost_bytes(const xf_ghost *ghost);
-void xf_ghost_clear(xf_ghost *ghost, const xf_allocator *allocator);
+static inline bool xf_ghost_take(xf_ghost *ghost, uint64_t hash) {
+    const uint64_t ones = UINT64_C(0x0001000100010001);
+    uint64_t differences = *ghost ^ xf_ghost_print(hash) * ones;
+    uint64_t matches = (differences - ones) & ~differences & ones << 15;
+    if (matches)
+        *ghost &= ~(UINT64_C(0xffff) << (__builtin_ctzll(matches) - 15));
+    return matches != 0;
+}
 
 #endif

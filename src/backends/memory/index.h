@@ -1,4 +1,4 @@
-/* Finds entries by key: any number of lock-free readers, and one writer at a time.
+/* Finds entries by key: any number of lock-free readers, and one writer in each segment.
  *
  * It is an extendible hash table. A hash's top bits pick a segment through a directory, its low 32
  * bits a bucket there, and the 8 bits between are a tag. A full segment splits in two, so growth
@@ -11,12 +11,17 @@
 #define XF_MEMORY_INDEX_H
 
 #include "backends/memory/entry.h"
+#include "backends/memory/gauge.h"
 #include "base/alloc.h"
 #include "base/hash.h"
+#include "base/lock.h"
+
+#include <stdalign.h>
 
 enum {
     XF_CELLS = 7,
-    XF_FEWEST_BUCKETS = 64
+    XF_FEWEST_BUCKETS = 64,
+    XF_MOST_CELLS = XF_CELLS * 2 * XF_FEWEST_BUCKETS /* in a segment */
 };
 
 typedef _Atomic(xf_entry *) xf_cell;
@@ -39,7 +44,9 @@ typedef struct xf_directory {
 typedef struct xf_index {
     _Atomic(xf_directory *) directory;
     xf_hasher hasher;
-    size_t bytes; /* added by growth; the writer's */
+    const xf_allocator *allocator;
+    xf_mutex growth; /* guards changes to the directory */
+    xf_gauge bytes;  /* added by growth */
 } xf_index;
 
 static inline xf_segment xf_index_segment(const xf_index *index, uint64_t hash) {
@@ -89,8 +96,8 @@ typedef struct xf_probe {
     size_t buckets_left;
 } xf_probe;
 
-static inline xf_probe xf_probe_start(const xf_index *index, uint64_t hash) {
-    xf_probe probe = {.segment = xf_index_segment(index, hash), .tag = xf_tag_of(hash)};
+static inline xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
+    xf_probe probe = {.segment = segment, .tag = xf_tag_of(hash)};
     probe.bucket = xf_segment_home(probe.segment, hash);
     probe.tags = atomic_load(&probe.bucket->tags);
     probe.matches = xf_tags_match(probe.tags, probe.tag);
@@ -112,20 +119,41 @@ static inline xf_cell *xf_probe_next(xf_probe *probe) {
     return cell;
 }
 
-/* The rest is for the writer. */
+static inline uint64_t xf_index_hash(const xf_index *index, const xf_entry *entry) {
+    return xf_hash(&index->hasher, entry->key, entry->key_size);
+}
 
+/* The rest is for writers. Whoever takes an entry out of the index must retire it (partition.h). */
+
+/* `allocator` must outlive the index. */
 bool xf_index_init(xf_index *index, const xf_hasher *hasher, const xf_allocator *allocator);
-void xf_index_destroy(xf_index *index, const xf_allocator *allocator);
+void xf_index_destroy(xf_index *index);
 
 /* Empties an index in a forked child, whatever a writer was doing to it. Frees nothing. */
 void xf_index_forget(xf_index *index);
 
-/* The cell that holds this key, or NULL. It stays the key's cell until a reserve or its removal. */
-xf_cell *xf_index_find(xf_index *index, uint64_t hash, const void *key, size_t key_size);
+/* Starts to fetch the lines that a write of this hash will change. */
+void xf_index_prefetch(const xf_index *index, uint64_t hash);
 
-/* Makes room for one xf_index_add. Returns false when that needs memory and there is none. */
-bool xf_index_reserve(xf_index *index, uint64_t hash, const xf_allocator *allocator);
-void xf_index_add(xf_index *index, uint64_t hash, xf_entry *entry);
-void xf_index_remove(xf_index *index, uint64_t hash, xf_cell *cell);
+typedef struct xf_put {
+    xf_entry *replaced; /* or NULL */
+    bool remembered;    /* the key was evicted lately */
+    size_t grown;       /* bytes that the index took */
+} xf_put;
+
+/* Makes `entry` its key's. Returns false when that needs memory and there is none. */
+bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, xf_put *put);
+
+/* Takes out the entry of a key and returns it, or NULL. */
+xf_entry *xf_index_take(xf_index *index, uint64_t hash, const void *key, size_t key_size);
+
+/* Both return false if another writer has already taken `entry` out. With `remember`, the next put
+ * of the key says that it was evicted lately. */
+bool xf_index_remove(xf_index *index, xf_entry *entry, bool remember);
+bool xf_index_move(xf_index *index, xf_entry *entry, xf_entry *copy);
+
+/* Takes out all entries of the segment that begins at the hash `*from`, and returns their number.
+ * Advances `*from` to the next segment, or to 0 after the last. */
+size_t xf_index_take_segment(xf_index *index, uint64_t *from, xf_entry *taken[XF_MOST_CELLS]);
 
 #endif

@@ -1,9 +1,5 @@
 #include "backends/memory/pins.h"
 
-enum {
-    RETIRED_AT_ONCE = 64
-};
-
 xf_pins *xf_pins_new(const xf_allocator *allocator) {
     xf_pins *pins = xf_alloc_lines(allocator, sizeof *pins);
     if (pins) {
@@ -18,17 +14,11 @@ void xf_pins_release(xf_pins *pins) {
         xf_free_lines(&pins->allocator, pins);
 }
 
-static bool try_slot(xf_slot *slot, xf_entry *entry) {
-    return !atomic_load(slot) && xf_slot_claim(slot, entry);
-}
-
-xf_slot *xf_pins_claim(xf_pins *pins, unsigned lane, xf_entry *entry, bool *spare) {
+xf_slot *xf_pins_claim_spare(xf_pins *pins, unsigned lane, xf_entry *entry) {
     for (;;) {
-        for (unsigned i = 0; i < XF_LANE_SLOTS; i++)
-            if (try_slot(&pins->lane[lane].slots[i], entry)) {
-                *spare = i == XF_SPARE_SLOT;
-                return &pins->lane[lane].slots[i];
-            }
+        xf_slot *spare = &pins->lane[lane].slots[XF_SPARE_SLOT];
+        if (xf_slot_claim(spare, entry))
+            return spare;
         /* Another thread is in the spare slot, so this lane is shared: try its neighbours. */
         lane = xf_lane_next_used(&pins->lanes, lane + 1);
         if (lane == XF_LANES)
@@ -42,13 +32,19 @@ void xf_slot_release(void *slot) {
         xf_entry_release(held - 1);
 }
 
-/* The count reaches zero only after xf_pins_retire has named the owner. */
 void xf_entry_release(void *entry) {
     xf_entry *released = entry;
-    if (atomic_fetch_sub(&released->references, 1) > 1)
+    /* Found first, since the page of an entry with no reference may be trimmed at once. */
+    xf_chunk *chunk = xf_chunk_of(released);
+    if (atomic_fetch_sub(&released->references, 1) == 1)
+        xf_chunk_release(chunk);
+}
+
+void xf_chunk_release(xf_chunk *chunk) {
+    if (atomic_fetch_sub(&chunk->references, 1) > 1)
         return;
-    xf_pins *owner = released->owner;
-    xf_free(&owner->allocator, released);
+    xf_pins *owner = chunk->owner;
+    xf_chunk_free(&owner->allocator, chunk);
     xf_pins_release(owner);
 }
 
@@ -65,27 +61,9 @@ static void hand_over(xf_slot *slot, xf_entry *const *entries, size_t count) {
         }
 }
 
-static void drop(xf_pins *pins, xf_entry *entry) {
-    if (atomic_load(&entry->references) == 1) {
-        xf_free(&pins->allocator, entry);
-        return;
-    }
-    atomic_fetch_add(&pins->references, 1);
-    entry->owner = pins;
-    xf_entry_release(entry);
-}
-
-void xf_pins_retire(xf_pins *pins, xf_link *entries) {
-    while (!xf_list_empty(entries)) {
-        xf_entry *batch[RETIRED_AT_ONCE];
-        size_t count = 0;
-        for (xf_link *link; count < RETIRED_AT_ONCE && (link = xf_list_pop(entries));)
-            batch[count++] = XF_CONTAINER(link, xf_entry, link);
-
-        for (unsigned lane = 0; (lane = xf_lane_next_used(&pins->lanes, lane)) < XF_LANES; lane++)
-            for (unsigned i = 0; i < XF_LANE_SLOTS; i++)
-                hand_over(&pins->lane[lane].slots[i], batch, count);
-        for (size_t i = 0; i < count; i++)
-            drop(pins, batch[i]);
-    }
+void xf_pins_count_slots(xf_pins *pins, xf_entry *const *entries, size_t count) {
+    for (unsigned lane = xf_lane_next_used(&pins->lanes, 0); lane < XF_LANES;
+         lane = xf_lane_next_used(&pins->lanes, lane + 1))
+        for (unsigned i = 0; i < XF_LANE_SLOTS; i++)
+            hand_over(&pins->lane[lane].slots[i], entries, count);
 }

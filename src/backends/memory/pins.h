@@ -5,14 +5,19 @@
  * consistent operations, so at least one sees the other.
  *
  * A writer never waits for a reader. It gives the slot a counted reference and marks it, and
- * whoever empties a marked slot drops that reference. A value held for hours therefore keeps one
- * entry alive, and the slots themselves, even past the cache's close. */
+ * whoever empties a marked slot drops that reference.
+ *
+ * Releasing a value takes no lock either, since it may happen after a fork or after the cache's
+ * close. A partition therefore keeps its own reference to a held entry until it is the last, and
+ * then reuses the block. Only in a chunk that its partition has abandoned does a reader drop the
+ * last reference, and the last entry there frees the chunk. */
 #ifndef XF_MEMORY_PINS_H
 #define XF_MEMORY_PINS_H
 
-#include "backends/memory/entry.h"
-#include "base/alloc.h"
+#include "backends/memory/chunks.h"
 #include "base/lanes.h"
+
+#include <stdalign.h>
 
 enum {
     XF_LANE_SLOTS = 8,
@@ -29,7 +34,7 @@ typedef struct xf_pins {
     } lane[XF_LANES];
     xf_lanes lanes;
     xf_allocator allocator;
-    alignas(XF_CACHE_LINE) atomic_size_t references; /* the store's, and one per outliving entry */
+    alignas(XF_CACHE_LINE) atomic_size_t references; /* the store's, and one per abandoned chunk */
 } xf_pins;
 
 xf_pins *xf_pins_new(const xf_allocator *allocator);
@@ -40,14 +45,17 @@ static inline bool xf_slot_claim(xf_slot *slot, xf_entry *entry) {
     return atomic_compare_exchange_strong(slot, &empty, (char *)entry);
 }
 
-/* Claims some slot for an entry that may already be freed; `*spare` says which kind it is. */
-xf_slot *xf_pins_claim(xf_pins *pins, unsigned lane, xf_entry *entry, bool *spare);
+/* Claims the spare slot of this lane or another, for an entry that may already be freed. */
+xf_slot *xf_pins_claim_spare(xf_pins *pins, unsigned lane, xf_entry *entry);
 
 /* The two ways to end a pin, as an xfetch_record's `release`. */
 void xf_slot_release(void *slot);
 void xf_entry_release(void *entry);
 
-/* Drops the store's reference to a list of entries that the index no longer has. */
-void xf_pins_retire(xf_pins *pins, xf_link *entries);
+/* Drops a reference to an abandoned chunk. */
+void xf_chunk_release(xf_chunk *chunk);
+
+/* For entries that the index no longer has, turns each slot that holds one into a reference. */
+void xf_pins_count_slots(xf_pins *pins, xf_entry *const *entries, size_t count);
 
 #endif

@@ -1,47 +1,64 @@
-/* Chooses what to evict: dead entries first, then by S3-FIFO (Yang and others, SOSP 2023).
+/* The order of eviction, which is S3-FIFO (Yang and others, SOSP 2023).
  *
  * A new key waits in a small queue, and moves to the main one if it is used there. The main queue
- * gives an entry one more round for each use. All of this runs under the store's mutex. */
+ * gives an entry one more round for each use. Each partition has both queues, under its lock. */
 #ifndef XF_MEMORY_QUEUES_H
 #define XF_MEMORY_QUEUES_H
 
 #include "backends/memory/entry.h"
+#include "backends/memory/gauge.h"
+#include "base/alloc.h"
 
-typedef enum xf_queue_name {
-    XF_SMALL,
-    XF_MAIN
-} xf_queue_name;
+enum {
+    XF_QUEUES = XF_MAIN + 1
+};
 
 typedef struct xf_queue {
     xf_link entries;
-    size_t count, bytes;
+    xf_gauge count, bytes;
+    xf_gauge first_stamp; /* of its first entry */
 } xf_queue;
 
-typedef struct xf_queues {
-    xf_queue queue[2];
-    /* The sweep for dead entries, which runs only while there may be one. */
-    xf_link *hand;           /* next to look at; NULL between sweeps */
-    uint64_t first_death_ns; /* no entry dies before this */
-    uint64_t swept_death_ns; /* the same, for those swept or added since the sweep began */
-    size_t sweep_credit;     /* looks earned by additions, which bounds the sweep's cost */
-} xf_queues;
-
-void xf_queues_init(xf_queues *queues);
-void xf_queues_add(xf_queues *queues, xf_entry *entry, xf_queue_name name);
-void xf_queues_remove(xf_queues *queues, xf_entry *entry);
-
-/* An entry that no policy can serve any more, if one turns up cheaply; or NULL. */
-xf_entry *xf_queues_find_dead(xf_queues *queues, uint64_t now_ns);
-
-/* The entry least worth keeping, of at least one. `by_count` says which limit is pressing. */
-xf_entry *xf_queues_find_victim(xf_queues *queues, bool by_count);
-
-static inline size_t xf_queues_count(const xf_queues *queues) {
-    return queues->queue[XF_SMALL].count + queues->queue[XF_MAIN].count;
+static inline xf_entry *xf_queue_first(const xf_queue *queue) {
+    return XF_CONTAINER(queue->entries.next, xf_entry, link);
 }
 
-static inline size_t xf_queues_bytes(const xf_queues *queues) {
-    return queues->queue[XF_SMALL].bytes + queues->queue[XF_MAIN].bytes;
+/* Links an entry in front of `next`, which is another entry's link or the queue's head. */
+static inline void xf_queue_insert(xf_queue *queue, xf_link *next, xf_entry *entry) {
+    if (queue->entries.next == next)
+        xf_gauge_set(&queue->first_stamp, entry->stamp);
+    xf_list_append(next, &entry->link);
+    xf_gauge_add(&queue->count, 1);
+    xf_gauge_add(&queue->bytes, (int64_t)xf_entry_size(entry));
+}
+
+static inline void xf_queues_append(xf_queue *queues, xf_block_place place, xf_entry *entry,
+                                    uint32_t stamp) {
+    entry->stamp = stamp;
+    xf_entry_set_place(entry, place);
+    xf_queue_insert(&queues[place], &queues[place].entries, entry);
+}
+
+static inline void xf_queues_remove(xf_queue *queues, xf_entry *entry) {
+    xf_queue *queue = &queues[xf_entry_place(entry)];
+    bool first = queue->entries.next == &entry->link;
+    xf_list_remove(&entry->link);
+    xf_entry_set_place(entry, XF_UNLISTED);
+    xf_gauge_add(&queue->count, -1);
+    xf_gauge_add(&queue->bytes, -(int64_t)xf_entry_size(entry));
+    if (first && !xf_list_empty(&queue->entries))
+        xf_gauge_set(&queue->first_stamp, xf_queue_first(queue)->stamp);
+}
+
+/* If an entry has been used, spends that on another round and returns true. */
+static inline bool xf_queues_reprieve(xf_queue *queues, xf_entry *entry, uint32_t stamp) {
+    unsigned uses = xf_entry_uses(entry);
+    if (uses == 0)
+        return false;
+    xf_entry_set_uses(entry, xf_entry_place(entry) == XF_SMALL ? 0 : uses - 1);
+    xf_queues_remove(queues, entry);
+    xf_queues_append(queues, XF_MAIN, entry, stamp);
+    return true;
 }
 
 #endif

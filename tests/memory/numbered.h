@@ -1,7 +1,7 @@
 /* Numbered keys, and values that say which key and version they are, so that any byte out of place
- * shows. Only open_cache and counters_of assert; the rest may run on any thread. */
-#ifndef UNIT_NUMBERED_H
-#define UNIT_NUMBERED_H
+ * shows. Only open_cache, counters_of and start_helper assert; the rest may run on any thread. */
+#ifndef MEMORY_NUMBERED_H
+#define MEMORY_NUMBERED_H
 
 #include "unit/unit.h"
 
@@ -30,6 +30,18 @@ xfetch_counters counters_of(xfetch_cache *cache);
 xfetch_status store(xfetch_cache *cache, uint32_t number, uint32_t version, size_t size,
                     const xfetch_policy *policy);
 xfetch_status discard(xfetch_cache *cache, uint32_t number);
+
+/* Stores version 1 of `count` keys, and counts how many of such a range a peek finds. */
+xfetch_status store_many(xfetch_cache *cache, uint32_t first, uint32_t count, size_t size,
+                         const xfetch_policy *policy);
+size_t count_found(xfetch_cache *cache, uint32_t first, uint32_t count);
+
+/* Runs a task on another thread, and waits for it. The thread stays until end_helper, so that the
+ * cache and malloc both know it from every other. */
+typedef struct helper helper;
+helper *start_helper(void);
+void run_on(helper *self, void (*task)(void *), void *arg);
+void end_helper(helper *self);
 
 uint32_t version_in(const xfetch_value *value, uint32_t number);
 

@@ -1,8 +1,10 @@
-#include "unit/numbered.h"
+#include "memory/numbered.h"
 
 #include "base/bytes.h"
 
+#include <pthread.h>
 #include <stdalign.h>
+#include <stdlib.h>
 
 /* The number comes first in some keys and last in others, so that every byte has to be compared. */
 numbered_key key_of(uint32_t number) {
@@ -88,4 +90,59 @@ uint32_t look(xfetch_cache *cache, uint32_t number, route way) {
     uint32_t version = hold(cache, number, way, &value);
     xfetch_release(&value);
     return version;
+}
+
+xfetch_status store_many(xfetch_cache *cache, uint32_t first, uint32_t count, size_t size,
+                         const xfetch_policy *policy) {
+    xfetch_status status = XFETCH_OK;
+    for (uint32_t i = 0; i < count && status == XFETCH_OK; i++)
+        status = store(cache, first + i, 1, size, policy);
+    return status;
+}
+
+size_t count_found(xfetch_cache *cache, uint32_t first, uint32_t count) {
+    size_t found = 0;
+    for (uint32_t i = 0; i < count; i++)
+        found += look(cache, first + i, BY_PEEK) == 1;
+    return found;
+}
+
+struct helper {
+    pthread_t thread;
+    pthread_barrier_t barrier;
+    void (*task)(void *); /* NULL ends the thread */
+    void *arg;
+};
+
+static void *serve(void *arg) {
+    helper *self = arg;
+    for (bool serving = true; serving;) {
+        pthread_barrier_wait(&self->barrier);
+        serving = self->task != NULL;
+        if (serving)
+            self->task(self->arg);
+        pthread_barrier_wait(&self->barrier);
+    }
+    return NULL;
+}
+
+helper *start_helper(void) {
+    helper *self = calloc(1, sizeof *self);
+    pthread_barrier_init(&self->barrier, NULL, 2);
+    assert_int_equal(pthread_create(&self->thread, NULL, serve, self), 0);
+    return self;
+}
+
+void run_on(helper *self, void (*task)(void *), void *arg) {
+    self->task = task;
+    self->arg = arg;
+    pthread_barrier_wait(&self->barrier);
+    pthread_barrier_wait(&self->barrier);
+}
+
+void end_helper(helper *self) {
+    run_on(self, NULL, NULL);
+    pthread_join(self->thread, NULL);
+    pthread_barrier_destroy(&self->barrier);
+    free(self);
 }

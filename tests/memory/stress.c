@@ -2,9 +2,9 @@
  * is wrong, and the main thread asserts. Relaxed atomics here pair with nothing: ordering would
  * hide the library's races from ThreadSanitizer. */
 #include "base/lanes.h"
+#include "memory/numbered.h"
 #include "support/hooks.h"
 #include "support/latch.h"
-#include "unit/numbered.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -13,7 +13,8 @@
 enum {
     MOST_THREADS = XF_LANES + 32,
     MOST_HELD = 24, /* by each thread, which is more than a lane has slots */
-    HOT_KEYS = 16
+    HOT_KEYS = 16,
+    STEPS_PER_SHIFT = 4000
 };
 
 typedef struct held_value {
@@ -31,7 +32,7 @@ typedef struct member {
 } member;
 
 struct crowd {
-    size_t threads, steps;
+    size_t threads, steps, largest;
     uint32_t keys;
     hooks hooks;
     xfetch_cache *cache;
@@ -56,7 +57,9 @@ static void let_go(crowd *all, held_value *held) {
 static void step(member *self, uint64_t *seed, uint32_t version) {
     crowd *all = self->all;
     uint32_t choice = pick(seed, 16), number = pick(seed, pick(seed, 2) ? all->keys : HOT_KEYS);
-    size_t size = SMALLEST_VALUE + pick(seed, 200);
+    /* Sizes shift to and fro, so that the holes which one kind leaves do not suit the next. */
+    size_t largest = version / STEPS_PER_SHIFT % 2 ? all->largest : 200;
+    size_t size = SMALLEST_VALUE + pick(seed, (uint32_t)largest);
     route way = choice % 2 ? BY_GET : BY_PEEK;
     if (choice < 5) {
         tally(&all->wrong, store(all->cache, number, version, size, NULL) != XFETCH_OK);
@@ -109,11 +112,13 @@ static void start_members(crowd *all) {
     pthread_attr_destroy(&attributes);
 }
 
-static void run_crowd(size_t threads, size_t steps, uint32_t keys, size_t memory_bytes) {
+static void run_crowd(size_t threads, size_t steps, uint32_t keys, size_t memory_bytes,
+                      size_t largest) {
     crowd *all = calloc(1, sizeof *all);
     all->threads = threads;
     all->steps = steps;
     all->keys = keys;
+    all->largest = largest;
     xfetch_config config = XFETCH_CONFIG_INIT;
     hooks_install(&all->hooks, &config);
     config.now_ns = NULL;
@@ -124,6 +129,9 @@ static void run_crowd(size_t threads, size_t steps, uint32_t keys, size_t memory
     pthread_barrier_wait(&all->barrier);
     pthread_barrier_wait(&all->barrier);
     xfetch_counters counters = counters_of(all->cache);
+    size_t stored = 0;
+    for (uint32_t number = 0; number < keys + threads; number++)
+        stored += look(all->cache, number, BY_PEEK) != ABSENT;
     pthread_barrier_wait(&all->barrier);
     xfetch_close(all->cache);
     for (size_t i = 0; i < threads; i++)
@@ -134,6 +142,7 @@ static void run_crowd(size_t threads, size_t steps, uint32_t keys, size_t memory
     assert_int_equal(atomic_load(&all->wrong), 0);
     assert_in_range(atomic_load(&all->found), threads * steps / 10, threads * steps);
     assert_in_range(counters.bytes, 1, memory_bytes);
+    assert_int_equal(counters.entries, stored);
     assert_true(counters.evictions > 0);
     assert_int_equal(atomic_load(&all->hooks.live_blocks), 0);
     pthread_barrier_destroy(&all->barrier);
@@ -141,15 +150,19 @@ static void run_crowd(size_t threads, size_t steps, uint32_t keys, size_t memory
 }
 
 UNIT_TEST(held_values_survive_growth_eviction_replacement_and_close) {
-    run_crowd(4, 12000, 50000, 512 << 10);
+    run_crowd(4, 12000, 50000, 512 << 10, LARGEST_VALUE - SMALLEST_VALUE);
 }
 
 UNIT_TEST(held_values_survive_in_a_cache_that_keeps_almost_nothing) {
-    run_crowd(4, 6000, HOT_KEYS + 8, 3000);
+    run_crowd(4, 6000, HOT_KEYS + 8, 3000, 200);
 }
 
 UNIT_TEST(more_threads_than_lanes_share_them_safely) {
-    run_crowd(MOST_THREADS, 60, 5000, 256 << 10);
+    run_crowd(MOST_THREADS, 60, 5000, 256 << 10, 200);
+}
+
+UNIT_TEST(held_values_survive_writers_in_different_partitions) {
+    run_crowd(4, 16000, 50000, 8 << 20, LARGEST_VALUE - SMALLEST_VALUE);
 }
 
 /* ---- A reader stopped at any instruction ----
@@ -225,6 +238,7 @@ int main(void) {
         cmocka_unit_test(held_values_survive_growth_eviction_replacement_and_close),
         cmocka_unit_test(held_values_survive_in_a_cache_that_keeps_almost_nothing),
         cmocka_unit_test(more_threads_than_lanes_share_them_safely),
+        cmocka_unit_test(held_values_survive_writers_in_different_partitions),
         cmocka_unit_test(stopped_reader_blocks_no_writer_and_never_misses_falsely),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

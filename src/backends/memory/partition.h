@@ -1,0 +1,109 @@
+/* A partition owns the entries that some threads wrote: their memory, their place in the order of
+ * eviction, and their end. A thread always writes to the same partition, and mostly evicts from it
+ * too, so that writers share little but the index.
+ *
+ * Whoever takes an entry out of the index retires it. That may be a writer of another partition,
+ * who then waits for this one's lock. So an entry in a queue may already be out of the index, and
+ * the partition then only takes it off the queue.
+ *
+ * Locks are taken in this order: one partition, then a segment of the index. All functions here
+ * need the partition's lock, except those that say otherwise. */
+#ifndef XF_MEMORY_PARTITION_H
+#define XF_MEMORY_PARTITION_H
+
+#include "backends/memory/arena.h"
+#include "backends/memory/index.h"
+#include "backends/memory/pins.h"
+#include "backends/memory/queues.h"
+
+enum {
+    XF_MOST_RETIRED = 32
+};
+
+/* What is stored, or a change in that. */
+typedef struct xf_load {
+    int64_t bytes, entries;
+} xf_load;
+
+typedef struct xf_partition {
+    /* Every writer reads this line, which seldom changes. */
+    alignas(XF_CACHE_LINE) xf_gauge first_death_ns; /* no entry dies before this */
+    xf_index *index;
+    xf_pins *pins;
+    xf_chunks *chunks;
+    size_t max_retired_bytes;
+
+    alignas(XF_CACHE_LINE) xf_mutex mutex;
+    xf_mutex turnstile; /* held by the thread that is next in line for the mutex */
+    xf_queue queues[XF_QUEUES];
+    xf_gauge evictions;
+    xf_heap deaths;  /* its chunks, by their first death */
+    xf_link retired; /* out of the index, and waiting to share one look through the slots */
+    size_t retired_count, retired_bytes;
+    xf_link held;    /* retired entries that readers still had */
+    xf_link emptied; /* chunks to return once the lock is free */
+
+    /* For room.c. */
+    xf_block_place turn_queue; /* eviction may take `turns` more entries from this queue */
+    int64_t turns;
+    xf_gauge sweep_credit; /* any of this partition's writers may change it, and lose an update */
+    xf_gauge now_ns;       /* of the latest write */
+
+    xf_arena arena;
+} xf_partition;
+
+/* Makes the partition empty and unlocked, whatever it was. Frees nothing. */
+void xf_partition_init(xf_partition *partition, xf_index *index, xf_pins *pins, xf_chunks *chunks,
+                       size_t max_retired_bytes);
+
+/* Frees all that readers do not hold, and leaves the rest to them. Takes the lock itself. */
+void xf_partition_destroy(xf_partition *partition);
+
+/* Takes the lock after any thread that is already waiting for it. A long job locks this way for
+ * each of its steps, since it would otherwise win the lock back before a sleeping writer woke. */
+void xf_partition_lock_in_turn(xf_partition *partition);
+
+static inline void xf_partition_lock(xf_partition *partition) {
+    int state = XF_UNLOCKED;
+    if (XF_LIKELY(atomic_compare_exchange_strong(&partition->mutex.state, &state, XF_LOCKED)))
+        xf_mutex_set_holder(&partition->mutex, xf_thread_address());
+    else
+        xf_partition_lock_in_turn(partition);
+}
+
+/* Frees the retired entries that no reader has. */
+void xf_partition_collect(xf_partition *partition);
+
+void xf_partition_collect_and_unlock(xf_partition *partition);
+
+static inline void xf_partition_unlock(xf_partition *partition) {
+    if (partition->retired_count >= XF_MOST_RETIRED ||
+        partition->retired_bytes > partition->max_retired_bytes ||
+        !xf_list_empty(&partition->emptied))
+        xf_partition_collect_and_unlock(partition);
+    else
+        xf_unlock(&partition->mutex);
+}
+
+/* Makes a new chunk this partition's. Only a shared one needs the lock. */
+void xf_partition_adopt(xf_partition *partition, xf_chunk *chunk);
+
+/* Queues an entry that has just been put in the index. */
+void xf_partition_add(xf_partition *partition, xf_entry *entry, xf_block_place queue,
+                      uint32_t stamp);
+
+/* Drops the store's reference to an entry that the index does not have, in due course. */
+void xf_partition_retire(xf_partition *partition, xf_entry *entry);
+
+/* Removes a queued entry, and subtracts it from `change` unless another writer was first. */
+void xf_partition_evict(xf_partition *partition, xf_entry *entry, bool remember, xf_load *change);
+
+/* Evicts the dead entries of the chunk with the earliest death, if that is due by `now_ns`. Returns
+ * the number of blocks that it looked at. */
+int64_t xf_partition_sweep(xf_partition *partition, uint64_t now_ns, xf_load *change);
+
+/* Moves the entries of a sparse chunk into the holes of others, and gives the chunk up. Returns
+ * whether that gained a good part of its size. It evicts only if it runs out of memory. */
+bool xf_partition_compact(xf_partition *partition, xf_load *change);
+
+#endif
