@@ -59,6 +59,10 @@ bool child_passed(pid_t child) {
 
 static void run_on_a_new_server(void **state) {
     const trial *chosen = *state;
+    if (chosen->run_bare) {
+        chosen->run_bare(chosen->kind);
+        return;
+    }
     site place = site_start(chosen->kind);
     chosen->run(&place);
     site_stop(&place);

@@ -28,11 +28,15 @@ typedef struct trial {
     const char *name;
     void (*run)(site *place);
     server_kind kind;
+    void (*run_bare)(server_kind kind); /* in place of `run`, for one that starts its own servers */
 } trial;
 
 #define ON(kind, test)                                                                             \
-    { #test, test, kind }
+    { #test, test, kind, NULL }
 #define ON_BOTH(test) ON(SERVER_REDIS, test), ON(SERVER_MEMCACHED, test)
+#define FOR(kind, test)                                                                            \
+    { #test, NULL, kind, test }
+#define FOR_BOTH(test) FOR(SERVER_REDIS, test), FOR(SERVER_MEMCACHED, test)
 #define ON_ALL(test) ON_BOTH(test), ON(SITE_SHM, test)
 
 /* Most of a trial's time goes on waiting out real leases, so they all run at once, each with a

@@ -1,3 +1,19 @@
 # The promises on a network that is slow, uneven or broken, made by support/proxy.h.
+#
+#     test-network-leases|load|faults [PART-OF-A-TEST'S-NAME]
+#     test-network-ownership [SECONDS [SEED]]
 
 xfetch_add_test(network-proxy SOURCES proxy.c LIBRARIES xf_test_support xf_test_server)
+
+if(NOT TARGET xf_test_farm)
+    return()
+endif()
+
+add_library(xf_test_network STATIC EXCLUDE_FROM_ALL users.c)
+target_link_libraries(xf_test_network PUBLIC xf_test_farm xf_test_fleet)
+
+# These wait out real leases and timeouts, which a sanitizer's slowness would upset.
+foreach(topic leases load faults)
+    xfetch_add_test(network-${topic} SOURCES ${topic}.c LIBRARIES xf_test_network LABELS once)
+endforeach()
+xfetch_add_test(network-ownership SOURCES ownership.c LIBRARIES xf_test_network)

@@ -17,3 +17,9 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
     target_compile_definitions(xf_test_support PUBLIC EMULATED=1)
 endif()
 set(XFETCH_TEST_BACKENDS ${backends} PARENT_SCOPE)
+
+if(TARGET xfetch::redis_static AND TARGET xfetch::memcached_static)
+    add_library(xf_test_farm STATIC EXCLUDE_FROM_ALL farm.c)
+    target_link_libraries(xf_test_farm PUBLIC
+        xf_test_server xfetch::redis_static xfetch::memcached_static)
+endif()
