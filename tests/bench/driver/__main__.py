@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import costs
+import distance
 import paths
 import servers
 import shared
@@ -29,6 +30,7 @@ SECTIONS = {
     "growth": (costs.growth, "g++ valgrind", "probe instructions"),
     "open": (costs.unused, "", "probe"),
     "network": (servers.network, SERVERS, "remote batch raw_redis raw_memcached"),
+    "distance": (distance.distance, "libhiredis-dev libssl-dev redis-server memcached", "distance"),
     "fleet": (servers.fleet, SERVERS, "member"),
     "shm": (shared.shm, shared.PACKAGES, shared.PROGRAMS),
 }
