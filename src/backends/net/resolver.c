@@ -1,7 +1,6 @@
 #include "backends/net/resolver.h"
 
-#include "base/clock.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <netdb.h>
 #include <stdio.h>
@@ -9,7 +8,6 @@
 void xf_resolver_init(xf_resolver *resolver, const xf_address *address) {
     *resolver = (xf_resolver){.address = address};
     pthread_mutex_init(&resolver->mutex, NULL);
-    xf_cond_init(&resolver->finished);
 }
 
 void xf_resolver_destroy(xf_resolver *resolver) {
@@ -27,7 +25,8 @@ static int look_up(const xf_address *address, int flags, xf_endpoints *endpoints
         return error;
     endpoints->count = 0;
     for (struct addrinfo *at = list; at && endpoints->count < XF_MOST_ENDPOINTS; at = at->ai_next) {
-        xf_endpoint *endpoint = &endpoints->each[endpoints->count++];
+        xf_endpoint *endpoint = &endpoints->each[endpoints->count];
+        endpoints->count++;
         endpoint->size = at->ai_addrlen;
         memcpy(&endpoint->as, at->ai_addr, at->ai_addrlen);
     }
@@ -44,29 +43,8 @@ static void *run_lookup(void *arg) {
         resolver->known = found;
     resolver->error = error;
     resolver->running = false;
-    pthread_cond_broadcast(&resolver->finished);
     pthread_mutex_unlock(&resolver->mutex);
     return NULL;
-}
-
-static int resolve_name(xf_resolver *resolver, uint64_t deadline_ns, xf_endpoints *endpoints) {
-    pthread_mutex_lock(&resolver->mutex);
-    if (!resolver->running) {
-        xf_resolver_destroy(resolver);
-        resolver->running = resolver->joinable =
-            xf_thread_start(&resolver->thread, "xfetch-resolve", run_lookup, resolver);
-        resolver->error = resolver->running ? EAI_AGAIN : EAI_MEMORY;
-    }
-    /* With an answer to fall back on, leave time to use it. */
-    if (resolver->known.count > 0)
-        deadline_ns -= xf_span(xf_now_ns(), deadline_ns) / 2;
-    while (resolver->running &&
-           xf_cond_wait_until(&resolver->finished, &resolver->mutex, deadline_ns)) {
-    }
-    *endpoints = resolver->known;
-    int error = endpoints->count > 0 ? 0 : resolver->error;
-    pthread_mutex_unlock(&resolver->mutex);
-    return error;
 }
 
 bool xf_resolver_start(xf_resolver *resolver, xf_endpoints *endpoints) {
@@ -100,18 +78,4 @@ bool xf_resolver_ended(xf_resolver *resolver, xf_endpoints *endpoints, int *erro
     *error = resolver->error;
     pthread_mutex_unlock(&resolver->mutex);
     return ended;
-}
-
-int xf_resolve(xf_resolver *resolver, uint64_t deadline_ns, xf_endpoints *endpoints) {
-    const xf_address *address = resolver->address;
-    if (address->port == 0) {
-        endpoints->count = 1;
-        endpoints->each[0] =
-            (xf_endpoint){sizeof(struct sockaddr_un), {.local = {.sun_family = AF_UNIX}}};
-        memcpy(endpoints->each[0].as.local.sun_path, address->host, strlen(address->host));
-        return 0;
-    }
-    if (look_up(address, AI_NUMERICHOST, endpoints) == 0)
-        return 0;
-    return resolve_name(resolver, deadline_ns, endpoints);
 }

@@ -1,8 +1,8 @@
-/* Turns one address into socket addresses by a deadline.
+/* Turns one address into socket addresses, without waiting.
  *
  * IP addresses and paths need no lookup. getaddrinfo takes no deadline, so a name is looked up on
- * a short-lived thread, afresh for each new connection; callers that come meanwhile share it. When
- * it fails or is slow, the last good answer stands. Only xf_resolver_destroy waits it out. */
+ * a short-lived thread, afresh for each new connection; connections that open meanwhile share it.
+ * When it fails or is slow, the last good answer stands. Only xf_resolver_destroy waits for it. */
 #ifndef XF_NET_RESOLVER_H
 #define XF_NET_RESOLVER_H
 
@@ -35,7 +35,6 @@ typedef struct xf_resolver {
     const xf_address *address;
 
     pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t finished;
     pthread_t thread;
     bool running, joinable;
     int error; /* of the last lookup */
@@ -52,8 +51,5 @@ bool xf_resolver_start(xf_resolver *resolver, xf_endpoints *endpoints);
 /* Returns whether the lookup has ended. Either way it gives the last good answer, and the error for
  * gai_strerror in case that is empty. */
 bool xf_resolver_ended(xf_resolver *resolver, xf_endpoints *endpoints, int *error);
-
-/* Returns 0, or an error for gai_strerror. */
-int xf_resolve(xf_resolver *resolver, uint64_t deadline_ns, xf_endpoints *endpoints);
 
 #endif
