@@ -177,21 +177,34 @@ static bool marker_surely_replaced(const judge *j, const event *marking, uint64_
     return false;
 }
 
+static bool may_be_marked_by(const judge *j, const event *call, const event *e) {
+    if (!j->past->leases || e->key != call->key || !unstorable(e) ||
+        e->job.end_ns > call->job.start_ns)
+        return false;
+    uint64_t written_ns = settled_ns(j, e);
+    uint64_t life_ns =
+        most(SHORTEST_MARKER_MS * MS, MARKER_RECOMPUTES * (written_ns - claimed_ns(j, e)));
+    bool stepped = happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, e->start_ns,
+                            call->job.start_ns);
+    return (stepped || written_ns == NEVER ||
+            before_io_ns(j, call, call->job.start_ns) <= written_ns + life_ns) &&
+           !marker_surely_replaced(j, e, call->start_ns);
+}
+
 bool may_be_marked(const judge *j, const event *call) {
-    EACH_DEED (e, j) {
-        if (!j->past->leases || e->key != call->key || !unstorable(e) ||
-            e->job.end_ns > call->job.start_ns)
-            continue;
-        uint64_t written_ns = settled_ns(j, e);
-        uint64_t life_ns =
-            most(SHORTEST_MARKER_MS * MS, MARKER_RECOMPUTES * (written_ns - claimed_ns(j, e)));
-        bool stepped = happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, e->start_ns,
-                                call->job.start_ns);
-        if ((stepped || written_ns == NEVER ||
-             before_io_ns(j, call, call->job.start_ns) <= written_ns + life_ns) &&
-            !marker_surely_replaced(j, e, call->start_ns))
+    EACH_DEED (e, j)
+        if (may_be_marked_by(j, call, e))
             return true;
-    }
+    return false;
+}
+
+/* A marker stands in for a token, and one that has run out looks the same as one that a write has
+ * removed. So the result of a recompute that outlives its marker is not stored. */
+static bool may_outlive_marker(const judge *j, const event *call) {
+    EACH_DEED (e, j)
+        if (may_be_marked_by(j, call, e) &&
+            after_ms(e->job.end_ns, SHORTEST_MARKER_MS) <= settled_ns(j, call))
+            return true;
     return false;
 }
 
@@ -247,5 +260,6 @@ bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns) {
         return false;
     if (set)
         return maker->end_ns && maker->status == XFETCH_OK;
-    return committed_in_peace(j, maker) && (!may_be_marked(j, maker) || ran_alone(j, maker));
+    return committed_in_peace(j, maker) &&
+           (!may_be_marked(j, maker) || (ran_alone(j, maker) && !may_outlive_marker(j, maker)));
 }

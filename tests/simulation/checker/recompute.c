@@ -72,12 +72,22 @@ static bool was_busy(const judge *j, const event *call, uint64_t by_ns) {
     return false;
 }
 
+/* A get stays with a flight that has lost its token, if the result will be good for it. */
+static bool may_be_on_older_flight(const judge *j, const event *a, const event *b) {
+    EACH_DEED (e, j)
+        if (rivals(j, e, b) && e->process == b->process && e->job.start_ns > b->start_ns &&
+            e->job.start_ns < a->job.start_ns && settled_ns(j, e) >= a->job.start_ns &&
+            takeover_ns(e, e->job.start_ns) >= a->job.start_ns)
+            return true;
+    return happened(j, WRITES, b->process, b->key, b->start_ns, most(a->job.start_ns, b->start_ns));
+}
+
 /* Whether the get `b` had ample time to join the flight of `a`, and was owed its outcome. */
 static bool owed_outcome(const judge *j, const event *a, const event *b) {
     uint64_t from_ns = most(a->job.start_ns, b->start_ns);
     if (b->kind != HISTORY_GET || a->process != b->process || was_busy(j, b, settled_ns(j, a)) ||
         after_io_ns(j, b, from_ns) >= a->job.end_ns || may_be_revoked(j, a, b) ||
-        happened(j, WRITES, b->process, b->key, b->start_ns, from_ns)) /* on an older flight */
+        may_be_on_older_flight(j, a, b))
         return false;
     if (a->job.outcome == HISTORY_FAILURE || after_io_ns(j, b, b->start_ns) < claimed_ns(j, a))
         return true;
