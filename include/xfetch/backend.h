@@ -10,7 +10,7 @@
  * | `acquire`, `renew`, `commit`, `expire`: all or none | The promises across processes |
  * | `perform`, with leases | Tags across processes |
  * | `submit`, with `perform` | I/O that holds no thread |
- * | The rest, each optional | Batches, prompt wake-ups, notices, a shared clock, life cycle |
+ * | The rest, each optional | Batches, wake-ups, notices, a shared clock, life cycle, inspection |
  *
  * @par Rules for every method
  * - It is called from many threads at once, with no lock of the library held.
@@ -28,7 +28,7 @@
 #ifndef XFETCH_BACKEND_H
 #define XFETCH_BACKEND_H
 
-#include <xfetch/xfetch.h>
+#include <xfetch/inspect.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -138,6 +138,19 @@ struct xfetch_operation {
      */
     void (*done)(xfetch_operation *operation);
 };
+
+/** One key of an `inspect`. The library owns it, and zeroes all that it does not preset. */
+typedef struct xfetch_inspection {
+    xfetch_read read;     /**< The key, and its record as from `get_many`. */
+    int held;             /**< Out: nonzero while a token holds the key, within its lease. */
+    xfetch_holder holder; /**< Out, while it is held: who acquired it, if the backend knows. */
+    unsigned failures;    /**< Out: failures in a row, while they are remembered. */
+    int error;            /**< Out, with `failures`: the last one's code. */
+    uint64_t backoff_ms;  /**< Out, with `failures`: what is left of the backoff. */
+} xfetch_inspection;
+
+/** Takes one key of a `list`, and returns nonzero to end the list. It may call any method. */
+typedef int xfetch_key_fn(const void *key, size_t key_size, void *arg);
 
 typedef struct xfetch_host xfetch_host;
 
@@ -255,6 +268,27 @@ typedef struct xfetch_backend_methods {
      * cannot tell this cache's keys from those of other programs.
      */
     xfetch_status (*clear)(xfetch_backend *backend);
+
+    /**
+     * Reads each key's record, lease and failures, and changes none of them. If it can, it keeps
+     * the read from counting as a use. Without it, xfetch_inspect() sees only the record.
+     */
+    void (*inspect)(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count);
+    /**
+     * Calls `visit`, on this thread and with no lock held, at least once for each key that has a
+     * record throughout. It may add other keys. It must not hold up other operations.
+     *
+     * @return ::XFETCH_OK, also when `visit` ended the list; ::XFETCH_BACKEND_FAILED,
+     * ::XFETCH_NO_MEMORY or ::XFETCH_UNSUPPORTED.
+     */
+    xfetch_status (*list)(xfetch_backend *backend, xfetch_key_fn *visit, void *arg);
+    /** For xfetch_check(): reports on the servers' versions and settings, on this thread. */
+    void (*check)(xfetch_backend *backend, xfetch_finding_fn *report, void *arg);
+    /**
+     * Called once by xfetch_open(), before `attach`. It changes the fields of the cache's config
+     * that the backend's address has set, such as `near_ms`.
+     */
+    void (*configure)(xfetch_backend *backend, xfetch_config *config);
 } xfetch_backend_methods;
 
 /** The first member of a backend's own struct. */

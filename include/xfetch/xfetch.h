@@ -34,7 +34,7 @@ extern "C" {
 #define XFETCH_API __attribute__((visibility("default")))
 
 #define XFETCH_VERSION_MAJOR 1 /**< Changes with the soname. */
-#define XFETCH_VERSION_MINOR 0 /**< Changes when the API grows. */
+#define XFETCH_VERSION_MINOR 1 /**< Changes when the API grows. */
 #define XFETCH_VERSION_PATCH 0 /**< Changes with fixes. */
 
 #define XFETCH_MAX_KEY_SIZE ((size_t)64 << 10)    /**< Keys are any bytes, up to 64 KiB. */
@@ -441,7 +441,7 @@ XFETCH_API size_t xfetch_prometheus_many(const xfetch_counters *const *counters,
 /** A status in words. Never NULL. */
 XFETCH_API const char *xfetch_strerror(xfetch_status status);
 
-/** The version of the linked library, such as "1.0.0". */
+/** The version of the linked library, such as "1.1.0". */
 XFETCH_API const char *xfetch_version(void);
 
 /** @} */

@@ -1,0 +1,114 @@
+/**
+ * @file inspect.h
+ * @brief Looks into a cache: the state of a key, a list of keys, and the health of its backend.
+ *
+ * These calls ask the backend, and block until it answers. They use no near copy, and count as
+ * neither hits nor misses. The `xfetch` command is built on them.
+ */
+#ifndef XFETCH_INSPECT_H
+#define XFETCH_INSPECT_H
+
+#include <xfetch/xfetch.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The process that is recomputing a key. All zero when that is not known. */
+typedef struct xfetch_holder {
+    uint64_t held_ms; /**< How long ago it took the key. */
+    uint32_t pid;     /**< Its process id, as it sees that itself. */
+    char host[68];    /**< The name of its host, as a string of up to 64 bytes. */
+} xfetch_holder;
+
+/** What a key has stored. */
+typedef enum xfetch_freshness {
+    XFETCH_KEY_ABSENT = 0, /**< Nothing. */
+    XFETCH_KEY_FRESH,      /**< A result within its TTL. */
+    XFETCH_KEY_STALE,      /**< A result past its TTL, which a stale window may still serve. */
+    XFETCH_KEY_DEAD,       /**< A result past every window, or one whose tag was invalidated. */
+    XFETCH_KEY_UNSTORABLE, /**< A note that the last result had a TTL of 0, or was too large. */
+    XFETCH_KEY_DAMAGED     /**< Data that this release cannot read, which a get would replace. */
+} xfetch_freshness;
+
+/** One tag of a value. */
+typedef struct xfetch_tag_state {
+    /** Its first 256 bytes. NULL once the tag has been invalidated, which forgets its name. */
+    const void *name;
+    size_t name_size; /**< In bytes. */
+} xfetch_tag_state;
+
+/** A key's state. The library owns it, and later versions may add fields. */
+typedef struct xfetch_key_state {
+    const void *key; /**< Any bytes. */
+    size_t key_size; /**< In bytes. */
+
+    xfetch_freshness freshness;   /**< The next eight fields are 0 unless there is a result. */
+    int not_found;                /**< Nonzero when the result is "no such thing". */
+    size_t size;                  /**< Of the value, in bytes. */
+    uint64_t age_ms;              /**< Since the result was computed. */
+    uint64_t ttl_left_ms;         /**< Until it expires, or ::XFETCH_FOREVER. */
+    uint64_t stale_left_ms;       /**< How much longer than that a stale window may serve it. */
+    uint64_t recompute_us;        /**< How long its callback took. 0 after xfetch_set(). */
+    const xfetch_tag_state *tags; /**< Its tags, inherited ones included. */
+    size_t tag_count;             /**< Their number. */
+
+    int held;             /**< Nonzero while a recompute holds the key. */
+    xfetch_holder holder; /**< Whose recompute that is. Release 1.0 leaves no name. */
+
+    unsigned failures;   /**< Recomputes that have failed in a row. */
+    int error;           /**< The last one's code. */
+    uint64_t backoff_ms; /**< What is left of the pause after it. */
+} xfetch_key_state;
+
+/**
+ * Takes a key's state, which is valid until it returns. It may call the cache. It must return, and
+ * not throw an exception or jump.
+ *
+ * @return 0 to go on, or another number to end a list.
+ */
+typedef int xfetch_visit_fn(const xfetch_key_state *state, void *arg);
+
+/**
+ * Calls `visit` once with a key's state, and changes nothing.
+ *
+ * On a backend without leases, it sees only the recomputes and failures of this cache.
+ *
+ * @return ::XFETCH_OK; or, without calling `visit`, ::XFETCH_NOT_FOUND when the key has no result,
+ * holder or failure, and ::XFETCH_BACKEND_FAILED when the backend did not answer.
+ */
+XFETCH_API xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, size_t key_size,
+                                        xfetch_visit_fn *visit, void *arg);
+
+/**
+ * Calls `visit` for each key that starts with `prefix`, in no particular order.
+ *
+ * A key that exists throughout is visited at least once, and may be visited twice. The call walks
+ * all of the backend's keys and reads each value that matches, without holding up other callers.
+ *
+ * @return ::XFETCH_OK, also when `visit` ended the list; ::XFETCH_UNSUPPORTED when the backend
+ * cannot list its keys; or ::XFETCH_BACKEND_FAILED, when some keys may have been left out.
+ */
+XFETCH_API xfetch_status xfetch_list(xfetch_cache *cache, const void *prefix, size_t prefix_size,
+                                     xfetch_visit_fn *visit, void *arg);
+
+/**
+ * Takes one finding of xfetch_check(). `topic` is a word such as "eviction", and `message` is one
+ * printable line. An error means that caching does not work, and a warning that something is risky.
+ */
+typedef void xfetch_finding_fn(xfetch_log_level level, const char *topic, const char *message,
+                               void *arg);
+
+/**
+ * Tries each of the backend's operations on a key of the library's own, measures the delay, and
+ * examines the servers' settings. Why a server cannot be reached, such as a wrong password, goes
+ * to the cache's log hook as usual.
+ *
+ * @return ::XFETCH_OK, or ::XFETCH_BACKEND_FAILED when one of the findings was an error.
+ */
+XFETCH_API xfetch_status xfetch_check(xfetch_cache *cache, xfetch_finding_fn *report, void *arg);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

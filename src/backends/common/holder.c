@@ -1,0 +1,22 @@
+#include "backends/common/holder.h"
+
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+enum {
+    LONGEST_HOST = 64
+};
+
+xfetch_holder xf_this_holder(void) {
+    xfetch_holder holder = {.pid = (uint32_t)getpid()};
+    struct utsname system;
+    if (uname(&system) == 0)
+        xf_holder_set_host(&holder, system.nodename, strlen(system.nodename));
+    return holder;
+}
+
+void xf_holder_set_host(xfetch_holder *holder, const void *name, size_t size) {
+    memset(holder->host, 0, sizeof holder->host);
+    memcpy(holder->host, name, size < LONGEST_HOST ? size : LONGEST_HOST);
+}
