@@ -37,8 +37,8 @@ static void callbacks_come_from_dispatch_but_for_a_hit_in_memory(fixture *f) {
     assert_value(await_answer(loop, &miss), "v1", XFETCH_FROM_RECOMPUTE);
 
     assert_int_equal(submit_get(loop, "k", &hit), XFETCH_OK);
-    assert_int_equal(hit.dones, f->kind == MEMORY);
-    assert_int_equal(hit.call == NULL, f->kind == MEMORY);
+    assert_int_equal(hit.dones, !!(f->kind & PEEKS));
+    assert_int_equal(hit.call == NULL, !!(f->kind & PEEKS));
     assert_value(await_answer(loop, &hit), "v1", XFETCH_FROM_CACHE);
     AWAIT(!turn_loop(loop, 0));
     assert_int_equal(counters(f).hits, 1);
@@ -49,7 +49,7 @@ static void callbacks_come_from_dispatch_but_for_a_hit_in_memory(fixture *f) {
 static void slow_backend_does_not_block_the_loop(fixture *f) {
     xfetch_async *loop = open_loop(f);
     latch *const stops[] = {&f->tap.after_read, &f->tap.before_write};
-    for (size_t i = 0; i < COUNT(stops); i++) {
+    for (size_t i = f->kind & PEEKS ? 1 : 0; i < COUNT(stops); i++) {
         ticket slow = {.f = f};
         latch_arm(stops[i]);
         assert_int_equal(submit_get(loop, numbered(i).text, &slow), XFETCH_OK);
@@ -353,6 +353,35 @@ static void writes_of_one_key_from_two_loops_all_get_their_turn(fixture *f) {
     }
 }
 
+typedef struct chain {
+    xfetch_async *loop;
+    size_t left;
+    unsigned depth, deepest;
+} chain;
+
+static void submit_the_next(xfetch_status status, xfetch_value *value, void *arg) {
+    chain *self = arg;
+    assert_int_equal(status, XFETCH_OK);
+    xfetch_release(value);
+    if (++self->depth > self->deepest)
+        self->deepest = self->depth;
+    if (--self->left > 0)
+        assert_int_equal(
+            xfetch_async_get(self->loop, "k", 1, NULL, ticket_start, submit_the_next, self, NULL),
+            XFETCH_OK);
+    self->depth--;
+}
+
+static void done_may_submit_the_next_get_without_end(fixture *f) {
+    chain gets = {.loop = open_loop(f), .left = f->kind & REMOTE ? 200 : scaled(f, 50000)};
+    set(f, "k", "hit");
+    submit_the_next(XFETCH_OK, NULL, &gets);
+    while (gets.left > 0)
+        assert_true(turn_loop(gets.loop, PATIENCE_MS));
+    assert_in_range(gets.deepest, 1, 100);
+    xfetch_async_close(gets.loop);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, callbacks_come_from_dispatch_but_for_a_hit_in_memory),
@@ -373,6 +402,7 @@ int main(int argc, char **argv) {
         ON(ANY, done_may_submit_and_cancel),
         ON(ANY, cycle_of_starts_is_refused),
         ON(ANY, writes_of_one_key_from_two_loops_all_get_their_turn),
+        ON(ANY, done_may_submit_the_next_get_without_end),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

@@ -53,7 +53,7 @@ static void one_callback_computes_every_missing_key(fixture *f) {
 
 static void batch_reads_and_commits_in_one_call_each(fixture *f) {
     assert_string_equal(batch(f, "abcdefgh").text, "abcdefgh");
-    assert_int_equal(f->tap.reads, 1);
+    assert_int_equal(f->tap.reads, f->kind & PEEKS ? 8 : 1);
     assert_int_equal(f->tap.writes, 1);
 }
 

@@ -29,7 +29,7 @@ static void counters_tell_what_happened(fixture *f) {
     assert_int_equal(now.failures, 1);
     assert_int_equal(now.early_refreshes + now.timeouts + now.refusals + now.discarded, 0);
     assert_int_equal(now.waiting + now.recomputing + now.backend_errors + now.damaged, 0);
-    assert_int_equal(now.entries, f->kind == MEMORY);
+    assert_int_equal(now.entries, !!(f->kind & (MEMORY | SHM)));
 }
 
 static answer hit_often(caller *self) {

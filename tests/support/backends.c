@@ -13,14 +13,27 @@
 #include "support/proxy.h"
 #include "support/server.h"
 
-static test_server *server;
+enum {
+    MOST_SERVERS = 3
+};
+
+static test_server *servers[MOST_SERVERS + 1];
 static test_proxy *proxy;
-static char prefix[16];
+static char address[128];
 
 static void start_server(server_kind kind) {
-    server = server_start(kind, NULL);
-    if (getenv("XFETCH_TEST_DELAYED"))
-        proxy = proxy_start(server_port(server), (proxy_delay){.ms = 1, .uneven_ms = 2, .seed = 1});
+    servers[0] = server_start(kind, NULL);
+    const char *reached = server_address(servers[0]);
+    if (getenv("XFETCH_TEST_DELAYED")) {
+        proxy_delay delay = {.ms = 1, .uneven_ms = 2, .seed = 1};
+        proxy = proxy_start(server_port(servers[0]), delay);
+        reached = kind == SERVER_REDIS ? proxy_redis_url(proxy) : proxy_address(proxy);
+    }
+    (void)snprintf(address, sizeof address, "%s", reached);
+}
+
+test_server *const *backends_servers(void) {
+    return servers;
 }
 
 static xfetch_backend *must_open(xfetch_status status, xfetch_backend **backend) {
@@ -32,15 +45,20 @@ static xfetch_backend *must_open(xfetch_status status, xfetch_backend **backend)
 /* Timeouts are long, since no test here wants to meet one. */
 #define SET_OPTIONS(options, space)                                                                \
     do {                                                                                           \
-        (void)snprintf(prefix, sizeof prefix, "%u:", space);                                       \
         (options).connect_timeout_ms = (options).timeout_ms = PATIENCE_MS;                         \
-        (options).prefix = prefix;                                                                 \
+        (options).prefix = space;                                                                  \
         (options).pool_size = 2;                                                                   \
     } while (0)
 
-static void stop_server(void) {
+static void stop_servers(void) {
     proxy_stop(proxy);
-    server_stop(server);
+    for (size_t i = 0; i < MOST_SERVERS; i++)
+        server_stop(servers[i]);
+}
+#else
+struct test_server *const *backends_servers(void) {
+    static struct test_server *const none = NULL;
+    return &none;
 }
 #endif
 
@@ -51,12 +69,35 @@ static void start_redis(void) {
     start_server(SERVER_REDIS);
 }
 
-static xfetch_backend *open_redis(unsigned space) {
+static void start_cluster(void) {
+    static const char *const arguments[] = {"--cluster-enabled",
+                                            "yes",
+                                            "--cluster-port",
+                                            "{port2}",
+                                            "--cluster-node-timeout",
+                                            "60000",
+                                            NULL};
+    for (int i = 0; i < MOST_SERVERS; i++) {
+        servers[i] = server_start(SERVER_REDIS, arguments);
+        server_command(servers[i], "CLUSTER SET-CONFIG-EPOCH %d", i + 1);
+        server_command(servers[i], "CLUSTER ADDSLOTSRANGE %d %d", 16384 * i / MOST_SERVERS,
+                       16384 * (i + 1) / MOST_SERVERS - 1);
+        for (int j = 0; j < i; j++)
+            server_command(servers[i], "CLUSTER MEET 127.0.0.1 %d %d", server_port(servers[j]),
+                           server_second_port(servers[j]));
+    }
+    for (int i = 0; i < MOST_SERVERS; i++)
+        if (!server_await(servers[i], "CLUSTER INFO", "cluster_state:ok"))
+            abort();
+    (void)snprintf(address, sizeof address, "redis+cluster://127.0.0.1:%d",
+                   server_port(servers[0]));
+}
+
+static xfetch_backend *open_redis(const char *space) {
     xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;
     SET_OPTIONS(options, space);
     xfetch_backend *backend;
-    const char *url = proxy ? proxy_redis_url(proxy) : server_address(server);
-    return must_open(xfetch_redis_open(url, &options, &backend, NULL), &backend);
+    return must_open(xfetch_redis_open(address, &options, &backend, NULL), &backend);
 }
 #endif
 
@@ -67,11 +108,18 @@ static void start_memcached(void) {
     start_server(SERVER_MEMCACHED);
 }
 
-static xfetch_backend *open_memcached(unsigned space) {
+static void start_memcached_list(void) {
+    for (int i = 0, used = 0; i < MOST_SERVERS; i++) {
+        servers[i] = server_start(SERVER_MEMCACHED, NULL);
+        used += snprintf(address + used, sizeof address - (size_t)used, "%s%s", i ? "," : "",
+                         server_address(servers[i]));
+    }
+}
+
+static xfetch_backend *open_memcached(const char *space) {
     xfetch_memcached_options options = XFETCH_MEMCACHED_OPTIONS_INIT;
     SET_OPTIONS(options, space);
     xfetch_backend *backend;
-    const char *address = proxy ? proxy_address(proxy) : server_address(server);
     return must_open(xfetch_memcached_open(address, &options, &backend, NULL), &backend);
 }
 #endif
@@ -89,9 +137,9 @@ static void remove_shm(void) {
         unlink(shm_path);
 }
 
-static xfetch_backend *open_shm(unsigned space) {
+static xfetch_backend *open_shm(const char *space) {
     char path[sizeof shm_path];
-    (void)snprintf(path, sizeof path, "/dev/shm/xfetch-test-%ld-%u", (long)shm_owner, space);
+    (void)snprintf(path, sizeof path, "/dev/shm/xfetch-test-%ld-%s", (long)shm_owner, space);
     if (strcmp(path, shm_path) != 0) {
         remove_shm();
         memcpy(shm_path, path, sizeof path);
@@ -105,7 +153,7 @@ static xfetch_backend *open_shm(unsigned space) {
     return backend;
 }
 
-static xfetch_backend *open_plain(unsigned space) {
+static xfetch_backend *open_plain(const char *space) {
     (void)space;
     return plain_open();
 }
@@ -113,7 +161,7 @@ static xfetch_backend *open_plain(unsigned space) {
 static const struct choice {
     const char *name;
     backend_kind kind;
-    xfetch_backend *(*open)(unsigned space);
+    xfetch_backend *(*open)(const char *space);
     void (*start)(void);
     void (*stop)(void);
 } choices[] = {
@@ -121,10 +169,12 @@ static const struct choice {
     {"plain", PLAIN, open_plain, NULL, NULL},
     {"shm", SHM, open_shm, start_shm, remove_shm},
 #ifdef WITH_REDIS
-    {"redis", REDIS, open_redis, start_redis, stop_server},
+    {"redis", REDIS, open_redis, start_redis, stop_servers},
+    {"cluster", REDIS, open_redis, start_cluster, stop_servers},
 #endif
 #ifdef WITH_MEMCACHED
-    {"memcached", MEMCACHED, open_memcached, start_memcached, stop_server},
+    {"memcached", MEMCACHED, open_memcached, start_memcached, stop_servers},
+    {"memcached-list", MEMCACHED, open_memcached, start_memcached_list, stop_servers},
 #endif
 };
 
@@ -147,6 +197,16 @@ void backends_stop(void) {
         chosen->stop();
 }
 
+xfetch_backend *backends_open_prefix(const char *prefix) {
+    return chosen->open ? chosen->open(prefix) : NULL;
+}
+
+key_prefix backends_prefix(unsigned space) {
+    key_prefix prefix;
+    (void)snprintf(prefix.text, sizeof prefix.text, "%u:", space);
+    return prefix;
+}
+
 xfetch_backend *backends_open(unsigned space) {
-    return chosen->open ? chosen->open(space) : NULL;
+    return backends_open_prefix(backends_prefix(space).text);
 }

@@ -46,8 +46,12 @@ static answer call_close(caller *self) {
     return (answer){.status = XFETCH_OK};
 }
 
+caller *start_get_on(fixture *f, xfetch_cache *cache, const char *key) {
+    return start_call(f, cache, key, call_get);
+}
+
 caller *start_get(fixture *f, const char *key) {
-    return start_call(f, f->cache, key, call_get);
+    return start_get_on(f, f->cache, key);
 }
 
 caller *start_refresh(fixture *f, const char *key) {

@@ -19,6 +19,7 @@ struct caller {
 
 caller *start_call(fixture *f, xfetch_cache *cache, const char *key, answer (*call)(caller *self));
 caller *start_get(fixture *f, const char *key);
+caller *start_get_on(fixture *f, xfetch_cache *cache, const char *key);
 caller *start_refresh(fixture *f, const char *key);
 caller *start_close(fixture *f);
 

@@ -33,13 +33,25 @@ void reopen_in_real_time(fixture *f) {
     reopen(f);
 }
 
-xfetch_cache *open_peer(fixture *f) {
+static xfetch_cache **free_peer(fixture *f) {
     size_t i = 0;
     while (i < MAX_PEERS - 1 && f->peers[i])
         i++;
     assert_null(f->peers[i]);
-    f->peers[i] = open_cache(f);
-    return f->peers[i];
+    return &f->peers[i];
+}
+
+xfetch_cache *open_peer(fixture *f) {
+    xfetch_cache **peer = free_peer(f);
+    *peer = open_cache(f);
+    return *peer;
+}
+
+xfetch_backend *open_bare_backend(fixture *f) {
+    xfetch_config config = XFETCH_CONFIG_INIT;
+    config.backend = backends_open(f->space);
+    assert_int_equal(xfetch_open(&config, free_peer(f), NULL), XFETCH_OK);
+    return config.backend;
 }
 
 void advance_ms(fixture *f, uint64_t ms) {
@@ -148,7 +160,7 @@ int run_behaviours(const behaviour *tests, size_t count, int argc, char **argv) 
     struct CMUnitTest chosen[128] = {0};
     chosen_kind = argc > 1 && count <= COUNT(chosen) ? backends_start(argv[1]) : 0;
     if (!chosen_kind) {
-        (void)fprintf(stderr, "usage: %s memory|plain|redis|memcached [TEST]\n", argv[0]);
+        (void)fprintf(stderr, "usage: %s BACKEND [TEST]\n", argv[0]);
         return EXIT_FAILURE;
     }
     size_t used = 0;

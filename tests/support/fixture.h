@@ -71,13 +71,16 @@ int run_behaviours(const behaviour *tests, size_t count, int argc, char **argv);
 
 /* Opens the cache anew, with `f->config`. Without `now_ns` there, the backend has no tap. */
 void reopen(fixture *f);
-/* The same on the real clock, which is when hits in memory take their shortest path. */
+/* The same on the real clock. A hit takes the same path on either, but for reading the time. */
 void reopen_in_real_time(fixture *f);
 void close_cache(fixture *f);
 /* Another cache, which stands for another process on a shared server. */
 xfetch_cache *open_peer(fixture *f);
 /* What reopen would give the cache. */
 xfetch_backend *open_backend(fixture *f);
+/* A backend with no tap on a shared server, through which a test acts as another program. The
+ * fixture closes it. */
+xfetch_backend *open_bare_backend(fixture *f);
 
 void advance_ms(fixture *f, uint64_t ms);
 xfetch_counters counters_of(xfetch_cache *cache);

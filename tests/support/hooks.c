@@ -2,6 +2,7 @@
 
 #include "support/latch.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +35,8 @@ static void *allocate(void *user, size_t size) {
     if (memory) {
         atomic_fetch_add_explicit(&self->allocations, 1, memory_order_relaxed);
         atomic_fetch_add_explicit(&self->live_blocks, 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&self->live_bytes, (long)malloc_usable_size(memory),
+                                  memory_order_relaxed);
     }
     return memory;
 }
@@ -41,6 +44,8 @@ static void *allocate(void *user, size_t size) {
 static void deallocate(void *user, void *memory) {
     hooks *self = user;
     atomic_fetch_sub_explicit(&self->live_blocks, 1, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&self->live_bytes, (long)malloc_usable_size(memory),
+                              memory_order_relaxed);
     free(memory);
 }
 

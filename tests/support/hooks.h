@@ -23,7 +23,7 @@ bool fuse_clear(fuse *fault);
 
 typedef struct hooks {
     _Atomic uint64_t now_ns;
-    atomic_long allocations, live_blocks;
+    atomic_long allocations, live_blocks, live_bytes;
     fuse allocation;
     pthread_mutex_t log_mutex;
     atomic_uint log_lines;

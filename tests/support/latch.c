@@ -1,6 +1,5 @@
 #include "support/latch.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -34,11 +33,18 @@ void latch_arm(latch *stop) {
     stop->armed = true;
 }
 
-void latch_pass(latch *stop) {
-    if (!stop->armed || !atomic_exchange(&stop->armed, false))
-        return;
+bool latch_claim(latch *stop) {
+    return stop->armed && atomic_exchange(&stop->armed, false);
+}
+
+void latch_hold(latch *stop) {
     stop->occupied = true;
     AWAIT(!stop->occupied);
+}
+
+void latch_pass(latch *stop) {
+    if (latch_claim(stop))
+        latch_hold(stop);
 }
 
 void latch_await_arrival(latch *stop) {

@@ -4,6 +4,7 @@
 #define SUPPORT_LATCH_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define MS ((uint64_t)1000000)
@@ -30,6 +31,9 @@ typedef struct latch {
 /* The next thread to pass stops there. */
 void latch_arm(latch *stop);
 void latch_pass(latch *stop);
+/* A pass in two steps, for a thread that must not stop: if it claims the latch, another holds. */
+bool latch_claim(latch *stop);
+void latch_hold(latch *stop);
 void latch_await_arrival(latch *stop);
 void latch_open(latch *stop);
 

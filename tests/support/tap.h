@@ -11,9 +11,11 @@ typedef struct tap {
     atomic_bool down;              /* nothing gets through */
     atomic_bool writes_fail;       /* reads and acquires still do */
     atomic_bool misaligns;         /* records are lent at odd addresses */
+    atomic_bool loses_notices;     /* as a connection does that has died silently */
     atomic_size_t max_record_size; /* 0 leaves the limit to the backend */
     latch after_read, before_acquire, after_acquire, before_write, after_write;
-    atomic_uint reads, writes, renewals, closes; /* calls, however many keys each has */
+    atomic_uint reads, acquires, writes, renewals; /* calls, however many keys each has */
+    atomic_uint listens, notices, closes;
     warp time;
 } tap;
 

@@ -8,8 +8,8 @@
 
 static const uint64_t hour_ms = 3600000;
 
-static struct warp_slot *slot_of(warp *self, const void *key, size_t key_size) {
-    return &self->slots[plain_hash(key, key_size) % WARP_SLOTS];
+static struct warp_slot *slot_of(warp *self, const xfetch_lease *lease) {
+    return &self->slots[plain_hash(lease->key, lease->key_size) % WARP_SLOTS];
 }
 
 static uint64_t field(const xfetch_record *record, size_t offset) {
@@ -25,95 +25,120 @@ static void give_back(xfetch_record *record) {
     *record = (xfetch_record){0};
 }
 
-uint64_t warp_keep_ms(uint64_t keep_ms) {
-    return keep_ms < hour_ms ? hour_ms : keep_ms;
-}
-
-void warp_record(warp *self, const void *key, size_t key_size, xfetch_record *record) {
+static void correct_expiry(const struct warp_slot *slot, xfetch_record *record) {
     if (!(field(record, XFETCH_RECORD_EXPIRY_OFFSET) & XFETCH_RECORD_EXPIRED))
         return;
-    uint64_t expiry = htole64(slot_of(self, key, key_size)->expired_ns | XFETCH_RECORD_EXPIRED);
+    uint64_t expiry = htole64(slot->expired_ns | XFETCH_RECORD_EXPIRED);
     xfetch_record lent = *record;
     char *copy = lend_copy(lent.data, lent.size, 0, record);
     memcpy(copy + XFETCH_RECORD_EXPIRY_OFFSET, &expiry, sizeof expiry);
     give_back(&lent);
 }
 
-xfetch_status warp_expire(warp *self, xfetch_backend *server, const void *key, size_t key_size) {
+static void note_expiry(warp *self, xfetch_backend *server, const xfetch_lease *lease) {
+    struct warp_slot *slot = slot_of(self, lease);
     xfetch_record record = {0};
     uint64_t expiry_ns = hooks_now_ns(self->clock);
-    if (server->methods->get(server, key, key_size, &record) == XFETCH_OK) {
-        warp_record(self, key, key_size, &record);
+    if (server->methods->get(server, lease->key, lease->key_size, &record) == XFETCH_OK) {
+        correct_expiry(slot, &record);
         uint64_t own_ns = field(&record, XFETCH_RECORD_EXPIRY_OFFSET) & ~XFETCH_RECORD_EXPIRED;
         expiry_ns = own_ns < expiry_ns ? own_ns : expiry_ns;
         give_back(&record);
     }
-    slot_of(self, key, key_size)->expired_ns = expiry_ns;
-    warp_forget_failure(self, key, key_size);
-    return server->methods->expire(server, key, key_size);
+    slot->expired_ns = expiry_ns;
 }
 
-void warp_forget_failure(warp *self, const void *key, size_t key_size) {
-    slot_of(self, key, key_size)->backoff_until_ns = 0;
+static void note_failure(warp *self, const xfetch_lease *lease) {
+    struct warp_slot *slot = slot_of(self, lease);
+    slot->failed_key_hash = plain_hash(lease->key, lease->key_size);
+    slot->error = lease->error;
+    slot->backoff_until_ns = lease->backoff_ms < UINT32_MAX
+                                 ? hooks_now_ns(self->clock) + lease->backoff_ms * MS
+                                 : XFETCH_FOREVER;
 }
 
-/* Whether the server's answer is one that it would not give on the fake clock. */
-static bool must_ask_again(xfetch_lease *lease, uint64_t now_ns, uint64_t backoff_left_ms) {
-    if (lease->answer == XFETCH_LEASE_BACKOFF && backoff_left_ms == 0) {
-        nap_ms(lease->backoff_ms);
-        return true;
-    }
-    if (lease->answer != XFETCH_LEASE_FOUND ||
-        field(&lease->record, XFETCH_RECORD_EXPIRY_OFFSET) > now_ns)
-        return false;
-    lease->seen_id = field(&lease->record, XFETCH_RECORD_ID_OFFSET);
-    give_back(&lease->record);
-    return true;
+static bool has_failed(warp *self, const xfetch_lease *lease) {
+    return slot_of(self, lease)->failed_key_hash == plain_hash(lease->key, lease->key_size);
+}
+
+static void forget_failure(warp *self, const xfetch_lease *lease) {
+    if (has_failed(self, lease))
+        slot_of(self, lease)->backoff_until_ns = 0;
+}
+
+void warp_forget_failures(warp *self) {
+    for (size_t i = 0; i < WARP_SLOTS; i++)
+        self->slots[i].backoff_until_ns = 0;
+}
+
+static uint64_t backoff_left_ms(warp *self, const xfetch_lease *lease) {
+    uint64_t now_ns = hooks_now_ns(self->clock), until_ns = slot_of(self, lease)->backoff_until_ns;
+    return until_ns > now_ns && has_failed(self, lease) ? (until_ns - now_ns + MS - 1) / MS : 0;
+}
+
+static bool commits_failure(const xfetch_operation *operation) {
+    return operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_FAILURE;
+}
+
+bool warp_request_needs_io(const xfetch_operation *operation) {
+    return operation->kind == XFETCH_OP_EXPIRE;
+}
+
+void warp_request(warp *self, xfetch_backend *server, xfetch_operation *operation) {
+    xfetch_lease *lease = &operation->lease;
+    xfetch_operation_kind kind = operation->kind;
+    if (lease->keep_ms < hour_ms) /* so that the server forgets nothing that the fake clock needs */
+        lease->keep_ms = hour_ms;
+    if (kind == XFETCH_OP_EXPIRE)
+        note_expiry(self, server, lease);
+    if (kind == XFETCH_OP_SET || kind == XFETCH_OP_REMOVE || kind == XFETCH_OP_EXPIRE)
+        forget_failure(self, lease);
+    /* Noted first, since a waiter may ask the moment that the server frees the lease. */
+    if (commits_failure(operation))
+        note_failure(self, lease);
+}
+
+/* Whether the server's answer to an acquire is one that it would not give on the fake clock. */
+static bool is_wrong(warp *self, const xfetch_lease *lease) {
+    if (lease->answer == XFETCH_LEASE_FOUND)
+        return field(&lease->record, XFETCH_RECORD_EXPIRY_OFFSET) <= hooks_now_ns(self->clock);
+    bool backs_off = backoff_left_ms(self, lease) > 0;
+    return lease->answer == (backs_off ? XFETCH_LEASE_OK : XFETCH_LEASE_BACKOFF);
+}
+
+bool warp_reply_needs_io(warp *self, const xfetch_operation *operation) {
+    return operation->kind == XFETCH_OP_ACQUIRE && is_wrong(self, &operation->lease);
 }
 
 static void correct_answer(warp *self, xfetch_backend *server, xfetch_lease *lease) {
-    struct warp_slot *slot = slot_of(self, lease->key, lease->key_size);
-    uint64_t now_ns = hooks_now_ns(self->clock), until_ns = slot->backoff_until_ns;
-    bool backs_off =
-        until_ns > now_ns && slot->failed_key_hash == plain_hash(lease->key, lease->key_size);
-    uint64_t left_ms = backs_off ? (until_ns - now_ns + MS - 1) / MS : 0;
-
-    while (must_ask_again(lease, now_ns, left_ms)) {
+    while (lease->answer != XFETCH_LEASE_OK && is_wrong(self, lease)) {
+        if (lease->answer == XFETCH_LEASE_BACKOFF) {
+            nap_ms(lease->backoff_ms);
+        } else {
+            lease->seen_id = field(&lease->record, XFETCH_RECORD_ID_OFFSET);
+            give_back(&lease->record);
+        }
         lease->answer = XFETCH_LEASE_UNKNOWN;
         server->methods->acquire(server, &lease, 1);
     }
-    if (backs_off && lease->answer == XFETCH_LEASE_OK) {
+    if (lease->answer == XFETCH_LEASE_OK && is_wrong(self, lease)) {
         lease->commit = XFETCH_COMMIT_KEEP;
         server->methods->commit(server, &lease, 1);
         lease->answer = XFETCH_LEASE_BACKOFF;
-        lease->error = slot->error;
+        lease->error = slot_of(self, lease)->error;
     }
+}
+
+void warp_reply(warp *self, xfetch_backend *server, xfetch_operation *operation, bool may_wait) {
+    xfetch_lease *lease = &operation->lease;
+    if (operation->kind == XFETCH_OP_GET && operation->status == XFETCH_OK)
+        correct_expiry(slot_of(self, lease), &lease->record);
+    if (commits_failure(operation) && lease->answer != XFETCH_LEASE_OK)
+        forget_failure(self, lease);
+    if (operation->kind != XFETCH_OP_ACQUIRE)
+        return;
+    if (may_wait)
+        correct_answer(self, server, lease);
     if (lease->answer == XFETCH_LEASE_BACKOFF)
-        lease->backoff_ms = left_ms;
-}
-
-void warp_acquire(warp *self, xfetch_backend *server, xfetch_lease *const *leases, size_t count) {
-    server->methods->acquire(server, leases, count);
-    for (size_t i = 0; i < count; i++)
-        correct_answer(self, server, leases[i]);
-}
-
-void warp_commit(warp *self, xfetch_backend *server, xfetch_lease *const *leases, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        xfetch_lease *lease = leases[i];
-        lease->keep_ms = warp_keep_ms(lease->keep_ms);
-        if (lease->commit != XFETCH_COMMIT_FAILURE)
-            continue;
-        /* Noted first, since a waiter may ask the moment that the server frees the lease. */
-        struct warp_slot *slot = slot_of(self, lease->key, lease->key_size);
-        slot->failed_key_hash = plain_hash(lease->key, lease->key_size);
-        slot->error = lease->error;
-        slot->backoff_until_ns = lease->backoff_ms < UINT32_MAX
-                                     ? hooks_now_ns(self->clock) + lease->backoff_ms * MS
-                                     : XFETCH_FOREVER;
-    }
-    server->methods->commit(server, leases, count);
-    for (size_t i = 0; i < count; i++)
-        if (leases[i]->commit == XFETCH_COMMIT_FAILURE && leases[i]->answer != XFETCH_LEASE_OK)
-            warp_forget_failure(self, leases[i]->key, leases[i]->key_size);
+        lease->backoff_ms = backoff_left_ms(self, lease);
 }

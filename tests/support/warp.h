@@ -25,13 +25,14 @@ typedef struct warp {
     } slots[WARP_SLOTS];
 } warp;
 
-/* Long enough that the server forgets nothing that the fake clock still needs. */
-uint64_t warp_keep_ms(uint64_t keep_ms);
+/* Changes an operation before it goes to the server, and its outcome when it has come back. */
+void warp_request(warp *self, xfetch_backend *server, xfetch_operation *operation);
+void warp_reply(warp *self, xfetch_backend *server, xfetch_operation *operation, bool may_wait);
 
-void warp_record(warp *self, const void *key, size_t key_size, xfetch_record *record);
-void warp_forget_failure(warp *self, const void *key, size_t key_size);
-void warp_acquire(warp *self, xfetch_backend *server, xfetch_lease *const *leases, size_t count);
-void warp_commit(warp *self, xfetch_backend *server, xfetch_lease *const *leases, size_t count);
-xfetch_status warp_expire(warp *self, xfetch_backend *server, const void *key, size_t key_size);
+/* Whether those would themselves wait for the server. */
+bool warp_request_needs_io(const xfetch_operation *operation);
+bool warp_reply_needs_io(warp *self, const xfetch_operation *operation);
+
+void warp_forget_failures(warp *self);
 
 #endif
