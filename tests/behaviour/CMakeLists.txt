@@ -1,20 +1,42 @@
 # Black-box tests of the public API. Each file is one program, which runs once on each backend:
 #
-#     test-behaviour-TOPIC memory|plain|shm|redis|memcached [PART-OF-A-TEST'S-NAME]
+#     test-behaviour-TOPIC BACKEND [PART-OF-A-TEST'S-NAME]
 #
-# With XFETCH_TEST_DELAYED in the environment, a server is 1 to 3 ms away, behind a proxy.
+# BACKEND is memory, plain, shm, redis, cluster, memcached or memcached-list. With
+# XFETCH_TEST_DELAYED in the environment, a single server is 1 to 3 ms away, behind a proxy.
 
-foreach(topic async background backoff batches crowd early endings exhaustion forks input locking
-              metrics nesting outages peers schedules stale values writes)
+set(topics async background backoff batches clocks crowd early endings exhaustion forks input
+           locking metrics nesting outages overruns peers schedules stale unstorable values waiters
+           writes)
+set(topics_between_caches peers unstorable)
+set(topics_across_servers)
+
+# Only glibc runs cleanup handlers for an exception.
+include(CheckLanguage)
+include(CheckSymbolExists)
+check_language(CXX)
+check_symbol_exists(__GLIBC__ features.h XFETCH_HAS_GLIBC)
+if(CMAKE_CXX_COMPILER AND XFETCH_HAS_GLIBC AND NOT CMAKE_CROSSCOMPILING)
+    enable_language(CXX)
+    list(APPEND topics exceptions)
+endif()
+
+foreach(topic IN LISTS topics)
     set(program test-behaviour-${topic})
     add_executable(${program} ${topic}.c)
     target_link_libraries(${program} PRIVATE xf_test_support)
-    foreach(backend IN LISTS XFETCH_TEST_BACKENDS)
-        if(NOT (topic STREQUAL peers AND backend MATCHES "memory|plain"))
-            xfetch_add_test(behaviour-${topic}-${backend}
-                PROGRAM ${program} ARGS ${backend} LABELS ${backend} TIMEOUT 300)
-        endif()
-        if(backend MATCHES "redis|memcached" AND NOT topic STREQUAL exhaustion)
+
+    set(backends ${XFETCH_TEST_BACKENDS})
+    if(topic IN_LIST topics_between_caches)
+        list(REMOVE_ITEM backends memory plain)
+    endif()
+    if(NOT topic IN_LIST topics_across_servers)
+        list(REMOVE_ITEM backends cluster memcached-list)
+    endif()
+    foreach(backend IN LISTS backends)
+        xfetch_add_test(behaviour-${topic}-${backend}
+            PROGRAM ${program} ARGS ${backend} LABELS ${backend} TIMEOUT 300)
+        if(backend MATCHES "^(redis|memcached)$" AND NOT topic STREQUAL exhaustion)
             string(APPEND delayed "add_test(${topic}-${backend} ${CMAKE_CROSSCOMPILING_EMULATOR}
                 \"$<TARGET_FILE:${program}>\" ${backend})\n")
         endif()
@@ -30,5 +52,9 @@ if(delayed)
         ENVIRONMENT XFETCH_TEST_DELAYED=1 LABELS "behaviour;delayed;once")
 endif()
 
+target_link_options(test-behaviour-clocks PRIVATE LINKER:--wrap=clock_gettime)
 target_link_options(test-behaviour-exhaustion PRIVATE
     LINKER:--wrap=pthread_create,--wrap=timerfd_create)
+if(TARGET test-behaviour-exceptions)
+    target_sources(test-behaviour-exceptions PRIVATE throw.cc)
+endif()

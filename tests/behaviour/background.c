@@ -292,6 +292,38 @@ static void no_old_value_stands_in_for_a_failed_refresh(fixture *f) {
     assert_true(holds(f, "k", "old"));
 }
 
+static void queued_refresh_runs_while_max_waiters_is_reached(fixture *f) {
+    f->config.max_waiters = 1;
+    reopen(f);
+    caller *leader = start_leader(f, "k"), *waiter = start_waiter(f, "k");
+    assert_status(get(f, "k"), XFETCH_OVERLOADED);
+    f->policy.strategy |= XFETCH_BACKGROUND;
+    assert_int_equal(refresh(f, "k"), XFETCH_OK);
+    AWAIT(counters(f).waiting == 2);
+    origin_let_go(&f->origin, 1);
+    assert_status(finish(leader), XFETCH_OK);
+    assert_status(finish(waiter), XFETCH_OK);
+    AWAIT(holds(f, "k", "v2"));
+}
+
+static void refreshes_that_wait_hold_no_worker(fixture *f) {
+    const unsigned count = 2 * f->config.workers;
+    xfetch_cache *holder = f->kind & SHARED ? open_peer(f) : f->cache;
+    origin_hold(&f->origin, 1);
+    caller *leader = start_get_on(f, holder, "busy");
+    AWAIT(f->origin.calls == 1);
+    f->policy.strategy |= XFETCH_BACKGROUND;
+    for (unsigned i = 0; i < count; i++)
+        assert_int_equal(refresh(f, "busy"), XFETCH_OK);
+    AWAIT(counters(f).waiting == count);
+    assert_int_equal(refresh(f, "other"), XFETCH_OK);
+    AWAIT(holds(f, "other", "v2"));
+    origin_let_go(&f->origin, 1);
+    assert_status(finish(leader), XFETCH_OK);
+    await_idle(f);
+    assert_true(f->origin.calls > 2);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, warm_key_passes_20_expiries_and_no_get_waits_or_recomputes),
@@ -313,6 +345,8 @@ int main(int argc, char **argv) {
         ON(ANY, queued_refresh_follows_a_running_recompute),
         ON(ANY, late_refresh_says_that_it_was_not_stored),
         ON(ANY, no_old_value_stands_in_for_a_failed_refresh),
+        ON(ANY, queued_refresh_runs_while_max_waiters_is_reached),
+        ON(ANY, refreshes_that_wait_hold_no_worker),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

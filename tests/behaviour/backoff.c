@@ -154,6 +154,20 @@ static void lack_of_memory_starts_no_backoff(fixture *f) {
     assert_value(get(f, "k"), "v2", XFETCH_FROM_RECOMPUTE);
 }
 
+static void backoffs_take_a_sixteenth_of_memory_bytes_at_most(fixture *f) {
+    f->config.memory_bytes = 4 << 20;
+    reopen(f);
+    long empty_bytes = f->hooks.live_bytes;
+    size_t keys = scaled(f, 200000);
+    f->tap.down = true; /* so that no server remembers them for the process */
+    f->origin.error = ORIGIN_ERROR;
+    for (size_t i = 0; i < keys; i++)
+        assert_origin_failed(get(f, numbered(i).text));
+    assert_in_range(f->hooks.live_bytes - empty_bytes, 0, f->config.memory_bytes / 16);
+    assert_origin_failed(get(f, numbered(keys - 1).text));
+    assert_int_equal(f->origin.calls, keys);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, one_failure_answers_every_waiter),
@@ -166,6 +180,7 @@ int main(int argc, char **argv) {
         ON(LOCAL, failures_of_many_keys_do_not_pile_up),
         ON(ANY, callback_without_a_good_result_fails),
         ON(ANY, lack_of_memory_starts_no_backoff),
+        ON(ANY, backoffs_take_a_sixteenth_of_memory_bytes_at_most),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

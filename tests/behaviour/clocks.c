@@ -1,0 +1,84 @@
+/* Clocks that are stepped, or that disagree. */
+#include "support/caller.h"
+
+#include <time.h>
+
+enum {
+    HOUR_S = 3600
+};
+
+static atomic_int date_offset_s;
+
+int __real_clock_gettime(clockid_t clock, struct timespec *now);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = __real_clock_gettime(clock, now);
+    if (clock == CLOCK_REALTIME)
+        now->tv_sec += date_offset_s;
+    return result;
+}
+
+/* Steps the machine's date, and the clock of a backend that has its own. */
+static void step_date(fixture *f, int seconds) {
+    date_offset_s += seconds;
+    hooks_advance_ns(&f->hooks, (uint64_t)((int64_t)seconds * 1000) * MS);
+}
+
+static void backoff_lasts_as_long_as_asked_when_the_date_is_stepped(fixture *f) {
+    close_cache(f);
+    xfetch_config config = f->config;
+    config.backend = open_backend(f);
+    config.now_ns = NULL;
+    assert_int_equal(xfetch_open(&config, &f->cache, NULL), XFETCH_OK);
+    f->tap.down = true;
+    f->origin.error = ORIGIN_ERROR;
+    f->policy.backoff_ms = 20;
+    assert_origin_failed(get(f, "short"));
+    f->policy.backoff_ms = 10 * PATIENCE_MS;
+    assert_origin_failed(get(f, "long"));
+    f->origin.error = 0;
+
+    step_date(f, -HOUR_S);
+    AWAIT(get(f, "short").status == XFETCH_OK);
+    step_date(f, 2 * HOUR_S);
+    assert_origin_failed(get(f, "long"));
+    step_date(f, -HOUR_S);
+}
+
+static void reader_whose_clock_lags_sees_no_more_than_the_ttl(fixture *f) {
+    set(f, "k", "set");
+    step_date(f, -2);
+    answer got = get(f, "k");
+    assert_value(got, "set", XFETCH_FROM_CACHE);
+    assert_int_equal(got.age_ms, 0);
+    assert_int_equal(got.ttl_left_ms, TTL_MS);
+    step_date(f, 2);
+}
+
+static void real_clocks_never_give_more_than_the_ttl(fixture *f) {
+    reopen_in_real_time(f);
+    for (size_t i = 0; i < 100; i++) {
+        assert_in_range(get(f, numbered(i).text).ttl_left_ms, 1, TTL_MS);
+        assert_in_range(get(f, numbered(i).text).ttl_left_ms, 1, TTL_MS);
+    }
+}
+
+static void automatic_ttl_is_for_ever(fixture *f) {
+    f->policy.ttl_ms = XFETCH_AUTO;
+    assert_value(get(f, "k"), "v1", XFETCH_FROM_RECOMPUTE);
+    advance_ms(f, (uint64_t)100 * 365 * 86400000);
+    answer got = get(f, "k");
+    assert_value(got, "v1", XFETCH_FROM_CACHE);
+    assert_true(got.ttl_left_ms == XFETCH_FOREVER);
+}
+
+int main(int argc, char **argv) {
+    const behaviour tests[] = {
+        ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
+        ON(ANY, reader_whose_clock_lags_sees_no_more_than_the_ttl),
+        ON(ANY, real_clocks_never_give_more_than_the_ttl),
+        ON(ANY, automatic_ttl_is_for_ever),
+    };
+    return run_behaviours(tests, COUNT(tests), argc, argv);
+}
