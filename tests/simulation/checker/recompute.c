@@ -2,6 +2,11 @@
  * the one that is judged, and `a` an earlier one. */
 #include "simulation/checker/judge.h"
 
+enum {
+    SHORTEST_LEASE_MS = 2000, /* unless the recompute has less time than that */
+    RENEWALS_PER_LEASE = 4
+};
+
 static uint64_t first_claim_ns(const judge *j, const event *a, const event *b) {
     return least(claimed_ns(j, a), claimed_ns(j, b));
 }
@@ -24,13 +29,19 @@ static bool disturbed(const judge *j, const event *a, const event *b) {
            happened(j, FAULTS, b->process, a->key, from_ns, to_ns);
 }
 
+static uint64_t first_renewal_ns(const judge *j, const event *call) {
+    return claimed_ns(j, call) +
+           least(SHORTEST_LEASE_MS * MS, takeover_ns(call, 0)) / RENEWALS_PER_LEASE;
+}
+
 /* Whether either flight may have ended early, as far as their own process goes. It hears of other
- * processes' writes only by losing a lease. */
+ * processes' writes only when a renewal finds the lease gone. */
 static bool may_be_revoked(const judge *j, const event *a, const event *b) {
     uint64_t to_ns = b->job.start_ns;
     return may_be_taken_over(j, a, to_ns) || may_be_taken_over(j, b, to_ns) ||
            happened(j, WRITES, a->process, a->key, first_claim_ns(j, a, b), to_ns) ||
-           (j->past->leases && !surely_unfenced(j, a) && disturbed(j, a, b));
+           (j->past->leases && to_ns >= first_renewal_ns(j, a) && !surely_unfenced(j, a) &&
+            disturbed(j, a, b));
 }
 
 static bool may_be_leaseless(const judge *j, const event *call) {
