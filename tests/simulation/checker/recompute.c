@@ -117,13 +117,24 @@ static bool another_ran(const judge *j, const event *a, const event *b) {
     return false;
 }
 
+/* A recompute whose acquire was crossed by a write keeps its token, and yet later callers do not
+ * join it. If it succeeds after their failure, the key is no longer failing. */
+static bool may_have_recovered(const judge *j, const event *a, const event *b) {
+    EACH_DEED (e, j)
+        if (rivals(j, e, b) && e->job.outcome == HISTORY_RESULT && !surely_late(j, e) &&
+            e->job.end_ns < b->job.start_ns && settled_ns(j, e) > a->job.end_ns &&
+            happened(j, WRITES, e->process, e->key, claimed_ns(j, e), e->job.start_ns))
+            return true;
+    return false;
+}
+
 static void check_backoff(judge *j, const event *a, const event *b) {
     if (b->job.start_ns + j->past->slack_ns >= after_ms(a->job.end_ns, a->policy.backoff_ms))
         return;
     /* In an outage a process keeps its own backoffs. */
     bool kept_here = a->process == b->process && surely_unfenced(j, a) && surely_unfenced(j, b) &&
                      !key_disturbed(j, b, NULL, first_claim_ns(j, a, b), b->job.start_ns);
-    if ((disturbed(j, a, b) && !kept_here) || may_be_leaseless(j, b))
+    if ((disturbed(j, a, b) && !kept_here) || may_be_leaseless(j, b) || may_have_recovered(j, a, b))
         return;
     /* A recompute that has no token by its end records its failure only if nobody has the key. */
     bool tokenless = may_be_taken_over(j, a, NEVER) || may_be_leaseless(j, a);
