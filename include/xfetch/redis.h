@@ -67,8 +67,7 @@ typedef struct xfetch_redis_options {
     void *credentials_user; /**< NULL. Passed to `credentials`. */
     /** 1. With xfetch_config::near_ms, have the servers report writes. 0 spares them that work. */
     int notices;
-    /** NULL, which is `"xfetch"`. For `CLIENT LIST`: up to 255 bytes with no space; `""` for none.
-     */
+    /** NULL, which is `"xfetch"`. The name in `CLIENT LIST`, with no space; `""` for none. */
     const char *client_name;
 } xfetch_redis_options;
 

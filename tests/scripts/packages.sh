@@ -47,6 +47,7 @@ package_is_present() {
     binutils) command -v nm ;;
     gnuplot-nox) command -v gnuplot ;;
     ninja-build) command -v ninja ;;
+    nutcracker) PATH=$PATH:/usr/sbin command -v nutcracker ;;
     postgresql) command -v psql ;;
     redis-tools) command -v redis-cli ;;
     lib* | python3-* | build-essential | default-* | dpkg-dev) ;;

@@ -45,6 +45,13 @@ static const char KEEPER[] = "cd \"$0\" || exit; exec 3<&0 </dev/null >>log 2>&1
                              "  kill -9 $server; wait $server\n"
                              "  [ $asked = 0 ] || rm -rf \"$0\" ) &";
 
+/* twemproxy takes its settings only from a file. $0 and $1 are its ports. */
+static const char TWEMPROXY[] =
+    "stats=$1; shift\n"
+    "{ printf 'pool:\\n  listen: 127.0.0.1:%s\\n  redis: true\\n  servers:\\n' $0\n"
+    "  printf '    - 127.0.0.1:%s:1\\n' \"$@\"; } >pool.yml\n"
+    "PATH=$PATH:/usr/sbin exec nutcracker -c pool.yml -a 127.0.0.1 -s $stats";
+
 static _Noreturn void give_up(const test_server *server, const char *why) {
     (void)fprintf(stderr, "test server: %s (%s)\n", why, strerror(errno));
     char path[96], line[512];
@@ -113,6 +120,7 @@ static void add_command(test_server *server, const char *const *arguments) {
                               "memcached",
                               {"-p", "{port}", "-U", "0", "-t", "2", "-u",
                                "root"}}, /* -u is ignored unless we are root, who must give it */
+        [SERVER_TWEMPROXY] = {"", "sh", {"-c", TWEMPROXY, "{port}", "{port2}"}},
     };
     const char *chosen = getenv(commands[server->kind].variable);
     add_arguments(server, (const char *[]){"sh", "-c", KEEPER, "{dir}", NULL});
@@ -169,7 +177,7 @@ static void launch(test_server *server) {
         close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     }
     spawn_keeper(server);
-    const char *greeting = server->kind == SERVER_MEMCACHED ? "version" : "PING";
+    const char *greeting = server->kind == SERVER_MEMCACHED ? "version" : "*1\r\n$4\r\nPING";
     for (int waited_ms = 0; !*server_command(server, "%s", greeting); waited_ms += STEP_MS) {
         if (waited_ms > PATIENCE_MS || process_state(server) == 'Z')
             give_up(server, "the server is missing or did not start");

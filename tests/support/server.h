@@ -19,7 +19,8 @@ typedef struct test_server test_server;
 typedef enum server_kind {
     SERVER_REDIS,
     SERVER_SENTINEL,
-    SERVER_MEMCACHED
+    SERVER_MEMCACHED,
+    SERVER_TWEMPROXY /* its arguments are the ports of its Redis servers */
 } server_kind;
 
 /* Returns once the server answers. `arguments` is NULL or ends with NULL, and is copied. In one,

@@ -1,5 +1,6 @@
-/* Removes every key under the prefix: SCAN on each master in turn, and UNLINK for what it finds.
+/* Removes the cache's keys: SCAN on each master in turn, and a script for each name that it finds.
  * Each step is a request like any other, so the server goes on serving everybody else. */
+#include "backends/common/blocking.h"
 #include "backends/redis/dispatch.h"
 #include "backends/redis/session.h"
 
@@ -98,7 +99,7 @@ static xfetch_status clear_step(xf_peer *peer, uint64_t *cursor) {
                  .cursor = *cursor,
                  .status = XFETCH_BACKEND_FAILED};
     xf_client_perform(redis->client, &step.exchange);
-    xf_dispatch_unlink(redis, step.removals, step.count);
+    xf_dispatch_discard(redis, step.removals, step.count);
     for (size_t i = 0; i < step.count; i++) {
         if (step.keys[i].removal.status != XFETCH_OK)
             step.status = step.keys[i].removal.status;
@@ -117,10 +118,23 @@ static xfetch_status clear_peer(xf_peer *peer) {
     return status;
 }
 
+/* A proxy would hang up on SCAN. If the server has not been met yet, a read does that. */
+static bool behind_proxy(xf_redis *redis) {
+    const xf_peer *peer = redis->topology.primary;
+    if (peer && peer->manner != XF_MANNER_SERVER) {
+        xfetch_record record = {0};
+        xf_blocking_get(&redis->backend, "", 0, &record);
+        xf_record_drop(&record);
+    }
+    return peer && xf_peer_is_proxy(peer);
+}
+
 xfetch_status xf_redis_clear(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
     if (redis->prefix.size == 0)
         return XFETCH_INVALID;
+    if (behind_proxy(redis))
+        return XFETCH_UNSUPPORTED;
     /* One master's failure is no reason to leave the others' keys. */
     xfetch_status status =
         xf_topology_confirm(&redis->topology) ? XFETCH_OK : XFETCH_BACKEND_FAILED;

@@ -18,15 +18,16 @@ uint64_t xf_redis_now_ns(xfetch_backend *backend) {
     return xf_min(xf_now_ns() + xf_redis_of(backend)->clock.offset_ns, XF_NEVER);
 }
 
-static bool needs_script(const xf_peer *peer) {
-    return peer->lacks_time || xf_peer_is_proxy(peer);
+static bool needs_script(const xf_pipeline *pipeline) {
+    const xf_peer *peer = pipeline->owner;
+    return peer->lacks_time || xf_session_is_brief(xf_session_of(pipeline));
 }
 
 static void write_request(xf_pipeline *pipeline) {
     const xf_peer *peer = pipeline->owner;
     xf_stream *stream = &pipeline->stream;
     xf_session_of(pipeline)->time_asked_ns = xf_now_ns();
-    if (!needs_script(peer)) {
+    if (!needs_script(pipeline)) {
         xf_resp_begin(stream, "TIME", 1);
         return;
     }
@@ -69,7 +70,7 @@ void xf_clock_take(xf_pipeline *pipeline, xf_exchange *exchange) {
             return;
         correct(clock, sent_ns, server_ns);
         clock->next_reading_ns = xf_after_ms(sent_ns, keeper ? READING_PERIOD_MS : 0);
-    } else if (xf_item_is_error(reply, "ERR ") && !needs_script(peer)) {
+    } else if (xf_item_is_error(reply, "ERR ") && !needs_script(pipeline)) {
         peer->lacks_time = true;
         xf_clock_ask(pipeline, xf_clock_take);
     }

@@ -35,12 +35,8 @@ static void write_get(xf_pipeline *pipeline, const xf_command *command) {
 }
 
 static void write_remove(xf_pipeline *pipeline, const xf_command *command) {
-    if (command->unlinks) {
-        xf_resp_begin(&pipeline->stream, "UNLINK", 2);
-        xf_resp_joined(&pipeline->stream, command->redis->prefix, xf_command_key(command));
-    } else {
-        xf_session_script(pipeline, XF_SCRIPT_REMOVE, xf_command_key(command), 0);
-    }
+    xf_script_id id = command->discards ? XF_SCRIPT_DISCARD : XF_SCRIPT_REMOVE;
+    xf_session_script(pipeline, id, xf_command_key(command), 0);
 }
 
 static void write_set(xf_pipeline *pipeline, const xf_command *command) {
@@ -126,7 +122,7 @@ static bool read_get(const xf_command *command, xf_item *reply) {
 
 static bool read_status(const xf_command *command, xf_item *reply) {
     xfetch_operation *operation = command->operation;
-    if (is_number(reply, XF_SCRIPT_OK) || (command->unlinks && is_number(reply, 0)))
+    if (is_number(reply, XF_SCRIPT_OK))
         operation->status = command->too_large ? XFETCH_TOO_LARGE : XFETCH_OK;
     else if (is_number(reply, XF_SCRIPT_LOST) && operation->kind == XFETCH_OP_SWAP)
         operation->status = XFETCH_BUSY;

@@ -9,7 +9,7 @@ typedef struct xf_command {
     xf_redis *redis;
     xfetch_operation *operation;
     xfetch_record restamped; /* sent in place of the operation's record, if it has data */
-    bool unlinks;            /* a removal for `clear`, which wakes no waiter */
+    bool discards;           /* a removal for `clear`, which spares another program's data */
     bool too_large;          /* the server refused its record unread: it goes again without one */
 
     /* For dispatch.c. */

@@ -88,8 +88,7 @@ static void take_error(xf_pipeline *pipeline, xf_command *command, const xf_item
                xf_operation_stores(command->operation) && !command->too_large) {
         /* The server hangs up on an argument over its proto-max-bulk-len, and runs nothing more. */
         command->too_large = true;
-        pipeline->excused = true;
-        xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "a value is too large");
+        xf_session_hang_up(pipeline);
     } else if (!mentions(reply, "non local key")) {
         /* With those words, the script emptied a key of a migrating slot, and next gets ASK. */
         command->verdict = VERDICT_FINAL;
@@ -242,6 +241,9 @@ static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
     xfetch_operation *operation = command->operation;
     if (exchange->silenced && reads_record(operation) && exchange->size == 0)
         note_size(command, HUGE_SIZE);
+    /* A listener asks nothing, so it would never find out for itself. */
+    if (exchange->silenced || command->verdict == VERDICT_ELSEWHERE)
+        xf_listeners_retire(command->peer);
     xf_sequel sequel = decide(command, ending);
     if (sequel != XF_FINISHED)
         return sequel;
@@ -280,7 +282,7 @@ static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *opera
 
 /* Without memory it only makes more round trips. */
 static void perform(xf_redis *redis, xfetch_operation *const *operations, size_t count,
-                    bool unlinks) {
+                    bool discards) {
     const xf_allocator *allocator = &redis->net.allocator;
     xf_command few[COMMANDS_ON_STACK];
     xf_command *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
@@ -290,7 +292,7 @@ static void perform(xf_redis *redis, xfetch_operation *const *operations, size_t
         bool routed = xf_topology_prepare(&redis->topology, true);
         for (size_t i = 0; i < size; i++) {
             set_up(&commands[i], redis, operations[done + i], routed);
-            commands[i].unlinks = unlinks;
+            commands[i].discards = discards;
             commands[i].exchange.next = i + 1 < size ? &commands[i + 1].exchange : NULL;
         }
         xf_client_perform(redis->client, &commands[0].exchange);
@@ -302,7 +304,7 @@ void xf_redis_perform(xfetch_backend *backend, xfetch_operation *const *operatio
     perform(xf_redis_of(backend), operations, count, false);
 }
 
-void xf_dispatch_unlink(xf_redis *redis, xfetch_operation *const *operations, size_t count) {
+void xf_dispatch_discard(xf_redis *redis, xfetch_operation *const *operations, size_t count) {
     perform(redis, operations, count, true);
 }
 

@@ -11,11 +11,6 @@ static xf_redis *redis_of(const xf_pipeline *pipeline) {
     return ((xf_peer *)pipeline->owner)->redis;
 }
 
-static void hang_up(xf_pipeline *pipeline) {
-    pipeline->excused = true;
-    xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "the listener hangs up");
-}
-
 static void note_refusal(xf_pipeline *pipeline, xf_listener_kind kind, const char *cause) {
     static const char *const consequences[] = {
         [XF_LISTENER_WAKE] = "waiters will poll, since the server refuses to subscribe",
@@ -37,7 +32,7 @@ static xf_item *expect(xf_pipeline *pipeline, xf_listener_kind kind, xf_item_typ
     if (reply->type == type)
         return reply;
     note_refusal(pipeline, kind, xf_parse_refusal(reply).text);
-    hang_up(pipeline);
+    xf_session_hang_up(pipeline);
     return NULL;
 }
 
@@ -163,13 +158,13 @@ static const xf_protocol PROTOCOLS[] = {[XF_LISTENER_WAKE] = {.state_size = size
                                                               .greet = greet_for_wake,
                                                               .parse = xf_session_parse,
                                                               .close = close_wake,
-                                                              .tend = hang_up,
+                                                              .tend = xf_session_hang_up,
                                                               .notice = relay_wake},
                                         [XF_LISTENER_NOTICES] = {.state_size = sizeof(xf_session),
                                                                  .greet = greet_for_notices,
                                                                  .parse = xf_session_parse,
                                                                  .close = close_notices,
-                                                                 .tend = hang_up,
+                                                                 .tend = xf_session_hang_up,
                                                                  .notice = relay_notice}};
 
 static void place(xf_peer *peer, xf_listener_kind kind, bool here) {
@@ -191,6 +186,15 @@ void xf_listeners_update(xf_redis *redis) {
         place(peer, XF_LISTENER_WAKE, peer == first);
         place(peer, XF_LISTENER_NOTICES, peer->master);
     }
+    pthread_mutex_unlock(&topology->mutex);
+}
+
+void xf_listeners_retire(xf_peer *peer) {
+    xf_topology *topology = &peer->redis->topology;
+    pthread_mutex_lock(&topology->mutex);
+    for (size_t kind = 0; kind < XF_LISTENER_KINDS; kind++)
+        if (peer->listeners[kind].server)
+            xf_server_retire(peer->listeners[kind].server);
     pthread_mutex_unlock(&topology->mutex);
 }
 

@@ -8,6 +8,7 @@
 
 #include "backends/net/client.h"
 
+struct xf_peer;
 struct xf_redis;
 
 typedef enum xf_listener_kind {
@@ -30,6 +31,9 @@ typedef struct xf_listening {
 
 /* Never waits for a server. Costs one load when it has been done. */
 void xf_listeners_start(struct xf_redis *redis, xf_listener_kind kind);
+
+/* Has a peer's listeners connect again, since its name may lead elsewhere now. */
+void xf_listeners_retire(struct xf_peer *peer);
 
 /* Moves the listeners to where the routes now lead. */
 void xf_listeners_update(struct xf_redis *redis);

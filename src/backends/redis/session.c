@@ -4,7 +4,6 @@
 #include "os/libc.h"
 
 enum {
-    HANG_UPS_OF_A_PROXY = 2, /* one could be chance */
     SHORTEST_LOGIN_MS = 100,
     LOGIN_RETRY_MS = 1000
 };
@@ -16,6 +15,11 @@ static xf_peer *peer_of(const xf_pipeline *pipeline) {
 void xf_session_reject(xf_pipeline *pipeline) {
     xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED,
                    "the reply makes no sense; is this a Redis server, and is TLS needed?");
+}
+
+void xf_session_hang_up(xf_pipeline *pipeline) {
+    pipeline->excused = true;
+    xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "the connection is no longer needed");
 }
 
 bool xf_session_parse(xf_pipeline *pipeline) {
@@ -177,12 +181,22 @@ void xf_session_name(xf_pipeline *pipeline) {
     xf_pipeline_await(pipeline, NULL, NULL);
 }
 
+/* Of connections that open together, only the first to learn something moves the peer on. */
+static void learn_manner(xf_pipeline *pipeline, xf_manner manner) {
+    xf_manner before = xf_session_of(pipeline)->manner;
+    atomic_compare_exchange_strong(&peer_of(pipeline)->manner, &before, manner);
+}
+
 static void take_first_time(xf_pipeline *pipeline, xf_exchange *none) {
     xf_session *session = xf_session_of(pipeline);
     session->greeted = true;
-    if (session->full_greeting)
-        peer_of(pipeline)->answered_fully = true;
     xf_clock_take(pipeline, none);
+    if (session->manner == XF_MANNER_HUNG_UP) {
+        learn_manner(pipeline, XF_MANNER_ANSWERED_BRIEFLY);
+        xf_session_hang_up(pipeline);
+    } else if (!xf_session_is_brief(session)) {
+        peer_of(pipeline)->manner = XF_MANNER_SERVER;
+    }
 }
 
 static void greet_server(xf_pipeline *pipeline) {
@@ -195,8 +209,8 @@ static void greet_server(xf_pipeline *pipeline) {
         xf_resp_number(stream, url->database);
         xf_pipeline_await(pipeline, NULL, take_database);
     }
-    bool full = !xf_peer_is_proxy(peer);
-    xf_session_of(pipeline)->full_greeting = full;
+    xf_session_of(pipeline)->manner = peer->manner;
+    bool full = !xf_session_is_brief(xf_session_of(pipeline));
     if (full)
         xf_session_name(pipeline);
     if (full && url->mode == XF_REDIS_SENTINEL) {
@@ -215,22 +229,19 @@ void xf_session_end(xf_pipeline *pipeline) {
     xf_reader_destroy(&xf_session_of(pipeline)->reader);
 }
 
-bool xf_peer_is_proxy(const xf_peer *peer) {
-    return !peer->answered_fully && peer->hang_ups >= HANG_UPS_OF_A_PROXY;
+static void take_lost_greeting(xf_pipeline *pipeline) {
+    xf_manner manner = xf_session_of(pipeline)->manner;
+    if (manner == XF_MANNER_HUNG_UP) {
+        learn_manner(pipeline, XF_MANNER_UNKNOWN);
+    } else if (manner == XF_MANNER_UNKNOWN || manner == XF_MANNER_ANSWERED_BRIEFLY) {
+        learn_manner(pipeline, manner == XF_MANNER_UNKNOWN ? XF_MANNER_HUNG_UP : XF_MANNER_PROXY);
+        pipeline->excused = true;
+    }
 }
 
-/* twemproxy hangs up on a command that it does not know, so it is tried again with fewer. If it
- * hangs up on those too, they were not the reason. */
 static void close_server(xf_pipeline *pipeline) {
-    const xf_session *session = xf_session_of(pipeline);
-    xf_peer *peer = peer_of(pipeline);
-    if (pipeline->stream.fault == XF_FAULT_CLOSED && !session->greeted && !peer->answered_fully) {
-        pipeline->excused = session->full_greeting;
-        if (session->full_greeting)
-            peer->hang_ups++;
-        else
-            peer->hang_ups = 0;
-    }
+    if (pipeline->stream.fault == XF_FAULT_CLOSED && !xf_session_of(pipeline)->greeted)
+        take_lost_greeting(pipeline);
     xf_session_end(pipeline);
 }
 

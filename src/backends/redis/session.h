@@ -12,8 +12,8 @@ typedef struct xf_session {
     xf_reader reader;
     unsigned scripts_sent;  /* a bit for each xf_script_id */
     uint64_t time_asked_ns; /* when the unanswered request for the time was sent, or 0 */
+    xf_manner manner;       /* the peer's, when the greeting was sent */
     bool greeted;           /* the server has answered the whole greeting */
-    bool full_greeting;     /* it had commands that a proxy may hang up on */
     bool subscribed;        /* a listener's */
 } xf_session;
 
@@ -23,6 +23,11 @@ static inline xf_session *xf_session_of(const xf_pipeline *pipeline) {
     return pipeline->state;
 }
 
+/* Whether it keeps to commands that a proxy passes on. */
+static inline bool xf_session_is_brief(const xf_session *session) {
+    return session->manner == XF_MANNER_HUNG_UP || session->manner == XF_MANNER_PROXY;
+}
+
 /* For a handler: the reply that it is to take. */
 static inline xf_item *xf_session_reply(const xf_pipeline *pipeline) {
     return xf_session_of(pipeline)->reader.items;
@@ -30,6 +35,9 @@ static inline xf_item *xf_session_reply(const xf_pipeline *pipeline) {
 
 /* Fails the connection over a reply of the wrong shape. */
 void xf_session_reject(xf_pipeline *pipeline);
+
+/* Closes the connection without blaming the server. What it awaited is sent again. */
+void xf_session_hang_up(xf_pipeline *pipeline);
 
 /* Starts a script on a key; `count` more arguments follow. Its text goes once per connection. */
 void xf_session_script(xf_pipeline *pipeline, xf_script_id id, xf_text key, size_t count);

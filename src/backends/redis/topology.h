@@ -11,6 +11,17 @@
 #include "backends/redis/answers.h"
 #include "backends/redis/listener.h"
 
+/* What greetings have shown. A proxy such as twemproxy hangs up on commands that have no key, so
+ * it gets a brief greeting. A server that is restarting hangs up too, so a peer counts as a proxy
+ * only once it has hung up both before and after it answered the brief one. */
+typedef enum xf_manner {
+    XF_MANNER_UNKNOWN,
+    XF_MANNER_HUNG_UP,          /* on the full greeting, so the brief one is next */
+    XF_MANNER_ANSWERED_BRIEFLY, /* so the full one is tried again */
+    XF_MANNER_PROXY,
+    XF_MANNER_SERVER
+} xf_manner;
+
 /* A server, or a Sentinel. */
 typedef struct xf_peer {
     struct xf_peer *next;
@@ -24,8 +35,7 @@ typedef struct xf_peer {
     atomic_bool refuses_writes;  /* then a read that works is no recovery */
     _Atomic uint64_t recheck_ns; /* when an ordinary refusal next puts its address in doubt */
 
-    atomic_bool answered_fully; /* it has answered a greeting with all its commands */
-    atomic_uint hang_ups;       /* on such greetings, before that */
+    _Atomic xf_manner manner;
     atomic_bool lacks_time;
 
     xf_listener listeners[XF_LISTENER_KINDS];
@@ -90,7 +100,8 @@ bool xf_topology_confirm(xf_topology *topology);
 void xf_peer_report(xf_peer *peer, const char *what, const xf_item *reply);
 void xf_peer_recovered(xf_peer *peer);
 
-/* Whether it hangs up on commands without a key. In session.c. */
-bool xf_peer_is_proxy(const xf_peer *peer);
+static inline bool xf_peer_is_proxy(const xf_peer *peer) {
+    return peer->manner == XF_MANNER_PROXY;
+}
 
 #endif
