@@ -1,5 +1,6 @@
 #include "backends/redis/answers.h"
 
+#include "backends/common/holder.h"
 #include "backends/redis/scripts.h"
 #include "base/clock.h"
 #include "os/libc.h"
@@ -116,6 +117,26 @@ bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation) {
         lease->answer = XFETCH_LEASE_HELD;
     } else {
         return false;
+    }
+    return true;
+}
+
+bool xf_parse_lease_state(xf_item *reply, xfetch_inspection *inspection) {
+    const xf_item *error = xf_item_at(reply, 2);
+    uint64_t failures = 0, held_ms = 0, pid = 0;
+    if (!xf_item_is(error, XF_ITEM_INTEGER) ||
+        !number_of(xf_item_at(reply, 3), XF_NEVER, &inspection->backoff_ms))
+        return false;
+    if (number_of(xf_item_at(reply, 1), UINT_MAX, &failures) && failures > 0) {
+        inspection->failures = (unsigned)failures;
+        inspection->error = (int)error->number;
+    }
+    inspection->held = xf_item_at(reply, 4) != NULL;
+    if (number_of(xf_item_at(reply, 4), XF_NEVER, &held_ms) &&
+        number_of(xf_item_at(reply, 5), UINT32_MAX, &pid)) {
+        xf_text host = xf_item_text(xf_item_at(reply, 6));
+        inspection->holder = (xfetch_holder){.held_ms = held_ms, .pid = (uint32_t)pid};
+        xf_holder_set_host(&inspection->holder, host.data, host.size);
     }
     return true;
 }

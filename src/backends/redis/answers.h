@@ -39,6 +39,9 @@ bool xf_parse_time(xf_item *reply, uint64_t *time_ns);
 /* Fills in the lease's answer and what goes with it. A record moves out of the reply. */
 bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation);
 
+/* The inspect script's reply, but for its first element, the record. */
+bool xf_parse_lease_state(xf_item *reply, xfetch_inspection *inspection);
+
 /* An error's words for the log, without the parts that repeat a request or vary with it. */
 xf_quoted xf_parse_refusal(const xf_item *reply);
 

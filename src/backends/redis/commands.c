@@ -35,8 +35,15 @@ static void write_get(xf_pipeline *pipeline, const xf_command *command) {
 }
 
 static void write_remove(xf_pipeline *pipeline, const xf_command *command) {
-    xf_script_id id = command->discards ? XF_SCRIPT_DISCARD : XF_SCRIPT_REMOVE;
-    xf_session_script(pipeline, id, xf_command_key(command), 0);
+    xf_session_script(pipeline, XF_SCRIPT_REMOVE, xf_command_key(command), 0);
+}
+
+static void write_discard(xf_pipeline *pipeline, const xf_command *command) {
+    xf_session_script(pipeline, XF_SCRIPT_DISCARD, xf_command_key(command), 0);
+}
+
+static void write_inspect(xf_pipeline *pipeline, const xf_command *command) {
+    xf_session_script(pipeline, XF_SCRIPT_INSPECT, xf_command_key(command), 0);
 }
 
 static void write_set(xf_pipeline *pipeline, const xf_command *command) {
@@ -62,7 +69,7 @@ static void write_expire(xf_pipeline *pipeline, const xf_command *command) {
 static void write_acquire(xf_pipeline *pipeline, const xf_command *command) {
     const xfetch_lease *lease = &command->operation->lease;
     xf_stream *stream = &pipeline->stream;
-    xf_session_script(pipeline, XF_SCRIPT_ACQUIRE, xf_command_key(command), 4);
+    xf_session_script(pipeline, XF_SCRIPT_ACQUIRE, xf_command_key(command), 5);
     xf_resp_number(stream, lease->token);
     write_ms(stream, lease->lease_ms);
     if (lease->force)
@@ -70,6 +77,7 @@ static void write_acquire(xf_pipeline *pipeline, const xf_command *command) {
     else
         write_id(stream, lease->seen_id);
     xf_resp_number(stream, xf_redis_now_ns(&command->redis->backend));
+    xf_resp_word(stream, command->redis->process);
 }
 
 static void write_renew(xf_pipeline *pipeline, const xf_command *command) {
@@ -146,22 +154,38 @@ static bool read_answer(const xf_command *command, xf_item *reply) {
     return true;
 }
 
-static const struct {
+static bool read_inspect(const xf_command *command, xf_item *reply) {
+    xf_item *record = xf_item_at(reply, 0);
+    return xf_parse_lease_state(reply,
+                                XF_CONTAINER(command->operation, xf_inspecting, get)->inspection) &&
+           read_get(command, record);
+}
+
+typedef struct codec {
     void (*write)(xf_pipeline *pipeline, const xf_command *command);
     bool (*read)(const xf_command *command, xf_item *reply);
-} KINDS[] = {[XFETCH_OP_GET] = {write_get, read_get},
-             [XFETCH_OP_SET] = {write_set, read_status},
-             [XFETCH_OP_REMOVE] = {write_remove, read_status},
-             [XFETCH_OP_EXPIRE] = {write_expire, read_status},
-             [XFETCH_OP_ACQUIRE] = {write_acquire, read_acquire},
-             [XFETCH_OP_RENEW] = {write_renew, read_answer},
-             [XFETCH_OP_COMMIT] = {write_commit, read_answer},
-             [XFETCH_OP_SWAP] = {write_swap, read_status}};
+} codec;
+
+static const codec VARIANTS[] = {[XF_VARIANT_DISCARD] = {write_discard, read_status},
+                                 [XF_VARIANT_INSPECT] = {write_inspect, read_inspect}};
+
+static const codec KINDS[] = {[XFETCH_OP_GET] = {write_get, read_get},
+                              [XFETCH_OP_SET] = {write_set, read_status},
+                              [XFETCH_OP_REMOVE] = {write_remove, read_status},
+                              [XFETCH_OP_EXPIRE] = {write_expire, read_status},
+                              [XFETCH_OP_ACQUIRE] = {write_acquire, read_acquire},
+                              [XFETCH_OP_RENEW] = {write_renew, read_answer},
+                              [XFETCH_OP_COMMIT] = {write_commit, read_answer},
+                              [XFETCH_OP_SWAP] = {write_swap, read_status}};
+
+static const codec *codec_of(const xf_command *command) {
+    return command->variant ? &VARIANTS[command->variant] : &KINDS[command->operation->kind];
+}
 
 void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
-    KINDS[command->operation->kind].write(pipeline, command);
+    codec_of(command)->write(pipeline, command);
 }
 
 bool xf_command_read(const xf_command *command, xf_item *reply) {
-    return KINDS[command->operation->kind].read(command, reply);
+    return codec_of(command)->read(command, reply);
 }

@@ -4,12 +4,24 @@
 
 #include "backends/redis/redis.h"
 
+/* Commands that are routed, resent and timed as an operation is, but that run another script. */
+typedef enum xf_variant {
+    XF_VARIANT_NONE,
+    XF_VARIANT_DISCARD, /* a remove for `clear`, which spares another program's data */
+    XF_VARIANT_INSPECT  /* a get that is part of an xf_inspecting */
+} xf_variant;
+
+typedef struct xf_inspecting {
+    xfetch_operation get;
+    xfetch_inspection *inspection;
+} xf_inspecting;
+
 typedef struct xf_command {
     xf_exchange exchange;
     xf_redis *redis;
     xfetch_operation *operation;
+    xf_variant variant;
     xfetch_record restamped; /* sent in place of the operation's record, if it has data */
-    bool discards;           /* a removal for `clear`, which spares another program's data */
     bool too_large;          /* the server refused its record unread: it goes again without one */
 
     /* For dispatch.c. */

@@ -258,13 +258,16 @@ static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
 /* Calls */
 
 /* Without `routed`, it has no server, and so waits for the survey that is under way. */
-static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *operation, bool routed) {
+static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *operation,
+                   xf_variant variant, bool routed) {
     static const xf_exchange_methods methods = {write_first, finish};
     xf_exchange *exchange = &command->exchange;
     xfetch_operation_kind kind = operation->kind;
-    *command = (xf_command){.exchange.methods = &methods, .redis = redis, .operation = operation};
+    *command = (xf_command){
+        .exchange.methods = &methods, .redis = redis, .operation = operation, .variant = variant};
     aim(command, routed ? route(command) : NULL);
-    if (kind != XFETCH_OP_GET)
+    /* A server that pauses writes pauses every script. */
+    if (kind != XFETCH_OP_GET || variant == XF_VARIANT_INSPECT)
         exchange->traffic = kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL : XF_TRAFFIC_WRITE;
     /* A second acquire or renew changes nothing, a second commit is refused, and a second remove or
      * expire only costs a recompute. A second set or swap could undo somebody's later write. */
@@ -281,8 +284,8 @@ static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *opera
 }
 
 /* Without memory it only makes more round trips. */
-static void perform(xf_redis *redis, xfetch_operation *const *operations, size_t count,
-                    bool discards) {
+void xf_dispatch(xf_redis *redis, xfetch_operation *const *operations, size_t count,
+                 xf_variant variant) {
     const xf_allocator *allocator = &redis->net.allocator;
     xf_command few[COMMANDS_ON_STACK];
     xf_command *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
@@ -291,8 +294,7 @@ static void perform(xf_redis *redis, xfetch_operation *const *operations, size_t
         size = all ? count : (size_t)xf_min(count - done, COMMANDS_ON_STACK);
         bool routed = xf_topology_prepare(&redis->topology, true);
         for (size_t i = 0; i < size; i++) {
-            set_up(&commands[i], redis, operations[done + i], routed);
-            commands[i].discards = discards;
+            set_up(&commands[i], redis, operations[done + i], variant, routed);
             commands[i].exchange.next = i + 1 < size ? &commands[i + 1].exchange : NULL;
         }
         xf_client_perform(redis->client, &commands[0].exchange);
@@ -301,11 +303,7 @@ static void perform(xf_redis *redis, xfetch_operation *const *operations, size_t
 }
 
 void xf_redis_perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
-    perform(xf_redis_of(backend), operations, count, false);
-}
-
-void xf_dispatch_discard(xf_redis *redis, xfetch_operation *const *operations, size_t count) {
-    perform(redis, operations, count, true);
+    xf_dispatch(xf_redis_of(backend), operations, count, XF_VARIANT_NONE);
 }
 
 void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
@@ -320,7 +318,7 @@ void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operation
             operation->done(operation);
             continue;
         }
-        set_up(command, redis, operation, routed);
+        set_up(command, redis, operation, XF_VARIANT_NONE, routed);
         command->submitted = true;
         *end = &command->exchange;
         end = &command->exchange.next;

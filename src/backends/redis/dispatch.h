@@ -8,8 +8,9 @@
 void xf_redis_perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
 void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
 
-/* As `perform`, for removals that spare another program's data. */
-void xf_dispatch_discard(xf_redis *redis, xfetch_operation *const *operations, size_t count);
+/* As `perform`, for operations that are all of one variant. */
+void xf_dispatch(xf_redis *redis, xfetch_operation *const *operations, size_t count,
+                 xf_variant variant);
 
 /* Goes on with a list of commands that waited for a survey. */
 void xf_dispatch_resume(xf_redis *redis, xf_exchange *commands);

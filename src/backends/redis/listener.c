@@ -36,16 +36,12 @@ static xf_item *expect(xf_pipeline *pipeline, xf_listener_kind kind, xf_item_typ
     return NULL;
 }
 
-static void greet(xf_pipeline *pipeline) {
-    xf_session_start(pipeline);
-    xf_session_name(pipeline);
-}
-
-static void subscribe(xf_pipeline *pipeline, xf_text prefix, const char *name,
-                      xf_reply_fn *handler) {
+void xf_listener_write_subscribe(xf_pipeline *pipeline, xf_listener_kind kind) {
     xf_resp_begin(&pipeline->stream, "SUBSCRIBE", 2);
-    xf_resp_joined(&pipeline->stream, prefix, xf_text_of(name));
-    xf_pipeline_await(pipeline, NULL, handler);
+    if (kind == XF_LISTENER_WAKE)
+        xf_resp_joined(&pipeline->stream, redis_of(pipeline)->prefix, xf_text_of("wake"));
+    else
+        xf_resp_word(&pipeline->stream, "__redis__:invalidate");
 }
 
 static void close_listener(xf_pipeline *pipeline, xf_listener_kind kind) {
@@ -73,8 +69,9 @@ static void take_wake_subscription(xf_pipeline *pipeline, xf_exchange *none) {
 }
 
 static void greet_for_wake(xf_pipeline *pipeline) {
-    greet(pipeline);
-    subscribe(pipeline, redis_of(pipeline)->prefix, "wake", take_wake_subscription);
+    xf_session_greet(pipeline);
+    xf_listener_write_subscribe(pipeline, XF_LISTENER_WAKE);
+    xf_pipeline_await(pipeline, NULL, take_wake_subscription);
 }
 
 static void relay_wake(xf_pipeline *pipeline) {
@@ -104,29 +101,34 @@ static void take_tracking(xf_pipeline *pipeline, xf_exchange *none) {
     expect(pipeline, XF_LISTENER_NOTICES, XF_ITEM_STRING);
 }
 
-static void take_id(xf_pipeline *pipeline, xf_exchange *none) {
-    (void)none;
+void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id) {
     xf_stream *stream = &pipeline->stream;
     xf_text prefix = redis_of(pipeline)->prefix;
-    const xf_item *id = expect(pipeline, XF_LISTENER_NOTICES, XF_ITEM_INTEGER);
-    if (!id)
-        return;
     xf_resp_begin(stream, "CLIENT", prefix.size > 0 ? 8 : 6);
     xf_resp_word(stream, "TRACKING");
     xf_resp_word(stream, "ON");
     xf_resp_word(stream, "REDIRECT");
-    xf_resp_number(stream, (uint64_t)id->number);
+    xf_resp_number(stream, id);
     xf_resp_word(stream, "BCAST");
     if (prefix.size > 0) {
         xf_resp_word(stream, "PREFIX");
         xf_resp_text(stream, prefix);
     }
+}
+
+static void take_id(xf_pipeline *pipeline, xf_exchange *none) {
+    (void)none;
+    const xf_item *id = expect(pipeline, XF_LISTENER_NOTICES, XF_ITEM_INTEGER);
+    if (!id)
+        return;
+    xf_listener_write_tracking(pipeline, (uint64_t)id->number);
     xf_pipeline_await(pipeline, NULL, take_tracking);
-    subscribe(pipeline, xf_text_of(""), "__redis__:invalidate", take_notice_subscription);
+    xf_listener_write_subscribe(pipeline, XF_LISTENER_NOTICES);
+    xf_pipeline_await(pipeline, NULL, take_notice_subscription);
 }
 
 static void greet_for_notices(xf_pipeline *pipeline) {
-    greet(pipeline);
+    xf_session_greet(pipeline);
     xf_resp_begin(&pipeline->stream, "CLIENT", 2);
     xf_resp_word(&pipeline->stream, "ID");
     xf_pipeline_await(pipeline, NULL, take_id);
@@ -143,7 +145,7 @@ static void relay_notice(xf_pipeline *pipeline) {
     xf_item *name = names + 1;
     for (int64_t i = 0; i < names->number; i++) {
         xf_text key;
-        if (xf_redis_key_of(redis, name, &key) && key.size <= XFETCH_MAX_KEY_SIZE)
+        if (xf_redis_key_of(redis, name, &key))
             host->changed(host, key.data, key.size);
         name = xf_item_after(name);
     }

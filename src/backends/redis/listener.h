@@ -38,4 +38,8 @@ void xf_listeners_retire(struct xf_peer *peer);
 /* Moves the listeners to where the routes now lead. */
 void xf_listeners_update(struct xf_redis *redis);
 
+/* A listener's requests, which `check` tries too. `id` is the connection's own CLIENT ID. */
+void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id);
+void xf_listener_write_subscribe(xf_pipeline *pipeline, xf_listener_kind kind);
+
 #endif

@@ -3,11 +3,14 @@
 #include "backends/redis/redis.h"
 
 #include "backends/common/blocking.h"
+#include "backends/common/holder.h"
 #include "backends/net/tls.h"
 #include "backends/redis/dispatch.h"
 #include "base/sized.h"
 #include "os/libc.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
@@ -21,15 +24,22 @@ static void listen_for_notices(xfetch_backend *backend) {
         xf_listeners_start(redis, XF_LISTENER_NOTICES);
 }
 
+static void name_process(xf_redis *redis) {
+    xfetch_holder self = xf_this_holder();
+    (void)snprintf(redis->process, sizeof redis->process, "%" PRIu32 " %s", self.pid, self.host);
+}
+
 static void attach(xfetch_backend *backend, const xfetch_host *host) {
     xf_redis *redis = xf_redis_of(backend);
     redis->net.config = host->config;
     redis->net.allocator = xf_allocator_of(host->config);
     redis->host = host;
+    name_process(redis);
 }
 
 static void after_fork(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
+    name_process(redis);
     xf_tls_after_fork(redis->net.tls);
     xf_topology_after_fork(&redis->topology);
     xf_client_after_fork(redis->client);
@@ -59,6 +69,9 @@ static const xfetch_backend_methods METHODS = {
     .submit = xf_redis_submit,
     .listen = listen_for_notices,
     .clear = xf_redis_clear,
+    .inspect = xf_redis_inspect,
+    .list = xf_redis_list,
+    .check = xf_redis_check,
 };
 
 static xfetch_status override(xf_word *word, const char *given, const char *field,

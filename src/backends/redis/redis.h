@@ -23,6 +23,7 @@ typedef struct xf_redis {
     void *credentials_user;
     bool notices;
     char prefix_bytes[256], client_name[256];
+    char process[80]; /* its id and its host's name, which go with each lease */
     xf_url url;
     xf_sizes sizes;
 } xf_redis;
@@ -31,17 +32,20 @@ static inline xf_redis *xf_redis_of(xfetch_backend *backend) {
     return (xf_redis *)backend;
 }
 
-/* The key in a name that a server gave. False if the name is not under the prefix. */
+/* The key in a name that a server gave. False if no key of this cache has that name. */
 static inline bool xf_redis_key_of(const xf_redis *redis, const xf_item *name, xf_text *key) {
     xf_text text = xf_item_text(name), prefix = redis->prefix;
     if (name->type != XF_ITEM_STRING || text.size < prefix.size ||
         memcmp(text.data, prefix.data, prefix.size) != 0)
         return false;
     *key = xf_text_skip(text, prefix.size);
-    return true;
+    return key->size <= XFETCH_MAX_KEY_SIZE;
 }
 
-/* The method `clear`, in clear.c. */
+/* Methods in scan.c, inspect.c and check.c. */
 xfetch_status xf_redis_clear(xfetch_backend *backend);
+xfetch_status xf_redis_list(xfetch_backend *backend, xfetch_key_fn *visit, void *arg);
+void xf_redis_inspect(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count);
+void xf_redis_check(xfetch_backend *backend, xfetch_finding_fn *report, void *arg);
 
 #endif

@@ -154,7 +154,7 @@ static void take_role(xf_pipeline *pipeline, xf_exchange *none) {
         xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "the server is not a master");
 }
 
-void xf_session_start(xf_pipeline *pipeline) {
+static void log_in(xf_pipeline *pipeline) {
     const xf_peer *peer = peer_of(pipeline);
     const xf_redis *redis = peer->redis;
     const xf_login *login = peer->sentinel ? &redis->url.sentinel_login : &redis->url.login;
@@ -171,7 +171,7 @@ void xf_session_start(xf_pipeline *pipeline) {
 }
 
 /* A server that refuses the name is used all the same. */
-void xf_session_name(xf_pipeline *pipeline) {
+static void give_name(xf_pipeline *pipeline) {
     const char *name = peer_of(pipeline)->redis->client_name;
     if (!name[0])
         return;
@@ -203,7 +203,7 @@ static void greet_server(xf_pipeline *pipeline) {
     xf_peer *peer = peer_of(pipeline);
     const xf_url *url = &peer->redis->url;
     xf_stream *stream = &pipeline->stream;
-    xf_session_start(pipeline);
+    log_in(pipeline);
     if (url->database != 0) {
         xf_resp_begin(stream, "SELECT", 2);
         xf_resp_number(stream, url->database);
@@ -212,7 +212,7 @@ static void greet_server(xf_pipeline *pipeline) {
     xf_session_of(pipeline)->manner = peer->manner;
     bool full = !xf_session_is_brief(xf_session_of(pipeline));
     if (full)
-        xf_session_name(pipeline);
+        give_name(pipeline);
     if (full && url->mode == XF_REDIS_SENTINEL) {
         xf_resp_begin(stream, "ROLE", 1);
         xf_pipeline_await(pipeline, NULL, take_role);
@@ -220,9 +220,9 @@ static void greet_server(xf_pipeline *pipeline) {
     xf_clock_ask(pipeline, take_first_time);
 }
 
-static void greet_sentinel(xf_pipeline *pipeline) {
-    xf_session_start(pipeline);
-    xf_session_name(pipeline);
+void xf_session_greet(xf_pipeline *pipeline) {
+    log_in(pipeline);
+    give_name(pipeline);
 }
 
 void xf_session_end(xf_pipeline *pipeline) {
@@ -252,8 +252,8 @@ const xf_protocol xf_server_protocol = {.state_size = sizeof(xf_session),
                                         .close = close_server,
                                         .tend = log_in_again};
 
-const xf_protocol xf_sentinel_protocol = {.state_size = sizeof(xf_session),
-                                          .greet = greet_sentinel,
-                                          .parse = xf_session_parse,
-                                          .rest = rest,
-                                          .close = xf_session_end};
+const xf_protocol xf_plain_protocol = {.state_size = sizeof(xf_session),
+                                       .greet = xf_session_greet,
+                                       .parse = xf_session_parse,
+                                       .rest = rest,
+                                       .close = xf_session_end};

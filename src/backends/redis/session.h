@@ -17,7 +17,8 @@ typedef struct xf_session {
     bool subscribed;        /* a listener's */
 } xf_session;
 
-extern const xf_protocol xf_server_protocol, xf_sentinel_protocol;
+/* The second is for connections that read no keys, such as a Sentinel's. */
+extern const xf_protocol xf_server_protocol, xf_plain_protocol;
 
 static inline xf_session *xf_session_of(const xf_pipeline *pipeline) {
     return pipeline->state;
@@ -42,9 +43,8 @@ void xf_session_hang_up(xf_pipeline *pipeline);
 /* Starts a script on a key; `count` more arguments follow. Its text goes once per connection. */
 void xf_session_script(xf_pipeline *pipeline, xf_script_id id, xf_text key, size_t count);
 
-/* The parts that the listeners' protocols share. The first logs in and sends PING. */
-void xf_session_start(xf_pipeline *pipeline);
-void xf_session_name(xf_pipeline *pipeline);
+/* The parts that the listeners' protocols share. The first logs in and gives its name. */
+void xf_session_greet(xf_pipeline *pipeline);
 bool xf_session_parse(xf_pipeline *pipeline);
 void xf_session_end(xf_pipeline *pipeline);
 

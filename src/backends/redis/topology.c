@@ -1,5 +1,6 @@
 #include "backends/redis/topology.h"
 
+#include "backends/common/blocking.h"
 #include "backends/redis/dispatch.h"
 #include "backends/redis/session.h"
 
@@ -45,7 +46,7 @@ static xf_peer *new_peer(xf_redis *redis, const xf_address *address, bool sentin
     peer->address = *address;
     peer->sentinel = sentinel;
     peer->server = xf_client_add(redis->client, address,
-                                 sentinel ? &xf_sentinel_protocol : &xf_server_protocol, peer);
+                                 sentinel ? &xf_plain_protocol : &xf_server_protocol, peer);
     if (peer->server)
         return peer;
     free(peer);
@@ -293,6 +294,17 @@ bool xf_topology_confirm(xf_topology *topology) {
     if (!survey.answered)
         return survey.unclustered;
     return by_sentinel(topology) || !owns_slots(topology->slots, NULL);
+}
+
+bool xf_topology_behind_proxy(xf_topology *topology) {
+    const xf_peer *peer = topology->primary;
+    /* If the server has not been met yet, a read does that. */
+    if (peer && peer->manner != XF_MANNER_SERVER) {
+        xfetch_record record = {0};
+        xf_blocking_get(&topology->redis->backend, "", 0, &record);
+        xf_record_drop(&record);
+    }
+    return peer && xf_peer_is_proxy(peer);
 }
 
 /* Life cycle */

@@ -39,6 +39,8 @@ typedef struct xf_peer {
     atomic_bool lacks_time;
 
     xf_listener listeners[XF_LISTENER_KINDS];
+    xf_server
+        *examiner; /* the connections of `check`; made on demand, under the topology's mutex */
 } xf_peer;
 
 typedef xf_peer *_Atomic xf_route;
@@ -95,6 +97,9 @@ bool xf_topology_doubt(xf_topology *topology, const xf_peer *suspect, xf_exchang
 /* Makes a survey now, which also finds out whether a plain address is a cluster's. Returns whether
  * the peers that are marked `master` then have all the keys. */
 bool xf_topology_confirm(xf_topology *topology);
+
+/* Whether commands without a key would only make the server hang up. It may ask the server. */
+bool xf_topology_behind_proxy(xf_topology *topology);
 
 /* Logs, once, that a peer answered with an error or with something else of no use. */
 void xf_peer_report(xf_peer *peer, const char *what, const xf_item *reply);

@@ -1,6 +1,7 @@
 -- Records are judged by the caller's `now_ns`, which is one clock for a whole cluster.
 -- An empty `seen_id` forces a recompute.
 local token, lease_ms, seen_id, now_ns = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
+local process = ARGV[6]
 
 if seen_id ~= '' then
     local record = redis.call('HGET', key, 'record')
@@ -10,25 +11,16 @@ if seen_id ~= '' then
     end
 end
 
--- What is left of a span, or nil. One that is damaged, or that starts in the future because a
--- clock went back or the key moved to another node, is over.
 local now_ms = node_ms()
-local function left_of(start, length)
-    start, length = tonumber(start), tonumber(length)
-    if start and length and length > 0 and length < 2^47 and start <= now_ms + 1000
-        and now_ms <= start + length then
-        return math.max(1, math.min(length, start + length - now_ms))
-    end
-end
-
-local backoff_ms = left_of(state[5], state[6])
+local backoff_ms = backoff_left(now_ms)
 if backoff_ms then return {BACKOFF, tonumber(state[9]) or 0, backoff_ms} end
 
 -- The holder's own token is a request that was sent twice.
-if holder and holder ~= token and left_of(state[3], state[4]) then
+if holder ~= token and is_held(now_ms) then
     if not watched then redis.pcall('HSET', key, 'watched', 1) end
     return {HELD, holder}
 end
 
-hold(token, now_ms, lease_ms)
-return {OK, left_of(state[5], state[7]) and tonumber(state[8]) or 0}
+-- Release 1.0 takes a lease without touching `holder`, so that field names the token it is about.
+hold(token, now_ms, lease_ms, 'holder', token .. ' ' .. digits(now_ms) .. ' ' .. process)
+return {OK, failures_in_a_row(now_ms)}

@@ -17,5 +17,5 @@ if action == 'failure' then
                'keep_ms', keep_ms, 'failures', failures, 'error', code)
     keep_for(math.max(backoff_ms, keep_ms) + 1)
 end
-redis.call('HDEL', key, 'watched', 'lease_at', 'lease_ms')
+redis.call('HDEL', key, 'watched', 'lease_at', 'lease_ms', 'holder')
 return OK

@@ -1,4 +1,4 @@
--- Starts every script: reads the key's state, and defines what they share.
+-- Starts every script: reads the key's state, and changes nothing.
 -- KEYS[1] is the key's hash, and ARGV[1] the key prefix.
 --
 -- No script has a "#!lua" line, so a full server refuses one only if its first write takes memory.
@@ -7,64 +7,38 @@ local OK, FOUND, BACKOFF, HELD, LOST = 1, 2, 3, 4, 5
 
 local state = redis.pcall('HMGET', key, 'token', 'watched', 'lease_at', 'lease_ms',
                           'failed_at', 'backoff_ms', 'keep_ms', 'failures', 'error')
-if state.err then
-    if not string.find(state.err, 'WRONGTYPE', 1, true) then return state end
-    redis.call('DEL', key)
-    state = {}
-end
+local foreign = state.err
+if foreign and not string.find(foreign, 'WRONGTYPE', 1, true) then return state end
 local holder, watched = state[1], state[2]
-
--- Redis may write a large Lua number with an exponent.
-local function digits(number)
-    return string.format('%.0f', number)
-end
 
 local function node_ms()
     local time = redis.call('TIME')
     return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- Makes the hash last for `ms` more at least. Only a record keeps it for ever.
-local function keep_for(ms)
-    local left = redis.call('PTTL', key)
-    if left < ms and (left >= 0 or redis.call('HEXISTS', key, 'record') == 0) then
-        redis.call('PEXPIRE', key, digits(ms))
+-- What is left of a span, or nil. One that is damaged, or that starts in the future because a
+-- clock went back or the key moved to another node, is over.
+local function left_of(start, length, now_ms)
+    start, length = tonumber(start), tonumber(length)
+    if start and length and length > 0 and length < 2^47 and start <= now_ms + 1000
+        and now_ms <= start + length then
+        return math.max(1, math.min(length, start + length - now_ms))
     end
 end
 
--- A token outlasts its lease, so that a slow batch still commits the keys that nobody took.
-local function hold(token, now_ms, lease_ms)
-    redis.call('HSET', key, 'token', token, 'lease_at', digits(now_ms), 'lease_ms', lease_ms)
-    keep_for(lease_ms + 60000)
+local function is_held(now_ms)
+    return holder and left_of(state[3], state[4], now_ms)
+end
+
+local function backoff_left(now_ms)
+    return left_of(state[5], state[6], now_ms)
+end
+
+local function failures_in_a_row(now_ms)
+    return left_of(state[5], state[7], now_ms) and tonumber(state[8]) or 0
 end
 
 -- A user who may not publish loses only speed: waiters also poll.
 local function wake()
     if watched then redis.pcall('PUBLISH', prefix .. 'wake', string.sub(key, #prefix + 1)) end
 end
-
-local function keep_only_record()
-    for _, field in ipairs(redis.call('HKEYS', key)) do
-        if field ~= 'record' then redis.call('HDEL', key, field) end
-    end
-end
-
--- When the server refuses the record, the old one and the lease still go.
-local function store(record, keep_ms)
-    local written = redis.pcall('HSET', key, 'record', record)
-    if type(written) == 'table' then
-        redis.pcall('DEL', key)
-        return written
-    end
-    keep_only_record()
-    if keep_ms == '0' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, keep_ms) end
-    return OK
-end
-
--- Nanoseconds, or nil without a whole header. The top bit, left out here, marks an expired record.
-local function expiry_of(record)
-    if not record or #record < 32 then return nil end
-    local low, high = struct.unpack('<I4I4', record, 25)
-    return high % 2^31 * 2^32 + low
-end
-

@@ -1,0 +1,170 @@
+/* The methods `list` and `clear`, which walk the cache's keys with SCAN, on each master in turn.
+ * Each step is a request like any other, so the server goes on serving everybody else. */
+#include "backends/redis/dispatch.h"
+#include "backends/redis/session.h"
+
+enum {
+    KEYS_PER_STEP = 1000
+};
+
+typedef struct found {
+    xfetch_record name;
+    xf_text key; /* the end of the name */
+} found;
+
+typedef struct walk walk;
+
+struct walk {
+    xf_redis *redis;
+    xfetch_status (*take)(walk *self, const found *keys, size_t count); /* for each step's keys */
+    xfetch_key_fn *visit;
+    void *arg;
+    bool stopped;
+};
+
+typedef struct scan {
+    xf_exchange exchange;
+    xf_peer *peer;
+    uint64_t cursor;
+    xfetch_status status;
+    size_t count;
+    found *keys;
+} scan;
+
+static scan *scan_of(xf_exchange *exchange) {
+    return XF_CONTAINER(exchange, scan, exchange);
+}
+
+static bool take_names(scan *self, xf_item *names) {
+    const xf_redis *redis = self->peer->redis;
+    size_t count = (size_t)names->number;
+    if (count == 0)
+        return true;
+    self->keys = xf_alloc(&redis->net.allocator, count * sizeof(found));
+    if (!self->keys)
+        return false;
+    xf_item *name = names + 1;
+    for (size_t i = 0; i < count; i++, name = xf_item_after(name)) {
+        found *entry = &self->keys[self->count];
+        if (xf_redis_key_of(redis, name, &entry->key)) {
+            entry->name = xf_item_take(name);
+            self->count++;
+        }
+    }
+    return true;
+}
+
+static void take_step(xf_pipeline *pipeline, xf_exchange *exchange) {
+    scan *self = scan_of(exchange);
+    xf_item *reply = xf_session_reply(pipeline), *names = xf_item_at(reply, 1);
+    if (reply->type == XF_ITEM_ERROR)
+        xf_peer_report(self->peer, "the server refuses to list its keys", reply);
+    else if (xf_item_is(names, XF_ITEM_ARRAY) &&
+             xf_text_number(xf_item_text(xf_item_at(reply, 0)), UINT64_MAX, &self->cursor))
+        self->status = take_names(self, names) ? XFETCH_OK : XFETCH_NO_MEMORY;
+    else
+        xf_session_reject(pipeline);
+}
+
+static void write_step(xf_pipeline *pipeline, xf_exchange *exchange) {
+    const scan *self = scan_of(exchange);
+    const xf_redis *redis = self->peer->redis;
+    /* A backslash makes any byte stand for itself. */
+    char pattern[2 * sizeof redis->prefix_bytes];
+    for (size_t i = 0; i < redis->prefix.size; i++) {
+        pattern[2 * i] = '\\';
+        pattern[2 * i + 1] = redis->prefix.data[i];
+    }
+    xf_stream *stream = &pipeline->stream;
+    xf_resp_begin(stream, "SCAN", 6);
+    xf_resp_number(stream, self->cursor);
+    xf_resp_word(stream, "MATCH");
+    xf_resp_joined(stream, (xf_text){pattern, 2 * redis->prefix.size}, xf_text_of("*"));
+    xf_resp_word(stream, "COUNT");
+    xf_resp_number(stream, KEYS_PER_STEP);
+    xf_pipeline_await(pipeline, exchange, take_step);
+}
+
+static xf_sequel finish_step(xf_exchange *exchange, xf_ending ending) {
+    if (ending == XF_ENDED_NO_MEMORY)
+        scan_of(exchange)->status = XFETCH_NO_MEMORY;
+    return XF_FINISHED;
+}
+
+/* A cursor means nothing to a server that has restarted, so a step is not repeatable. */
+static xfetch_status walk_step(walk *self, xf_peer *peer, uint64_t *cursor) {
+    static const xf_exchange_methods methods = {write_step, finish_step};
+    scan step = {.exchange = {.methods = &methods, .server = peer->server},
+                 .peer = peer,
+                 .cursor = *cursor,
+                 .status = XFETCH_BACKEND_FAILED};
+    xf_client_perform(self->redis->client, &step.exchange);
+    if (step.count > 0)
+        step.status = self->take(self, step.keys, step.count);
+    for (size_t i = 0; i < step.count; i++)
+        xf_record_drop(&step.keys[i].name);
+    xf_free(&self->redis->net.allocator, step.keys);
+    *cursor = step.cursor;
+    return step.status;
+}
+
+static xfetch_status walk_peer(walk *self, xf_peer *peer) {
+    uint64_t cursor = 0;
+    xfetch_status status = walk_step(self, peer, &cursor);
+    while (status == XFETCH_OK && cursor != 0 && !self->stopped)
+        status = walk_step(self, peer, &cursor);
+    return status;
+}
+
+static xfetch_status walk_keys(walk *self) {
+    xf_topology *topology = &self->redis->topology;
+    if (xf_topology_behind_proxy(topology))
+        return XFETCH_UNSUPPORTED;
+    /* One master's failure is no reason to leave out the others' keys. */
+    xfetch_status status = xf_topology_confirm(topology) ? XFETCH_OK : XFETCH_BACKEND_FAILED;
+    for (xf_peer *peer = topology->servers; peer && !self->stopped; peer = peer->next) {
+        xfetch_status walked = peer->master ? walk_peer(self, peer) : XFETCH_OK;
+        if (walked != XFETCH_OK)
+            status = walked;
+    }
+    return status;
+}
+
+static xfetch_status visit_keys(walk *self, const found *keys, size_t count) {
+    for (size_t i = 0; i < count && !self->stopped; i++)
+        self->stopped = self->visit(keys[i].key.data, keys[i].key.size, self->arg) != 0;
+    return XFETCH_OK;
+}
+
+xfetch_status xf_redis_list(xfetch_backend *backend, xfetch_key_fn *visit, void *arg) {
+    return walk_keys(
+        &(walk){.redis = xf_redis_of(backend), .take = visit_keys, .visit = visit, .arg = arg});
+}
+
+static xfetch_status discard_keys(walk *self, const found *keys, size_t count) {
+    const xf_allocator *allocator = &self->redis->net.allocator;
+    xfetch_operation *removals = xf_alloc(allocator, count * (sizeof *removals + sizeof(void *)));
+    if (!removals)
+        return XFETCH_NO_MEMORY;
+    xfetch_operation **pointers = (xfetch_operation **)(void *)(removals + count);
+    for (size_t i = 0; i < count; i++) {
+        removals[i] =
+            (xfetch_operation){.kind = XFETCH_OP_REMOVE,
+                               .status = XFETCH_BACKEND_FAILED,
+                               .lease = {.key = keys[i].key.data, .key_size = keys[i].key.size}};
+        pointers[i] = &removals[i];
+    }
+    xf_dispatch(self->redis, pointers, count, XF_VARIANT_DISCARD);
+    xfetch_status status = XFETCH_OK;
+    for (size_t i = 0; i < count && status == XFETCH_OK; i++)
+        status = removals[i].status;
+    xf_free(allocator, removals);
+    return status;
+}
+
+xfetch_status xf_redis_clear(xfetch_backend *backend) {
+    xf_redis *redis = xf_redis_of(backend);
+    if (redis->prefix.size == 0)
+        return XFETCH_INVALID;
+    return walk_keys(&(walk){.redis = redis, .take = discard_keys});
+}
