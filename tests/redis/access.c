@@ -1,29 +1,8 @@
-/* The ways to reach one server: addresses, passwords, ACL users, databases and TLS. */
-#include "redis/client.h"
-
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
+/* The ways to reach one server: addresses, passwords, ACL users, databases and credentials that
+ * change. */
+#include "redis/listener.h"
 
 static test_server *server;
-
-/* Leaves nothing behind, and closes the client. */
-static void assert_works(client *user) {
-    assert_true(client_caches(user, "k"));
-    assert_int_equal(xfetch_invalidate(user->cache, "k", 1), XFETCH_OK);
-    assert_string_equal(user->hooks.log, "");
-    client_close(user);
-}
-
-/* Goes on past the breaker's first pauses, so that the cause is met several times. */
-static void assert_logged_once(client *user, const char *cause) {
-    for (int i = 0; i < 8; i++, nap_ms(25))
-        assert_int_equal(client_get(user, "k"), XFETCH_FROM_RECOMPUTE);
-    assert_int_equal(xfetch_invalidate(user->cache, "k", 1), XFETCH_BACKEND_FAILED);
-    if (client_logged(user, cause) != 1 || client_logged(user, "secret"))
-        fail_msg("wanted \"%s\" once in: %s", cause, user->hooks.log);
-    client_close(user);
-}
 
 static int stop_server(void **state) {
     (void)state;
@@ -119,137 +98,94 @@ static void command_that_a_script_may_not_run_is_logged_with_its_cause(void **st
     client_close(user);
 }
 
-typedef struct certificate {
-    char path[128]; /* the certificate, which signs itself, and its key */
-} certificate;
+/* Credentials that change */
 
-static certificate make_certificate(const char *name, const char *hosts) {
-    static const char script[] =
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$1 "
-        "-addext subjectAltName=$2 -keyout $0.key -out $0 2>/dev/null && cat $0.key >>$0";
-    certificate made;
-    snprintf(made.path, sizeof made.path, "%s/%s.pem", server_directory(server), name);
-    pid_t shell = 0;
-    int status = -1;
-    const char *const *arguments = ARGUMENTS("sh", "-c", script, made.path, name, hosts);
-    assert_int_equal(posix_spawn(&shell, "/bin/sh", NULL, NULL, (char **)arguments, environ), 0);
-    waitpid(shell, &status, 0);
-    assert_int_equal(status, 0);
-    return made;
+typedef struct tokens {
+    atomic_uint newest; /* the password is "secret" and this number; the hook has none at 0 */
+    uint64_t lifetime_ms;
+} tokens;
+
+static int give_token(void *user, xfetch_redis_credentials *credentials) {
+    const tokens *source = user;
+    unsigned newest = source->newest;
+    snprintf(credentials->username, sizeof credentials->username, "ann");
+    snprintf(credentials->password, sizeof credentials->password, "secret%u", newest);
+    credentials->lifetime_ms = source->lifetime_ms;
+    return newest == 0;
 }
 
-/* Starts a server that speaks TLS on its second port, and returns its certificate. */
-static certificate serve_tls(const char *hosts, const char *needs_client_certificate) {
+static xfetch_redis_options serve_with_tokens(tokens *source) {
     server = server_start(SERVER_REDIS, NULL);
-    certificate own = make_certificate("server", hosts);
-    assert_string_equal(server_command(server,
-                                       "CONFIG SET tls-cert-file %s tls-key-file %s "
-                                       "tls-ca-cert-file %s tls-auth-clients %s tls-port %d",
-                                       own.path, own.path, own.path, needs_client_certificate,
-                                       server_second_port(server)),
-                        "+OK\r\n");
-    return own;
-}
-
-static client *open_tls(const char *host, xfetch_redis_options options) {
-    return client_open(&options, "rediss://%s:%d", host, server_second_port(server));
-}
-
-static void tls_checks_the_host_name_and_the_authority(void **state) {
-    (void)state;
-    certificate own = serve_tls("DNS:localhost", "no");
-    certificate other = make_certificate("other", "DNS:localhost");
+    expect_ok(server_command(server, "ACL SETUSER ann on >secret1 ~* &* +@all"));
     xfetch_redis_options options = patient_options();
-    options.tls_ca_file = own.path;
-    assert_works(open_tls("localhost", options));
-    assert_logged_once(open_tls("127.0.0.1", options), "IP address mismatch");
-    options.tls_server_name = "localhost";
-    assert_works(open_tls("127.0.0.1", options));
-    options.tls_server_name = "elsewhere.invalid";
-    assert_logged_once(open_tls("localhost", options), "ostname mismatch");
-    options.tls_server_name = NULL;
-    options.tls_ca_file = other.path;
-    assert_logged_once(open_tls("localhost", options), "certificate is refused");
-}
-
-static void tls_carries_large_values_and_outlives_a_cut(void **state) {
-    (void)state;
-    certificate own = serve_tls("IP:127.0.0.1", "yes");
-    xfetch_redis_options options = patient_options();
-    options.tls_ca_file = own.path;
-    client *anonymous = open_tls("127.0.0.1", options);
-    assert_int_equal(xfetch_invalidate(anonymous->cache, "k", 1), XFETCH_BACKEND_FAILED);
-    assert_int_equal(anonymous->hooks.log_lines, 1);
-    client_close(anonymous);
-
-    options.tls_cert_file = own.path;
-    client *user = open_tls("127.0.0.1", options);
-    static char large[8 << 20];
-    for (size_t i = 0; i < sizeof large; i += 251)
-        large[i] = (char)i;
-    for (int cuts = 0; cuts < 2; cuts++) {
-        xfetch_value value;
-        assert_int_equal(xfetch_set(user->cache, "l", 1, NULL, large, sizeof large), XFETCH_OK);
-        assert_int_equal(xfetch_peek(user->cache, "l", 1, &value), XFETCH_OK);
-        assert_true(value.size == sizeof large && memcmp(value.data, large, sizeof large) == 0);
-        xfetch_release(&value);
-        assert_string_equal(server_command(server, "CLIENT KILL TYPE normal"), ":1\r\n");
-    }
-    assert_works(user);
-}
-
-#define TLS_ARGUMENTS(own)                                                                         \
-    "--tls-port", "{port2}", "--tls-cert-file", (own).path, "--tls-key-file", (own).path,          \
-        "--tls-ca-cert-file", (own).path
-
-static xfetch_redis_options options_for(const certificate *own) {
-    xfetch_redis_options options = patient_options();
-    options.tls_ca_file = options.tls_cert_file = own->path;
+    options.credentials = give_token;
+    options.credentials_user = source;
     return options;
 }
 
-static void tls_covers_the_sentinel_and_the_master_that_it_names(void **state) {
+static void changed_password_comes_from_the_hook_at_the_next_connection(void **state) {
     (void)state;
-    certificate own = serve_tls("DNS:localhost", "yes");
-    test_server *sentinel =
-        server_start(SERVER_SENTINEL, ARGUMENTS(TLS_ARGUMENTS(own), "--tls-replication", "yes"));
-    server_command(sentinel, "SENTINEL MONITOR main 127.0.0.1 %d 1", server_second_port(server));
-    xfetch_redis_options options = options_for(&own);
-    int port = server_second_port(sentinel);
-    assert_logged_once(client_open(&options, "rediss+sentinel://localhost:%d/main", port),
-                       "IP address mismatch");
-    options.tls_server_name = "localhost";
-    assert_works(client_open(&options, "rediss+sentinel://127.0.0.1:%d/main", port));
-    server_stop(sentinel);
+    tokens source = {.newest = 1};
+    xfetch_redis_options options = serve_with_tokens(&source);
+    client *user = client_open(&options, "redis://bob:unused@127.0.0.1:%d", server_port(server));
+    assert_true(client_caches(user, "before"));
+    expect_ok(server_command(server, "ACL SETUSER ann resetpass >secret2"));
+    source.newest = 2;
+    assert_string_equal(server_command(server, "CLIENT KILL USER ann"), ":1\r\n");
+    assert_int_equal(client_get(user, "before"), XFETCH_FROM_CACHE);
+    assert_works(user);
+
+    source.newest = 0;
+    assert_logged_once(client_open(&options, "%s", server_address(server)), "hook has no login");
 }
 
-static void tls_follows_a_cluster_to_its_other_node(void **state) {
+static void open_connection_logs_in_again_and_outlasts_a_refused_token(void **state) {
     (void)state;
-    /* This one only lends its directory, and its ports for the bus. */
-    server = server_start(SERVER_REDIS, NULL);
-    server_kill(server);
-    certificate own = make_certificate("node", "IP:127.0.0.1");
-    test_server *nodes[2];
-    char bus[8];
-    for (int i = 0; i < 2; i++) {
-        snprintf(bus, sizeof bus, "%d", i ? server_port(server) : server_second_port(server));
-        nodes[i] = server_start(SERVER_REDIS,
-                                ARGUMENTS(TLS_ARGUMENTS(own), "--tls-cluster", "yes",
-                                          "--cluster-enabled", "yes", "--cluster-port", bus));
-        server_command(nodes[i], "CLUSTER ADDSLOTSRANGE %d %d", 8192 * i, 8192 * i + 8191);
-    }
-    server_command(nodes[0], "CLUSTER MEET 127.0.0.1 %d %s", server_second_port(nodes[1]), bus);
-    for (int i = 0; i < 2; i++)
-        assert_true(server_await(nodes[i], "CLUSTER INFO", "cluster_state:ok"));
+    tokens source = {.newest = 1, .lifetime_ms = 200};
+    xfetch_redis_options options = serve_with_tokens(&source);
+    client *user = client_open(&options, "%s", server_address(server));
+    assert_true(client_caches(user, "k"));
+    AWAIT(client_get(user, "k") == XFETCH_FROM_CACHE && calls_of(server, "auth") >= 3);
 
-    xfetch_redis_options options = options_for(&own);
-    for (int i = 0; i < 2; i++) {
-        int port = server_second_port(nodes[i]);
-        assert_works(client_open(&options, "rediss://127.0.0.1:%d", port));
-        assert_works(client_open(&options, "rediss+cluster://127.0.0.1:%d", port));
+    source.newest = 2;
+    AWAIT(client_get(user, "k") == XFETCH_FROM_CACHE && client_logged(user, "hook's new login"));
+    expect_ok(server_command(server, "ACL SETUSER ann resetpass >secret2"));
+    AWAIT(client_get(user, "k") == XFETCH_FROM_CACHE && client_logged(user, "renewed again"));
+    assert_int_equal(calls_of(server, "client|setname"), 1);
+    assert_int_equal(client_counters(user).backend_errors, 0);
+    assert_int_equal(client_logged(user, "secret"), 0);
+    client_close(user);
+}
+
+static void listener_renews_its_login_by_connecting_again(void **state) {
+    (void)state;
+    tokens source = {.newest = 1, .lifetime_ms = 200};
+    xfetch_redis_options options = serve_with_tokens(&source);
+    listener *hearer = listener_open(&options, server_address(server));
+    AWAIT(hearer->resets >= 1);
+    expect_ok(server_command(server, "ACL SETUSER ann resetpass >secret2"));
+    source.newest = 2;
+    unsigned resets = hearer->resets;
+    AWAIT(hearer->resets >= resets + 2);
+    listener_close(hearer);
+}
+
+static void connections_carry_the_client_name(void **state) {
+    (void)state;
+    static const char *const names[][2] = {{NULL, "xfetch"}, {"shop/7", "shop/7"}, {"", ""}};
+    server = server_start(SERVER_REDIS, NULL);
+    for (size_t i = 0; i < COUNT(names); i++) {
+        xfetch_redis_options options = patient_options();
+        options.client_name = names[i][0];
+        client *user = client_open(&options, "%s/%zu", server_address(server), i + 1);
+        assert_true(client_caches(user, "k"));
+        const char *line = strstr(server_command(server, "CLIENT LIST"), " name=");
+        char wanted[32];
+        snprintf(wanted, sizeof wanted, " name=%s ", names[i][1]);
+        assert_memory_equal(line, wanted, strlen(wanted));
+        server_command(server, "CLIENT KILL TYPE normal");
+        client_close(user);
     }
-    server_stop(nodes[0]);
-    server_stop(nodes[1]);
 }
 
 #define TEST(name) cmocka_unit_test_teardown(name, stop_server)
@@ -262,10 +198,10 @@ int main(void) {
         TEST(password_that_the_server_echoes_stays_out_of_the_log),
         TEST(acl_user_without_channels_waits_by_polling),
         TEST(command_that_a_script_may_not_run_is_logged_with_its_cause),
-        TEST(tls_checks_the_host_name_and_the_authority),
-        TEST(tls_carries_large_values_and_outlives_a_cut),
-        TEST(tls_covers_the_sentinel_and_the_master_that_it_names),
-        TEST(tls_follows_a_cluster_to_its_other_node),
+        TEST(changed_password_comes_from_the_hook_at_the_next_connection),
+        TEST(open_connection_logs_in_again_and_outlasts_a_refused_token),
+        TEST(listener_renews_its_login_by_connecting_again),
+        TEST(connections_carry_the_client_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -71,6 +71,49 @@ xfetch_counters client_counters(client *self) {
     return counters;
 }
 
+void assert_works(client *user) {
+    assert_true(client_caches(user, "k"));
+    assert_int_equal(xfetch_invalidate(user->cache, "k", 1), XFETCH_OK);
+    assert_string_equal(user->hooks.log, "");
+    client_close(user);
+}
+
+/* Goes on past the breaker's first pauses, so that the cause is met several times. */
+void assert_logged_once(client *user, const char *cause) {
+    for (int i = 0; i < 8; i++, nap_ms(25))
+        assert_int_equal(client_get(user, "k"), XFETCH_FROM_RECOMPUTE);
+    assert_int_equal(xfetch_invalidate(user->cache, "k", 1), XFETCH_BACKEND_FAILED);
+    if (client_logged(user, cause) != 1 || client_logged(user, "secret"))
+        fail_msg("wanted \"%s\" once in: %s", cause, user->hooks.log);
+    client_close(user);
+}
+
+static void add_finding(xfetch_log_level level, const char *topic, const char *message, void *arg) {
+    static const char *const levels[] = {
+        [XFETCH_LOG_ERROR] = "error", [XFETCH_LOG_WARNING] = "warning", [XFETCH_LOG_INFO] = "info"};
+    findings *found = arg;
+    size_t used = strlen(found->text);
+    snprintf(found->text + used, sizeof found->text - used, "%s %s: %s\n", levels[level], topic,
+             message);
+}
+
+findings client_check(client *self) {
+    findings found = {""};
+    self->backend->methods->check(self->backend, add_finding, &found);
+    return found;
+}
+
+void expect_ok(const char *reply) {
+    assert_string_equal(reply, "+OK\r\n");
+}
+
+unsigned calls_of(test_server *server, const char *command) {
+    char label[64];
+    snprintf(label, sizeof label, "cmdstat_%s:calls=", command);
+    const char *line = strstr(server_command(server, "INFO commandstats"), label);
+    return line ? (unsigned)strtoul(line + strlen(label), NULL, 10) : 0;
+}
+
 xfetch_lease lease_on(const char *key, uint64_t token) {
     return (xfetch_lease){.key = key, .key_size = strlen(key), .token = token, .lease_ms = 60000};
 }

@@ -47,6 +47,23 @@ unsigned client_logged(client *self, const char *text);
 
 xfetch_counters client_counters(client *self);
 
+/* Checks that the client caches, and has logged nothing. Both of these close it. */
+void assert_works(client *user);
+/* Checks that it caches nothing, and that the log names the cause once and no "secret". */
+void assert_logged_once(client *user, const char *cause);
+
+/* What the backend's `check` reports: a line "level topic: message" for each finding. */
+typedef struct findings {
+    char text[4096];
+} findings;
+
+findings client_check(client *self);
+
+void expect_ok(const char *reply);
+
+/* How often a server has run a command, such as "hget" or "client|id". */
+unsigned calls_of(test_server *server, const char *command);
+
 /* A lease on `key` that lasts a minute. */
 xfetch_lease lease_on(const char *key, uint64_t token);
 xfetch_lease_answer client_acquire(client *self, xfetch_lease *lease);

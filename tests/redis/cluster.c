@@ -1,47 +1,5 @@
-/* A cluster of three masters and one replica. The tests share it, and run in order. */
-#include "redis/client.h"
-
-enum {
-    MASTERS = 3,
-    NODES = 4
-};
-
-static test_server *nodes[NODES];
-static char ids[NODES][41];
-
-static void expect_ok(const char *reply) {
-    assert_string_equal(reply, "+OK\r\n");
-}
-
-static int start_cluster(void **state) {
-    (void)state;
-    for (int i = 0; i < NODES; i++) {
-        nodes[i] =
-            server_start(SERVER_REDIS, ARGUMENTS("--cluster-enabled", "yes", "--cluster-port",
-                                                 "{port2}", "--repl-diskless-sync-delay", "0",
-                                                 "--cluster-node-timeout", "60000"));
-        memcpy(ids[i], server_command(nodes[i], "CLUSTER MYID") + strlen("$40\r\n"), 40);
-        expect_ok(server_command(nodes[i], "CLUSTER SET-CONFIG-EPOCH %d", i + 1));
-        if (i < MASTERS)
-            expect_ok(server_command(nodes[i], "CLUSTER ADDSLOTSRANGE %d %d", 16384 * i / MASTERS,
-                                     16384 * (i + 1) / MASTERS - 1));
-        for (int j = 0; j < i; j++)
-            expect_ok(server_command(nodes[i], "CLUSTER MEET 127.0.0.1 %d %d",
-                                     server_port(nodes[j]), server_second_port(nodes[j])));
-    }
-    AWAIT(server_command(nodes[3], "CLUSTER REPLICATE %s", ids[0])[0] == '+');
-    for (int i = 0; i < NODES; i++)
-        assert_true(server_await(nodes[i], "CLUSTER INFO", "cluster_state:ok"));
-    assert_true(server_await(nodes[3], "INFO replication", "master_link_status:up"));
-    return 0;
-}
-
-static int stop_cluster(void **state) {
-    (void)state;
-    for (int i = 0; i < NODES; i++)
-        server_stop(nodes[i]);
-    return 0;
-}
+/* Routing in a cluster. The tests share one, and run in order. */
+#include "redis/nodes.h"
 
 static bool redirected(test_server *node, const char *kind) {
     return strstr(server_command(node, "INFO errorstats"), kind);
@@ -76,6 +34,57 @@ static void plain_address_of_any_node_finds_the_cluster(void **state) {
         server_command(nodes[2], "CONFIG SET cluster-preferred-endpoint-type unknown-endpoint"));
     cache_many_keys(client_open(NULL, "%s", server_address(nodes[2])), "plain");
     cache_many_keys(client_open(NULL, "%s", server_address(nodes[3])), "replica");
+}
+
+static int count_key(const void *key, size_t key_size, void *count) {
+    (void)key, (void)key_size;
+    ++*(size_t *)count;
+    return 0;
+}
+
+/* Each client is new, and has only the replica's address. */
+static void list_and_clear_reach_every_master(void **state) {
+    (void)state;
+    size_t count = 0;
+    client *user = client_open(NULL, "%s", server_address(nodes[3]));
+    assert_int_equal(user->backend->methods->list(user->backend, count_key, &count), XFETCH_OK);
+    assert_int_equal(count, 3 * 60);
+    client_close(user);
+
+    user = client_open(NULL, "%s", server_address(nodes[3]));
+    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_OK);
+    for (int i = 0; i < MASTERS; i++)
+        assert_string_equal(server_command(nodes[i], "DBSIZE"), ":0\r\n");
+    client_close(user);
+}
+
+static void notices_come_from_every_master(void **state) {
+    (void)state;
+    static const char *const keys[MASTERS] = {"{b}k", "{c}k", "{a}k"};
+    listener *hearer = listener_open(NULL, server_address(nodes[0]));
+    for (int i = 0; i < 2 * MASTERS; i++)
+        assert_int_equal(listener_read(hearer, keys[i % MASTERS]), XFETCH_NOT_FOUND);
+    AWAIT(hearer->resets >= MASTERS);
+    for (int i = 0; i < MASTERS; i++) {
+        server_command(nodes[i], "HSET xfetch:%s record x", keys[i]);
+        AWAIT(listener_heard(hearer, keys[i]));
+    }
+    listener_close(hearer);
+}
+
+/* The clock is read from the master of slot 0, two seconds after the last time at the latest. A hit
+ * that waited for that would take the whole timeout. */
+static void frozen_master_of_slot_0_delays_no_hit_on_the_others(void **state) {
+    (void)state;
+    client *user = client_open(NULL, "%s", server_address(nodes[1]));
+    assert_true(client_caches(user, "{b}frozen") && client_caches(user, "{a}alive"));
+    server_freeze(nodes[0]);
+    uint64_t start_ns = real_ns();
+    for (; real_ns() < start_ns + 2300 * MS; nap_ms(5))
+        assert_int_equal(client_get(user, "{a}alive"), XFETCH_FROM_CACHE);
+    assert_true(real_ns() < start_ns + patient_options().timeout_ms * MS);
+    server_thaw(nodes[0]);
+    client_close(user);
 }
 
 /* Slot 15495, of the tag "a", starts on the third master. */
@@ -162,6 +171,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(seeds_give_the_map_so_no_command_is_redirected),
         cmocka_unit_test(plain_address_of_any_node_finds_the_cluster),
+        cmocka_unit_test(list_and_clear_reach_every_master),
+        cmocka_unit_test(notices_come_from_every_master),
+        cmocka_unit_test(frozen_master_of_slot_0_delays_no_hit_on_the_others),
         cmocka_unit_test(slot_migrates_under_load_without_a_failure),
         cmocka_unit_test(scripts_that_empty_a_migrating_key_finish_their_work),
         cmocka_unit_test(replica_takes_over_under_load_and_caching_resumes),

@@ -1,5 +1,5 @@
 /* A master and its replica, and a Sentinel that needs a password. Each test has its own. */
-#include "redis/client.h"
+#include "redis/listener.h"
 
 static test_server *master, *replica, *sentinel;
 
@@ -39,6 +39,13 @@ static void fail_over(void) {
     server_command(replica, "DEL xfetch:after");
 }
 
+static void replace_master(void) {
+    server_command(replica, "REPLICAOF NO ONE");
+    server_command(sentinel,
+                   "AUTH guard\r\nSENTINEL REMOVE main\r\nSENTINEL MONITOR main 127.0.0.1 %d 1",
+                   server_port(replica));
+}
+
 static bool caches_on_replica(client *user) {
     return xfetch_set(user->cache, "after", 5, NULL, "after", 5) == XFETCH_OK &&
            strcmp(server_command(replica, "EXISTS xfetch:after"), ":1\r\n") == 0;
@@ -65,13 +72,30 @@ static void client_leaves_a_replaced_master_that_still_answers(void **state) {
     (void)state;
     client *user = open_client("main");
     assert_true(client_caches(user, "before"));
-    server_command(replica, "REPLICAOF NO ONE");
-    server_command(sentinel,
-                   "AUTH guard\r\nSENTINEL REMOVE main\r\nSENTINEL MONITOR main 127.0.0.1 %d 1",
-                   server_port(replica));
+    replace_master();
     AWAIT(caches_on_replica(user));
     assert_int_equal(client_counters(user).backend_errors, 0);
     client_close(user);
+}
+
+static void notices_and_clear_move_to_the_new_master(void **state) {
+    (void)state;
+    char url[128];
+    snprintf(url, sizeof url, "redis+sentinel://%s/main?sentinel_password=guard",
+             server_address(sentinel));
+    listener *hearer = listener_open(NULL, url);
+    AWAIT(hearer->resets == 1);
+    server_command(master, "HSET xfetch:old record x");
+    AWAIT(listener_heard(hearer, "old"));
+
+    replace_master();
+    AWAIT(listener_read(hearer, "k") == XFETCH_NOT_FOUND && hearer->resets > 1);
+    server_command(replica, "HSET xfetch:new record x");
+    AWAIT(listener_heard(hearer, "new"));
+    assert_int_equal(hearer->backend->methods->clear(hearer->backend), XFETCH_OK);
+    assert_string_equal(server_command(replica, "DBSIZE"), ":0\r\n");
+    assert_string_equal(server_command(master, "DBSIZE"), ":1\r\n");
+    listener_close(hearer);
 }
 
 static void unknown_name_and_replica_named_as_master_are_logged(void **state) {
@@ -94,6 +118,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(master_dies_under_load_and_caching_resumes),
         TEST(client_leaves_a_replaced_master_that_still_answers),
+        TEST(notices_and_clear_move_to_the_new_master),
         TEST(unknown_name_and_replica_named_as_master_are_logged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

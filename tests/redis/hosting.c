@@ -1,0 +1,152 @@
+/* What hosted services and proxies do: move a name, pause writes, hide commands and evict. */
+#include "redis/listener.h"
+#include "support/proxy.h"
+
+static test_server *server;
+
+static int stop_server(void **state) {
+    (void)state;
+    server_stop(server);
+    return 0;
+}
+
+/* The proxy stands for a name: connections that are open stay with the old server. */
+static void assert_name_is_followed(const char *demotion, const char *error) {
+    test_server *old = server_start(SERVER_REDIS, NULL);
+    test_proxy *name = proxy_start(server_port(old), (proxy_delay){0});
+    client *user = client_open(NULL, "%s", proxy_redis_url(name));
+    listener *hearer = listener_open(NULL, proxy_redis_url(name));
+    assert_true(client_caches(user, "before"));
+    AWAIT(hearer->resets == 1);
+    assert_int_equal(listener_read(hearer, "before"), XFETCH_OK);
+
+    proxy_set_server(name, server_port(server));
+    expect_ok(server_command(old, "%s", demotion));
+    if (strcmp(error, "NOREPLICAS") != 0)
+        server_command(old, "REPLICAOF 127.0.0.1 %d", server_second_port(old));
+    AWAIT(client_get(user, error) == XFETCH_FROM_CACHE);
+    assert_string_equal(server_command(server, "EXISTS xfetch:%s", error), ":1\r\n");
+    assert_int_equal(client_logged(user, error), 1);
+
+    AWAIT(hearer->backend->methods->remove(hearer->backend, "k", 1) == XFETCH_OK &&
+          hearer->resets > 1);
+    server_command(server, "DEL xfetch:%s", error);
+    AWAIT(listener_heard(hearer, error));
+    listener_close(hearer);
+    client_close(user);
+    proxy_stop(name);
+    server_stop(old);
+}
+
+static void moved_name_is_followed_whatever_the_old_server_says(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, NULL);
+    assert_name_is_followed("CONFIG SET replica-serve-stale-data yes", "READONLY");
+    assert_name_is_followed("CONFIG SET replica-serve-stale-data no", "MASTERDOWN");
+    assert_name_is_followed("CONFIG SET min-replicas-to-write 1", "NOREPLICAS");
+}
+
+static void paused_writes_leave_hits_alone(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, NULL);
+    xfetch_redis_options options = patient_options();
+    options.timeout_ms = 1000;
+    client *user = client_open(&options, "%s", server_address(server));
+    AWAIT(client_get(user, "hit") == XFETCH_FROM_CACHE);
+    expect_ok(server_command(server, "CLIENT PAUSE 600000 WRITE"));
+    load crowd;
+    load_start(&crowd, user, "cold", 2);
+    for (int i = 0; i < 20; i++, nap_ms(5))
+        assert_int_equal(client_get(user, "hit"), XFETCH_FROM_CACHE);
+    assert_true(client_counters(user).backend_errors > 0);
+    expect_ok(server_command(server, "CLIENT UNPAUSE"));
+    load_stop(&crowd);
+    AWAIT(client_get(user, "after") == XFETCH_FROM_CACHE);
+    client_close(user);
+}
+
+static void *get_held_key(void *user) {
+    return client_get(user, "held") == XFETCH_FROM_RECOMPUTE ? user : NULL;
+}
+
+static void twemproxy_carries_everything_that_has_a_key(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, NULL);
+    test_server *second = server_start(SERVER_REDIS, NULL);
+    char ports[2][8];
+    snprintf(ports[0], sizeof ports[0], "%d", server_port(server));
+    snprintf(ports[1], sizeof ports[1], "%d", server_port(second));
+    test_server *proxy = server_start(SERVER_TWEMPROXY, ARGUMENTS(ports[0], ports[1]));
+    client *user = client_open(NULL, "%s", server_address(proxy));
+    for (unsigned i = 0; i < 100; i++) {
+        char key[16];
+        snprintf(key, sizeof key, "%u-key", i);
+        assert_true(client_caches(user, key));
+        assert_int_equal(xfetch_expire(user->cache, key, strlen(key)), XFETCH_OK);
+        assert_true(client_caches(user, key));
+    }
+    assert_true(calls_of(server, "hget") > 0 && calls_of(second, "hget") > 0);
+    assert_string_equal(user->hooks.log, "");
+
+    xfetch_lease lease = lease_on("held", 1);
+    assert_int_equal(client_acquire(user, &lease), XFETCH_LEASE_OK);
+    pthread_t waiter;
+    void *answered = NULL;
+    assert_int_equal(pthread_create(&waiter, NULL, get_held_key, user), 0);
+    AWAIT(client_logged(user, "waiters will poll"));
+    assert_int_equal(client_commit(user, &lease), XFETCH_LEASE_OK);
+    pthread_join(waiter, &answered);
+    assert_non_null(answered);
+    assert_int_equal(client_counters(user).backend_errors, 0);
+    client_close(user);
+
+    user = client_open(NULL, "%s", server_address(proxy));
+    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_UNSUPPORTED);
+    assert_non_null(strstr(client_check(user).text, "warning proxy"));
+    assert_works(user);
+
+    listener *hearer = listener_open(NULL, server_address(proxy));
+    AWAIT(listener_read(hearer, "held") == XFETCH_OK &&
+          hooks_logged(&hearer->hooks, "refuses tracking"));
+    listener_close(hearer);
+    server_stop(proxy);
+    server_stop(second);
+}
+
+static void server_that_hangs_up_for_a_while_is_not_taken_for_a_proxy(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, NULL);
+    test_proxy *proxy = proxy_start(server_port(server), (proxy_delay){0});
+    client *user = client_open(NULL, "%s", proxy_redis_url(proxy));
+    proxy_cut(proxy, PROXY_ALL);
+    assert_int_equal(client_get(user, "k"), XFETCH_FROM_RECOMPUTE);
+    proxy_resume(proxy);
+    AWAIT(client_get(user, "k") == XFETCH_FROM_CACHE);
+    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_OK);
+    client_close(user);
+    proxy_stop(proxy);
+}
+
+static void server_without_role_or_client_works_behind_sentinel(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, ARGUMENTS("--rename-command", "ROLE", "HIDDEN1",
+                                                  "--rename-command", "CLIENT", "HIDDEN2"));
+    test_server *sentinel = server_start(SERVER_SENTINEL, NULL);
+    expect_ok(
+        server_command(sentinel, "SENTINEL MONITOR main 127.0.0.1 %d 1", server_port(server)));
+    assert_works(client_open(NULL, "redis+sentinel://%s/main", server_address(sentinel)));
+    server_stop(sentinel);
+}
+
+#define TEST(name) cmocka_unit_test_teardown(name, stop_server)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(moved_name_is_followed_whatever_the_old_server_says),
+        TEST(paused_writes_leave_hits_alone),
+        TEST(twemproxy_carries_everything_that_has_a_key),
+        TEST(server_that_hangs_up_for_a_while_is_not_taken_for_a_proxy),
+        TEST(server_without_role_or_client_works_behind_sentinel),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
