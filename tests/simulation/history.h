@@ -89,7 +89,7 @@ typedef struct history {
      * nothing delays them. 0 stands for no limit. */
     uint64_t io_ns;
     uint64_t prompt_ns;   /* the longest that a call takes over what needs no waiting */
-    uint64_t takeover_ns; /* the longest that a lease outlives its holder */
+    uint64_t takeover_ns; /* the longest that a lease outlives its holder, with no delays */
     uint64_t retry_ns; /* the longest that a failed write waits to be made good, once it can be */
 } history;
 

@@ -5,7 +5,9 @@ enum {
     LONGEST_GRACE_MS = 1000,
     SHORTEST_MARKER_MS = 2000,
     MARKER_RECOMPUTES = 8,
-    LONGEST_PATIENCE_MS = 500
+    LONGEST_PATIENCE_MS = 500,
+    LEASE_ROUND_TRIPS = 4,
+    LONGEST_ROUND_TRIP_MS = 2000
 };
 
 void convict(judge *j, int promise, const char *reason, const event *e, const event *other) {
@@ -61,6 +63,16 @@ uint64_t before_io_ns(const judge *j, const event *call, uint64_t time_ns) {
                 time_ns = least(time_ns, e->start_ns);
     }
     return most(time_ns, call->start_ns + io_ns) - io_ns;
+}
+
+/* A lease grows with the round trips that its process has measured. */
+uint64_t longest_lease_ns(const judge *j, uint32_t process, uint64_t by_ns) {
+    uint64_t trip_ns = 0;
+    EACH_DEED (e, j)
+        if (e->kind == HISTORY_DELAY && matches(e->process, process) && e->start_ns <= by_ns)
+            trip_ns =
+                least(trip_ns + or_never(e->end_ns) - e->start_ns, LONGEST_ROUND_TRIP_MS * MS);
+    return j->past->takeover_ns + LEASE_ROUND_TRIPS * trip_ns;
 }
 
 /* ---- Events ---- */
@@ -158,7 +170,7 @@ static bool ran_alone(const judge *j, const event *call) {
         if (e != call && e->key == call->key && ran_during(j, e, from_ns, to_ns))
             return false;
     return !happened(j, HOLD_UPS | BIT(HISTORY_KILL), HISTORY_ALL, call->key,
-                     from_ns - least(from_ns, j->past->takeover_ns), to_ns);
+                     from_ns - least(from_ns, longest_lease_ns(j, HISTORY_ALL, from_ns)), to_ns);
 }
 
 /* Whether nothing that its own history shows can have kept a recompute from committing. */

@@ -88,6 +88,9 @@ uint64_t before_io_ns(const judge *j, const event *call, uint64_t time_ns);
 /* The latest that it can have ended those that it began then. */
 uint64_t after_io_ns(const judge *j, const event *call, uint64_t time_ns);
 
+/* The longest that a lease which a process took by then can outlive its holder. */
+uint64_t longest_lease_ns(const judge *j, uint32_t process, uint64_t by_ns);
+
 /* ---- Events ---- */
 
 static inline bool matches(uint32_t a, uint32_t b) {

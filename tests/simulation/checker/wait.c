@@ -48,14 +48,14 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
     /* A batch holds all its leases while a reply about any one of them is late. */
     if (BIT(e->kind) & (HOLD_UPS | BIT(HISTORY_KILL)) &&
         (near || matches(e->key, call->key) || e->kind == HISTORY_DELAY))
-        return least(or_never(e->end_ns) + j->past->takeover_ns, NEVER);
+        return least(or_never(e->end_ns) + longest_lease_ns(j, e->process, e->start_ns - 1), NEVER);
     uint64_t end_ns = recomputed(e) ? or_death(j, e->job.end_ns, e->process) : 0;
     if (end_ns <= now_ns || e == call || (near && j->past->max_recomputes) ||
         j->past->max_shared_recomputes)
         return end_ns;
     if (near && e->job.on_worker && call->queued &&
         (e->key == call->key || workers_busy(j, call->process, now_ns)))
-        return end_ns;
+        return least(end_ns + j->past->slack_ns, NEVER); /* its worker is not free at once */
     if (!rivals(j, e, call) || freed_for(j, call, e) || (!near && surely_marked(j, e)))
         return 0;
     return least(end_ns, takeover_ns(e, e->job.start_ns));
@@ -92,7 +92,7 @@ static bool may_be_between_waits(const judge *j, const event *get, const event *
     }
     return happened(j, WRITES, get->process, get->key, from_ns, to_ns) ||
            happened(j, FAULTS, HISTORY_ALL, get->key,
-                    from_ns - least(from_ns, j->past->takeover_ns), to_ns);
+                    from_ns - least(from_ns, longest_lease_ns(j, HISTORY_ALL, from_ns)), to_ns);
 }
 
 /* However often the key is written, a result whose callback began after the get did is good for it.
