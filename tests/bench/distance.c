@@ -23,7 +23,8 @@ enum {
     KEY_SIZE = 6,
     THREADS = 200,
     IN_FLIGHT = 5000,
-    BATCH = 100
+    BATCH = 100,
+    BATCH_SERVERS = 8
 };
 
 static char keys[KEYS][KEY_SIZE + 1];
@@ -218,7 +219,7 @@ static const work *work_named(const char *name) {
     static const work works[] = {{"lone", lone_hits, bare_lone_hits, 1},
                                  {"threads", thread_hits, bare_lone_hits, 1},
                                  {"loop", loop_hits, bare_pipelined_hits, 1},
-                                 {"batch", batches, bare_lone_hits, FARM_MOST_SERVERS}};
+                                 {"batch", batches, bare_lone_hits, BATCH_SERVERS}};
     for (size_t i = 0; i < sizeof works / sizeof *works; i++)
         if (strcmp(works[i].name, name) == 0)
             return &works[i];

@@ -12,10 +12,6 @@ enum {
     FREE_CONNECTIONS = 4
 };
 
-static void hit_once(crowd *c, size_t index) {
-    c->count += is_cached(c->cache, index);
-}
-
 /* The delay makes a burst's calls overlap, so that each would like a connection of its own. */
 static void assert_bursts_hit(const farm *f, xfetch_cache *cache) {
     crowd c = {.cache = cache, .work = hit_once};
@@ -84,17 +80,25 @@ static void a_process_at_its_descriptor_limit_goes_on_caching(server_kind kind) 
     farm_stop(&f);
 }
 
-/* Each reply comes within the timeout, so only a deadline for the whole call can end a queue. */
-static void no_hit_on_a_slow_server_outlasts_the_timeout(server_kind kind) {
+static bool all_of_a_burst_hit(const farm *f, crowd *c) {
+    uint64_t errors = counters_of(c->cache).backend_errors;
+    c->count = 0;
+    crowd_start(c, MOST_THREADS);
+    crowd_end(c);
+    assert_in_range(c->longest_ms, 0, 3 * f->timeout_ms);
+    assert_int_equal(counters_of(c->cache).backend_errors - errors, MOST_THREADS - c->count);
+    return c->count == MOST_THREADS;
+}
+
+/* The timeout allows one round trip and not two. So the first burst, which must open a connection,
+ * runs into it, and a later one must use the connection that was opened too late for the first. */
+static void hits_on_a_slow_server_take_one_round_trip_or_time_out(server_kind kind) {
     farm f = farm_start(kind, 1, NULL);
-    f.timeout_ms = 1500;
+    f.timeout_ms = 1700;
     crowd c = {.cache = farm_open(&f), .work = hit_once};
     fill(c.cache, MOST_THREADS);
-    farm_delay(&f, 600);
-    crowd_start(&c, MOST_THREADS);
-    crowd_end(&c);
-    assert_in_range(c.longest_ms, 600, 3 * f.timeout_ms);
-    assert_true(c.count > 0);
+    farm_delay(&f, 900);
+    AWAIT(all_of_a_burst_hit(&f, &c));
     xfetch_close(c.cache);
     farm_stop(&f);
 }
@@ -103,8 +107,7 @@ static void a_slow_server_does_not_delay_an_event_loops_hits_on_others(server_ki
     const size_t count = 200;
     farm f = farm_start(kind, 4, NULL);
     xfetch_cache *cache = farm_open(&f);
-    event_loop loop = {0};
-    assert_int_equal(xfetch_async_open(cache, &loop.async), XFETCH_OK);
+    event_loop loop = loop_open(cache);
     fill(cache, count);
 
     size_t elsewhere = 0;
@@ -148,7 +151,7 @@ static void a_batch_waits_once_for_all_its_frozen_servers(server_kind kind) {
 int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(a_server_at_its_client_limit_goes_on_serving),
                             FOR_BOTH(a_process_at_its_descriptor_limit_goes_on_caching),
-                            FOR_BOTH(no_hit_on_a_slow_server_outlasts_the_timeout),
+                            FOR_BOTH(hits_on_a_slow_server_take_one_round_trip_or_time_out),
                             FOR_BOTH(a_slow_server_does_not_delay_an_event_loops_hits_on_others),
                             FOR_BOTH(a_batch_waits_once_for_all_its_frozen_servers)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);

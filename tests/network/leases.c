@@ -145,11 +145,32 @@ static void renewals_do_not_move_the_old_values(server_kind kind) {
     farm_stop(&f);
 }
 
+static void a_lease_that_ran_out_is_counted_and_logged(server_kind kind) {
+    farm f = farm_start(kind, 1, NULL);
+    log_watch lapses = {.words = "lease ran out"};
+    watch_log(&f, &lapses);
+    holder h = {.cache = farm_open(&f), .count = 1};
+    holder_start(&h);
+    proxy_stall(f.proxies[0], PROXY_ALL);
+    f.direct = true;
+    xfetch_cache *rival = farm_open(&f);
+    fill(rival, 1);
+
+    proxy_resume(f.proxies[0]);
+    holder_end(&h);
+    assert_int_equal(counters_of(h.cache).leases_lost, 1);
+    assert_int_equal(lapses.count, 1);
+    xfetch_close(rival);
+    xfetch_close(h.cache);
+    farm_stop(&f);
+}
+
 int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(a_large_batch_keeps_all_its_keys),
                             FOR_BOTH(renewals_do_not_queue_behind_reads),
                             FOR_BOTH(leases_outlast_connections_that_go_silent),
                             FOR_BOTH(frozen_servers_cost_no_lease_on_the_others),
-                            FOR_BOTH(renewals_do_not_move_the_old_values)};
+                            FOR_BOTH(renewals_do_not_move_the_old_values),
+                            FOR_BOTH(a_lease_that_ran_out_is_counted_and_logged)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
 }

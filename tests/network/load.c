@@ -10,16 +10,6 @@ static uint64_t round_trips(const farm *f) {
     return proxy_count(f->proxies[0]).round_trips;
 }
 
-static event_loop open_event_loop(xfetch_cache *cache) {
-    event_loop loop = {0};
-    assert_int_equal(xfetch_async_open(cache, &loop.async), XFETCH_OK);
-    return loop;
-}
-
-static void hit_once(crowd *c, size_t index) {
-    c->count += is_cached(c->cache, index);
-}
-
 static void invalidate_once(crowd *c, size_t index) {
     (void)index;
     c->count += xfetch_invalidate(c->cache, "k0", 2) == XFETCH_OK;
@@ -52,7 +42,7 @@ static void an_event_loop_hits_side_by_side(server_kind kind) {
     const size_t count = 2000;
     farm f = farm_start(kind, 1, NULL);
     xfetch_cache *cache = farm_open(&f);
-    event_loop loop = open_event_loop(cache);
+    event_loop loop = loop_open(cache);
     fill(cache, count);
     farm_delay(&f, DELAY_MS);
     uint64_t before = round_trips(&f);
@@ -72,7 +62,7 @@ static void cancelled_gets_are_never_sent(server_kind kind) {
     xfetch_call *calls[2000];
     farm f = farm_start(kind, 1, NULL);
     xfetch_cache *cache = farm_open(&f);
-    event_loop loop = open_event_loop(cache);
+    event_loop loop = loop_open(cache);
     proxy_stall(f.proxies[0], PROXY_ALL);
     for (size_t number = 0; number < COUNT(calls); number++)
         loop_get(&loop, number, NULL, &calls[number]);
@@ -94,26 +84,26 @@ static void cancelled_gets_are_never_sent(server_kind kind) {
 static void a_batch_asks_its_servers_side_by_side(server_kind kind) {
     const size_t count = 400;
     const unsigned delay_ms = 5 * DELAY_MS;
-    farm f = farm_start(kind, 8, NULL);
+    farm f = farm_start(kind, kind == SERVER_REDIS ? 8 : 32, NULL);
     xfetch_cache *cache = farm_open(&f);
     fill(cache, count);
     farm_delay(&f, delay_ms);
     atomic_size_t computed = 0;
     uint64_t start_ns = real_ns();
     assert_int_equal(get_range(cache, 0, count, NULL, compute_many, &computed), count);
-    assert_in_range(ms_since(start_ns), delay_ms, f.size / 2 * delay_ms);
+    assert_in_range(ms_since(start_ns), delay_ms, 4 * delay_ms);
     assert_int_equal(computed, 0);
     xfetch_close(cache);
     farm_stop(&f);
 }
 
-static void waiters_delay_neither_hits_nor_their_own_deadline(server_kind kind) {
+static void assert_waiters_delay_neither_hits_nor_their_deadline(server_kind kind, size_t count) {
     farm f = farm_start(kind, 1, NULL);
     xfetch_cache *cache = farm_open(&f);
-    event_loop loop = open_event_loop(cache);
+    event_loop loop = loop_open(cache);
     fill(cache, 1);
     f.direct = true;
-    holder h = {.cache = farm_open(&f), .first = 1, .count = 10000};
+    holder h = {.cache = farm_open(&f), .first = 1, .count = count};
     holder_start(&h);
     farm_delay(&f, DELAY_MS / 5);
 
@@ -136,6 +126,14 @@ static void waiters_delay_neither_hits_nor_their_own_deadline(server_kind kind) 
     xfetch_async_close(loop.async);
     xfetch_close(cache);
     farm_stop(&f);
+}
+
+static void a_thousand_waiters_delay_nothing(server_kind kind) {
+    assert_waiters_delay_neither_hits_nor_their_deadline(kind, 1000);
+}
+
+static void ten_thousand_waiters_delay_nothing(server_kind kind) {
+    assert_waiters_delay_neither_hits_nor_their_deadline(kind, 10000);
 }
 
 /* Four workers that each waited for the server would need 2,000 round trips. */
@@ -164,7 +162,8 @@ int main(int argc, char **argv) {
                             FOR_BOTH(an_event_loop_hits_side_by_side),
                             FOR_BOTH(cancelled_gets_are_never_sent),
                             FOR_BOTH(a_batch_asks_its_servers_side_by_side),
-                            FOR_BOTH(waiters_delay_neither_hits_nor_their_own_deadline),
+                            FOR_BOTH(a_thousand_waiters_delay_nothing),
+                            FOR_BOTH(ten_thousand_waiters_delay_nothing),
                             FOR_BOTH(schedules_do_not_wait_for_the_server_in_turn)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
 }

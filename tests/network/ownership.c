@@ -294,8 +294,7 @@ static void every_value_belongs_to_its_key(server_kind kind) {
     }
     crowd_end(&s.callers);
 
-    xfetch_counters counters = XFETCH_COUNTERS_INIT;
-    assert_int_equal(xfetch_stats(s.callers.cache, &counters), XFETCH_OK);
+    xfetch_counters counters = counters_of(s.callers.cache);
     printf("%zu faults: %zu hits (%zu large), %zu cancelled, %ju backend errors\n", count,
            (size_t)hits, (size_t)large_hits, (size_t)cancelled, (uintmax_t)counters.backend_errors);
     assert_int_equal(counters.damaged, 0);

@@ -76,6 +76,26 @@ bool is_cached(xfetch_cache *cache, size_t number) {
     return is_value_of(&name, xfetch_peek(cache, name.text, name.size, &value), &value);
 }
 
+static void count_line(void *user, xfetch_log_level level, const char *line) {
+    log_watch *watch = user;
+    watch->count += level <= XFETCH_LOG_WARNING && strstr(line, watch->words);
+}
+
+void watch_log(farm *f, log_watch *watch) {
+    f->config.log = count_line;
+    f->config.user = watch;
+}
+
+xfetch_counters counters_of(xfetch_cache *cache) {
+    xfetch_counters counters = XFETCH_COUNTERS_INIT;
+    REQUIRE(xfetch_stats(cache, &counters) == XFETCH_OK);
+    return counters;
+}
+
+void hit_once(crowd *c, size_t index) {
+    c->count += is_cached(c->cache, index);
+}
+
 static void *work_in_crowd(void *arg) {
     crowd *c = arg;
     size_t index = c->arrived++;
@@ -140,6 +160,12 @@ static void count_answer(xfetch_status status, xfetch_value *value, void *arg) {
     loop->statuses[status]++;
     loop->pending--;
     xfetch_release(value);
+}
+
+event_loop loop_open(xfetch_cache *cache) {
+    event_loop loop = {0};
+    REQUIRE(xfetch_async_open(cache, &loop.async) == XFETCH_OK);
+    return loop;
 }
 
 void loop_get(event_loop *loop, size_t number, const xfetch_policy *policy, xfetch_call **call) {

@@ -35,6 +35,16 @@ size_t get_range(xfetch_cache *cache, size_t first, size_t count, const xfetch_p
 void fill(xfetch_cache *cache, size_t count);
 bool is_cached(xfetch_cache *cache, size_t number);
 
+/* Counts the log lines that hold `words`, in the caches that the farm opens from now on. */
+typedef struct log_watch {
+    const char *words;
+    atomic_size_t count;
+} log_watch;
+
+void watch_log(farm *f, log_watch *watch);
+
+xfetch_counters counters_of(xfetch_cache *cache);
+
 /* Threads that all begin `work` at the same moment. */
 typedef struct crowd {
     xfetch_cache *cache;
@@ -51,6 +61,9 @@ typedef struct crowd {
 
 void crowd_start(crowd *c, size_t size);
 void crowd_end(crowd *c);
+
+/* Work for a crowd: counts a hit on the key that has the thread's number. */
+void hit_once(crowd *c, size_t index);
 
 /* A thread inside a batch's callback, and so the holder of its keys, until it is let go. */
 typedef struct holder {
@@ -70,6 +83,7 @@ typedef struct event_loop {
     size_t statuses[XFETCH_CANCELLED + 1];
 } event_loop;
 
+event_loop loop_open(xfetch_cache *cache);
 void loop_get(event_loop *loop, size_t number, const xfetch_policy *policy, xfetch_call **call);
 /* Runs the callbacks that are due within a millisecond. */
 void loop_turn(event_loop *loop);

@@ -53,7 +53,7 @@ farm farm_start(server_kind kind, size_t size, const char *const *arguments) {
                                                  "{port2}",
                                                  NULL};
     bool cluster = kind == SERVER_REDIS && size > 1;
-    farm f = {.kind = kind, .size = size, .timeout_ms = PATIENT_MS};
+    farm f = {.kind = kind, .size = size, .config = XFETCH_CONFIG_INIT, .timeout_ms = PATIENT_MS};
     for (size_t i = 0; i < size; i++) {
         f.servers[i] = server_start(kind, cluster ? node_arguments : arguments);
         f.proxies[i] = proxy_start(server_port(f.servers[i]), (proxy_delay){0});
@@ -86,7 +86,7 @@ xfetch_cache *farm_open(const farm *f) {
             (size_t)snprintf(list + used, sizeof list - used, "%s127.0.0.1:%d", i ? "," : scheme,
                              f->direct ? server_port(f->servers[i]) : proxy_port(f->proxies[i]));
 
-    xfetch_config config = XFETCH_CONFIG_INIT;
+    xfetch_config config = f->config;
     xfetch_error error = {""};
     if (f->kind == SERVER_REDIS) {
         xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;

@@ -9,7 +9,7 @@
 #include <xfetch/xfetch.h>
 
 enum {
-    FARM_MOST_SERVERS = 8
+    FARM_MOST_SERVERS = 32
 };
 
 typedef struct farm {
@@ -18,6 +18,7 @@ typedef struct farm {
     test_server *servers[FARM_MOST_SERVERS];
     test_proxy *proxies[FARM_MOST_SERVERS];
     /* For the caches that are opened from now on. */
+    xfetch_config config;
     uint64_t timeout_ms; /* a minute at first, so that no load can pass for an outage */
     bool direct;         /* they bypass a lone server's proxy; addresses place keys among several */
 } farm;
