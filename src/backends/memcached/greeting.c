@@ -7,6 +7,7 @@
 
 enum {
     DEFAULT_ITEM_SIZE_MAX = 1 << 20,
+    OLDEST_VERSION = 1006013,
     MOST_SETTINGS = 1000,
     LONGEST_CREDENTIAL = 4096
 };
@@ -38,10 +39,13 @@ static void check_dialect(xf_pipeline *pipeline, xf_exchange *none) {
         xf_meta_reject(pipeline, "the server refuses us, or is not memcached");
 }
 
+/* Older servers ignore the CAS value of an `md`, and before 1.6.10 they would read our values as
+ * commands. A server that gives no version gets the benefit of the doubt. */
 static void check_version(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    const xf_meta_session *session = pipeline->state;
-    if (xf_meta_version_too_old(session->line.data, session->line.size))
+    xf_meta_session *session = pipeline->state;
+    session->settings.version = xf_meta_parse_version(session->line.data, session->line.size);
+    if (session->settings.version && session->settings.version < OLDEST_VERSION)
         xf_meta_reject(pipeline, too_old);
 }
 
@@ -88,7 +92,8 @@ static void log_in_if_asked(xf_pipeline *pipeline, xf_exchange *none) {
 }
 
 /* One address of each family is one server, as with "localhost". */
-static bool names_several_servers(const xf_endpoints *endpoints) {
+bool xf_meta_is_ambiguous(const xf_pipeline *pipeline) {
+    const xf_endpoints *endpoints = &pipeline->endpoints;
     const xf_endpoint *end = endpoints->each + endpoints->count;
     for (const xf_endpoint *a = endpoints->each; a < end; a++)
         for (const xf_endpoint *b = a + 1; b < end; b++)
@@ -99,10 +104,9 @@ static bool names_several_servers(const xf_endpoints *endpoints) {
 
 void xf_meta_greet(xf_pipeline *pipeline) {
     xf_meta_server *server = pipeline->owner;
-    if (names_several_servers(&pipeline->endpoints))
+    if (xf_meta_is_ambiguous(pipeline))
         xf_trouble_report(&server->ambiguity, &server->shared->net, pipeline->stream.address,
-                          "the name has several addresses. If they are different servers, "
-                          "invalidations are lost: list each server by a name of its own");
+                          XF_META_AMBIGUITY);
     if (server->shared->login)
         say(pipeline, "mn\r\n", log_in_if_asked);
     else

@@ -5,8 +5,10 @@
 #include <xfetch/memcached.h>
 
 #include "backends/common/blocking.h"
+#include "backends/common/holder.h"
 #include "backends/memcached/greeting.h"
 #include "backends/memcached/input.h"
+#include "backends/memcached/inspect.h"
 #include "backends/memcached/list.h"
 #include "backends/memcached/task.h"
 #include "backends/net/tls.h"
@@ -32,18 +34,22 @@ static memcached *memcached_of(xfetch_backend *backend) {
     return XF_CONTAINER(backend, memcached, base);
 }
 
-static xf_meta_server *server_of(memcached *self, const xfetch_lease *lease) {
+static xf_meta_server *server_of(memcached *self, const void *key, size_t key_size) {
     if (self->count == 1)
         return self->servers;
     xf_name name;
-    xf_name_of(&name, &self->shared.prefix, lease->key, lease->key_size);
+    xf_name_of(&name, &self->shared.prefix, key, key_size);
     return &self->servers[xf_name_server(&name, self->seeds, self->count)];
+}
+
+static void init_task(memcached *self, xf_task *task, xfetch_operation *operation) {
+    xf_task_init(task, server_of(self, operation->lease.key, operation->lease.key_size), operation);
 }
 
 static void perform_with(memcached *self, xf_task *tasks, xfetch_operation *const *operations,
                          size_t count) {
     for (size_t i = 0; i < count; i++) {
-        xf_task_init(&tasks[i], server_of(self, &operations[i]->lease), operations[i]);
+        init_task(self, &tasks[i], operations[i]);
         tasks[i].exchange.next = i + 1 < count ? &tasks[i + 1].exchange : NULL;
     }
     xf_client_perform(self->client, &tasks->exchange);
@@ -72,13 +78,49 @@ static void submit(xfetch_backend *backend, xfetch_operation *const *operations,
             operations[i]->done(operations[i]);
             continue;
         }
-        xf_task_init(task, server_of(self, &operations[i]->lease), operations[i]);
+        init_task(self, task, operations[i]);
         task->submitted = true;
         *end = &task->exchange;
         end = &task->exchange.next;
     }
     if (list)
         xf_client_submit(self->client, list);
+}
+
+static void inspect(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count) {
+    memcached *self = memcached_of(backend);
+    xf_inspector *inspectors = xf_alloc(&self->shared.net.allocator, count * sizeof *inspectors);
+    for (size_t i = 0; i < count; i++) {
+        xfetch_read *read = &inspections[i]->read;
+        if (!inspectors) {
+            read->status = XFETCH_NO_MEMORY;
+            continue;
+        }
+        xf_inspector_init(&inspectors[i], server_of(self, read->key, read->key_size),
+                          inspections[i]);
+        inspectors[i].exchange.next = i + 1 < count ? &inspectors[i + 1].exchange : NULL;
+    }
+    if (inspectors && count)
+        xf_client_perform(self->client, &inspectors->exchange);
+    xf_free(&self->shared.net.allocator, inspectors);
+}
+
+static void check(xfetch_backend *backend, xfetch_finding_fn *report, void *arg) {
+    memcached *self = memcached_of(backend);
+    const xf_findings findings = {report, arg};
+    xf_survey *surveys = xf_alloc(&self->shared.net.allocator, self->count * sizeof *surveys);
+    if (!surveys) {
+        xf_report_finding(&findings, XFETCH_LOG_ERROR, "server", "out of memory");
+        return;
+    }
+    for (size_t i = 0; i < self->count; i++) {
+        xf_survey_init(&surveys[i], &self->servers[i]);
+        surveys[i].exchange.next = i + 1 < self->count ? &surveys[i + 1].exchange : NULL;
+    }
+    xf_client_perform(self->client, &surveys->exchange);
+    for (size_t i = 0; i < self->count; i++)
+        xf_survey_report(&surveys[i], &findings);
+    xf_free(&self->shared.net.allocator, surveys);
 }
 
 /* Named as ours so that the cache never judges a record by another clock than acquire does. */
@@ -95,6 +137,7 @@ static void attach(xfetch_backend *backend, const xfetch_host *host) {
 
 static void after_fork(xfetch_backend *backend) {
     memcached *self = memcached_of(backend);
+    self->shared.holder = xf_this_holder();
     xf_tls_after_fork(self->shared.net.tls);
     xf_client_after_fork(self->client);
 }
@@ -114,7 +157,9 @@ static const xfetch_backend_methods methods = {.struct_size = sizeof methods,
                                                .after_fork = after_fork,
                                                .close = close_backend,
                                                .perform = perform,
-                                               .submit = submit};
+                                               .submit = submit,
+                                               .inspect = inspect,
+                                               .check = check};
 
 /* A server that is listed twice has one seed, so its second entry never wins a key. */
 static xfetch_status add_servers(memcached *self, xf_text list, xfetch_error *error) {
@@ -200,6 +245,7 @@ xfetch_status xfetch_memcached_open(const char *servers, const xfetch_memcached_
     if (!self)
         return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
     self->base.methods = &methods;
+    self->shared.holder = xf_this_holder();
     xfetch_status status = read_options(&self->shared, options, error);
     if (status == XFETCH_OK)
         status = add_servers(self, xf_text_of(servers), error);

@@ -29,6 +29,11 @@ static bool append_escaped(xf_name *name, const unsigned char *bytes, size_t siz
     return true;
 }
 
+static void append_hex(xf_name *name, uint64_t number) {
+    for (int shift = 60; shift >= 0; shift -= 4)
+        name->text[name->size++] = hex_digits[number >> shift & 15];
+}
+
 void xf_name_prefix(xf_name *prefix, const char *text, size_t size) {
     *prefix = (xf_name){0};
     append_escaped(prefix, (const unsigned char *)text, size);
@@ -41,11 +46,14 @@ void xf_name_of(xf_name *name, const xf_name *prefix, const void *key, size_t ke
     if (!name->hashed)
         return;
     name->text[name->size++] = '#';
-    for (uint64_t seed = 0; seed < 2; seed++) {
-        uint64_t hash = xf_xxh64(key, key_size, seed);
-        for (int shift = 60; shift >= 0; shift -= 4)
-            name->text[name->size++] = hex_digits[hash >> shift & 15];
-    }
+    for (uint64_t seed = 0; seed < 2; seed++)
+        append_hex(name, xf_xxh64(key, key_size, seed));
+}
+
+void xf_name_of_note(xf_name *name, const xf_name *prefix, uint64_t token) {
+    *name = *prefix;
+    name->text[name->size++] = '#';
+    append_hex(name, token);
 }
 
 uint64_t xf_name_server_seed(const char *address) {

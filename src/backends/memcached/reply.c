@@ -55,20 +55,20 @@ xf_meta_reply xf_meta_parse(const char *line, size_t size) {
     return reply;
 }
 
-bool xf_meta_version_too_old(const char *line, size_t size) {
+unsigned xf_meta_parse_version(const char *line, size_t size) {
     xf_text rest = {line, size};
     if (!xf_text_is(next_word(&rest), "VERSION"))
-        return false;
+        return 0;
     xf_text number = next_word(&rest);
     number = xf_text_cut(&number, '-');
     uint64_t version = 0;
     for (int i = 0; i < 3; i++) {
         uint64_t part;
         if (!xf_text_number(xf_text_cut(&number, '.'), 999, &part))
-            return false;
+            return 0;
         version = version * 1000 + part;
     }
-    return version < 1006013;
+    return (unsigned)version;
 }
 
 bool xf_meta_parse_setting(const char *line, size_t size, xf_meta_settings *settings) {
@@ -79,6 +79,8 @@ bool xf_meta_parse_setting(const char *line, size_t size, xf_meta_settings *sett
     uint64_t number;
     if (xf_text_is(name, "cas_enabled"))
         settings->cas_enabled = !xf_text_is(value, "no");
+    if (xf_text_is(name, "evictions"))
+        settings->never_evicts = xf_text_is(value, "off");
     if (xf_text_is(name, "item_size_max") && xf_text_number(value, XF_META_MAX_VALUE_SIZE, &number))
         settings->item_size_max = (size_t)number;
     return true;

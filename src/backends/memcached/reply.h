@@ -32,18 +32,18 @@ typedef struct xf_meta_reply {
 
 xf_meta_reply xf_meta_parse(const char *line, size_t size);
 
-/* Whether the reply to `version` is before 1.6.13. Those servers ignore the CAS value of an `md`,
- * and before 1.6.10 they would read our values as commands. A proxy's own wording is given the
- * benefit of the doubt. */
-bool xf_meta_version_too_old(const char *line, size_t size);
+/* The reply to `version` as a number, such as 1006013 for 1.6.13; or 0 for a proxy's own wording.
+ */
+unsigned xf_meta_parse_version(const char *line, size_t size);
 
-/* What matters of `stats settings`. */
+/* What matters of `version` and `stats settings`. */
 typedef struct xf_meta_settings {
     size_t item_size_max;
-    bool cas_enabled;
+    unsigned version;
+    bool cas_enabled, never_evicts;
 } xf_meta_settings;
 
-/* Notes one line of that reply. Returns false when it is not a STAT line. */
+/* Notes one line of `stats settings`. Returns false when it is not a STAT line. */
 bool xf_meta_parse_setting(const char *line, size_t size, xf_meta_settings *settings);
 
 #endif

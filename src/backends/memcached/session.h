@@ -14,7 +14,8 @@
 typedef struct xf_meta_shared {
     xf_net net;
     xf_name prefix;
-    char *login; /* the whole command, or NULL */
+    char *login;          /* the whole command, or NULL */
+    xfetch_holder holder; /* this process */
     xf_sizes sizes;
 } xf_meta_shared;
 

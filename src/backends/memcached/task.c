@@ -1,11 +1,11 @@
 /* A get, a set and a remove are one command each. For the rest, memcached runs no code of ours: the
  * item is read with its CAS value, changed here, and written back only if that value still stands.
  *
- *     get ----------> take_record
- *     set, remove ----------------------------------> confirm_plain_write
- *     the rest -----> take_item ---> decide --------> confirm_write ---> on a lost race, start
- * again a poll -------> take_poll       (take_item, if the item has changed) a renewal ---->
- * take_tag ---------------------> confirm_write (take_item, without our tag)
+ *     get          take_record
+ *     set, remove  confirm_plain_write
+ *     the rest     take_item -> decide -> confirm_write, and after a lost race all of that again
+ *     a poll       take_poll, and take_item if the item has changed
+ *     a renewal    take_tag -> confirm_write, or take_item if the item lacks our tag
  *
  * The read and the write share a connection, because a restarted server hands out the same CAS
  * values anew. A task that is resent starts again from its read. */
@@ -13,6 +13,7 @@
 
 #include "backends/memcached/input.h"
 #include "backends/memcached/lease.h"
+#include "backends/memcached/note.h"
 #include "backends/memcached/polls.h"
 #include "backends/memcached/wire.h"
 #include "base/buffer.h"
@@ -86,40 +87,37 @@ static xf_meta_code take_confirmation(xf_pipeline *pipeline, const xf_task *task
     return XF_META_MALFORMED;
 }
 
-/* ---- Single commands ---- */
+/* ---- The holder's note ---- */
 
-/* Lends the record of the last reply's item, which is `size` bytes long. */
-static bool lend(xf_pipeline *pipeline, size_t size, xfetch_record *record) {
-    const unsigned char *bytes = xf_meta_keep_value(pipeline, record);
-    if (!bytes)
-        return false;
-    record->data = size ? bytes + XF_ITEM_HEADER_SIZE : bytes;
-    record->size = size;
-    return true;
+static void take_extension(xf_pipeline *pipeline, xf_exchange *exchange) {
+    const xf_meta_session *session = pipeline->state;
+    task_of(exchange)->lacks_note = session->reply.code == XF_META_MISS;
 }
 
-/* Foreign data is lent as an empty record. An item with only a lease or a failure is a miss. */
+static void extend_note(step *s) {
+    xf_note_extend(s->pipeline, &s->operation->lease);
+    xf_pipeline_await(s->pipeline, &s->task->exchange, take_extension);
+}
+
+/* A renewal does not depend on its note, so a refusal of this write is skipped. */
+static void supply_note(step *s, uint64_t acquired_ns) {
+    if (!s->task->lacks_note)
+        return;
+    xf_note_write(s->pipeline, &s->operation->lease, acquired_ns);
+    xf_pipeline_await(s->pipeline, &s->task->exchange, NULL);
+}
+
+/* ---- Single commands ---- */
+
 static void take_record(xf_pipeline *pipeline, xf_exchange *exchange) {
     const xf_meta_session *session = pipeline->state;
     const xf_task *task = task_of(exchange);
     xfetch_operation *operation = task->operation;
-    xf_meta_code code = xf_meta_fetched(pipeline, XF_FETCH_VALUE);
-    if (code == XF_META_MISS)
-        operation->status = XFETCH_NOT_FOUND;
-    if (code != XF_META_VALUE)
-        return;
-    note_size(task, session->reply.size);
-
-    xf_text key = key_of(operation);
-    xf_item item = {0};
-    bool ours = session->value && xf_item_parse(session->value, session->reply.size, key.data,
-                                                task->hashed ? key.size : 0, &item);
-    if (ours && !item.record_size)
-        operation->status = XFETCH_NOT_FOUND;
-    else if (lend(pipeline, item.record_size, &operation->lease.record))
-        operation->status = XFETCH_OK;
-    else
-        operation->status = XFETCH_NO_MEMORY;
+    xf_text carried_key = {operation->lease.key, task->hashed ? operation->lease.key_size : 0};
+    xf_item item;
+    operation->status = xf_meta_take_record(pipeline, carried_key, &item, &operation->lease.record);
+    if (session->reply.code == XF_META_VALUE)
+        note_size(task, session->reply.size);
 }
 
 static void confirm_plain_write(xf_pipeline *pipeline, xf_exchange *exchange) {
@@ -202,8 +200,9 @@ static bool is_expired_and_idle(const xf_item *stored) {
            xf_record_field(stored->record, XFETCH_RECORD_EXPIRY_OFFSET, 8) & XFETCH_RECORD_EXPIRED;
 }
 
-static void write_back(step *s, const xf_item *item, uint64_t now_ns, uint64_t condition) {
+static void write_back(step *s, const xf_item *stored, const xf_item *item, uint64_t now_ns) {
     xf_task *task = s->task;
+    uint64_t condition = s->session->value ? s->session->reply.cas : XF_IF_ABSENT;
     /* The stream copies a small record at once, and borrows a large one. */
     if (item->record_size >= XF_LARGE_SIZE && item->record != s->operation->lease.record.data) {
         xf_record_drop(&task->held);
@@ -214,6 +213,7 @@ static void write_back(step *s, const xf_item *item, uint64_t now_ns, uint64_t c
     /* Repeated after it took effect, a commit would report a loss, and a swap a rival. */
     xfetch_operation_kind kind = s->operation->kind;
     task->exchange.repeatable = kind != XFETCH_OP_COMMIT && kind != XFETCH_OP_SWAP;
+    supply_note(s, stored->written_ns);
     write_item(s, item, now_ns, condition, confirm_write);
 }
 
@@ -237,7 +237,7 @@ static void decide(step *s) {
         if (means_wait(decided.lease.answer) && stored.record_size >= XF_TAGGED_SIZE)
             xf_poll_remember(s->pipeline, &s->place.name, &stored);
         if (decided.lease.answer != XFETCH_LEASE_FOUND ||
-            lend(s->pipeline, stored.record_size, &s->operation->lease.record))
+            xf_meta_lend(s->pipeline, stored.record_size, &s->operation->lease.record))
             report_unchanged(s->operation, &decided);
         return;
     }
@@ -248,7 +248,7 @@ static void decide(step *s) {
     if ((empty && !session->value) || (change == XF_CHANGE_EXPIRE && is_expired_and_idle(&stored)))
         report_written(s->task);
     else if ((empty || room > 0) && is_wanted(s->operation))
-        write_back(s, &item, now_ns, session->value ? session->reply.cas : XF_IF_ABSENT);
+        write_back(s, &stored, &item, now_ns);
 }
 
 static void take_item(xf_pipeline *pipeline, xf_exchange *exchange) {
@@ -311,6 +311,7 @@ static void take_tag(xf_pipeline *pipeline, xf_exchange *exchange) {
     s.task->status = s.operation->status;
     s.task->answer = XFETCH_LEASE_OK;
     s.task->written_size = 0;
+    supply_note(&s, 0);
     xf_meta_touch(pipeline, &s.place, ttl_s, reply->cas);
     xf_pipeline_await(pipeline, exchange, confirm_write);
 }
@@ -320,6 +321,8 @@ static void take_tag(xf_pipeline *pipeline, xf_exchange *exchange) {
 static void start(step *s) {
     xfetch_operation_kind kind = s->operation->kind;
     s->task->hashed = s->place.name.hashed;
+    if (kind == XFETCH_OP_RENEW)
+        extend_note(s);
     if (kind == XFETCH_OP_GET)
         fetch(s, XF_FETCH_VALUE, take_record);
     else if (kind == XFETCH_OP_SET)

@@ -17,8 +17,9 @@ typedef struct xf_task {
     unsigned failures;
 
     unsigned char races_lost;
-    bool hashed;    /* the key's name is, so its item carries the key */
-    bool submitted; /* at its end it frees itself, and calls the operation's `done` */
+    bool hashed;     /* the key's name is, so its item carries the key */
+    bool lacks_note; /* a renewal found no note for its token */
+    bool submitted;  /* at its end it frees itself, and calls the operation's `done` */
 } xf_task;
 
 void xf_task_init(xf_task *task, xf_meta_server *server, xfetch_operation *operation);

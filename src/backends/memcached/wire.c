@@ -41,6 +41,12 @@ static void begin(command *line, const char *verb, const xf_place *place) {
     line->size += place->name.size;
 }
 
+static void begin_store(command *line, const xf_place *place, size_t size, uint64_t ttl_s) {
+    begin(line, "ms ", place);
+    add_number(line, " ", size);
+    add_number(line, " T", ttl_s);
+}
+
 static void send_line(xf_pipeline *pipeline, command *line) {
     add(line, "\r\n");
     xf_stream_copy(&pipeline->stream, line->text, line->size);
@@ -74,12 +80,13 @@ static xf_meta_code check_reply(xf_pipeline *pipeline, unsigned expected) {
 }
 
 void xf_meta_fetch(xf_pipeline *pipeline, const xf_place *place, xf_fetch what) {
+    static const char flags[][9] = {[XF_FETCH_VALUE] = " v",
+                                    [XF_FETCH_ALL] = " v c t f",
+                                    [XF_FETCH_VERSION] = " c t f",
+                                    [XF_FETCH_UNUSED] = " v t u"};
     command line;
     begin(&line, "mg ", place);
-    if (what != XF_FETCH_VERSION)
-        add(&line, " v");
-    if (what != XF_FETCH_VALUE)
-        add(&line, " c t f");
+    add(&line, flags[what]);
     send_line(pipeline, &line);
 }
 
@@ -93,6 +100,30 @@ xf_meta_code xf_meta_fetched(xf_pipeline *pipeline, xf_fetch what) {
         return XF_META_MALFORMED;
     }
     return code;
+}
+
+bool xf_meta_lend(xf_pipeline *pipeline, size_t size, xfetch_record *record) {
+    const unsigned char *bytes = xf_meta_keep_value(pipeline, record);
+    if (!bytes)
+        return false;
+    record->data = size ? bytes + XF_ITEM_HEADER_SIZE : bytes;
+    record->size = size;
+    return true;
+}
+
+/* Foreign data is lent as an empty record. An item with only a lease or a failure is a miss. */
+xfetch_status xf_meta_take_record(xf_pipeline *pipeline, xf_text carried_key, xf_item *item,
+                                  xfetch_record *record) {
+    const xf_meta_session *session = pipeline->state;
+    *item = (xf_item){0};
+    xf_meta_code code = xf_meta_fetched(pipeline, XF_FETCH_VALUE);
+    if (code != XF_META_VALUE)
+        return code == XF_META_MISS ? XFETCH_NOT_FOUND : XFETCH_BACKEND_FAILED;
+    bool ours = session->value && xf_item_parse(session->value, session->reply.size,
+                                                carried_key.data, carried_key.size, item);
+    if (ours && !item->record_size)
+        return XFETCH_NOT_FOUND;
+    return xf_meta_lend(pipeline, item->record_size, record) ? XFETCH_OK : XFETCH_NO_MEMORY;
 }
 
 static void add_condition(command *line, uint64_t condition) {
@@ -126,9 +157,7 @@ void xf_meta_write(xf_pipeline *pipeline, const xf_place *place, const xf_item *
     xf_text key = place->carried_key;
     unsigned char header[XF_ITEM_HEADER_SIZE];
     uint64_t ttl_s = xf_item_seal(item, key.size, now_ns, header);
-    begin(&line, "ms ", place);
-    add_number(&line, " ", sizeof header + item->record_size + key.size);
-    add_number(&line, " T", ttl_s);
+    begin_store(&line, place, sizeof header + item->record_size + key.size, ttl_s);
     if (item->tagged)
         add_number(&line, " F", xf_item_tag(item, ttl_s));
     add_condition(&line, condition);
@@ -165,4 +194,28 @@ xf_meta_code xf_meta_written(xf_pipeline *pipeline, size_t record_size) {
                        "the server stores again");
     }
     return code;
+}
+
+void xf_meta_store(xf_pipeline *pipeline, const xf_place *place, const void *value, size_t size,
+                   uint64_t ttl_s) {
+    command line;
+    begin_store(&line, place, size, ttl_s);
+    send_line(pipeline, &line);
+    xf_stream_copy(&pipeline->stream, value, size);
+    xf_stream_copy(&pipeline->stream, "\r\n", 2);
+}
+
+void xf_meta_extend(xf_pipeline *pipeline, const xf_place *place, uint64_t ttl_s) {
+    command line;
+    begin(&line, "mg ", place);
+    add_number(&line, " T", ttl_s);
+    send_line(pipeline, &line);
+}
+
+void xf_meta_ping(xf_pipeline *pipeline) {
+    xf_stream_copy(&pipeline->stream, "mn\r\n", 4);
+}
+
+bool xf_meta_pinged(xf_pipeline *pipeline) {
+    return check_reply(pipeline, 1U << XF_META_END) == XF_META_END;
 }

@@ -1,5 +1,5 @@
-/* The meta commands mg, ms and md, and the check that a reply is one that its command can have. A
- * reply that is not fails the connection, and reads as XF_META_MALFORMED. */
+/* The meta commands mg, ms, md and mn, and the check that a reply is one that its command can have.
+ * A reply that is not fails the connection, and reads as XF_META_MALFORMED. */
 #ifndef XF_MEMCACHED_WIRE_H
 #define XF_MEMCACHED_WIRE_H
 
@@ -19,14 +19,22 @@ size_t xf_meta_room(const xf_pipeline *pipeline, const xf_place *place);
 
 typedef enum xf_fetch {
     XF_FETCH_VALUE,
-    XF_FETCH_ALL,    /* also the CAS value, the TTL and the tag */
-    XF_FETCH_VERSION /* only those three */
+    XF_FETCH_ALL,     /* also the CAS value, the TTL and the tag */
+    XF_FETCH_VERSION, /* only those three */
+    XF_FETCH_UNUSED   /* the value and the TTL, without counting as a use of the item */
 } xf_fetch;
 
 void xf_meta_fetch(xf_pipeline *pipeline, const xf_place *place, xf_fetch what);
 
 /* XF_META_VALUE, or XF_META_DONE for a version; XF_META_MISS; or XF_META_REFUSED. */
 xf_meta_code xf_meta_fetched(xf_pipeline *pipeline, xf_fetch what);
+
+/* Lends the record of the item that was just fetched, which is `size` bytes long. */
+bool xf_meta_lend(xf_pipeline *pipeline, size_t size, xfetch_record *record);
+
+/* Takes the reply to a fetch of a value, and returns the status of a get. `item` is not aged. */
+xfetch_status xf_meta_take_record(xf_pipeline *pipeline, xf_text carried_key, xf_item *item,
+                                  xfetch_record *record);
 
 /* The condition of a write, when it is not a CAS value. No item has either of these. */
 #define XF_IF_ABSENT ((uint64_t)0)
@@ -42,5 +50,14 @@ void xf_meta_touch(xf_pipeline *pipeline, const xf_place *place, uint64_t ttl_s,
 /* After either: XF_META_DONE; XF_META_NOT_STORED, XF_META_CHANGED or XF_META_NOT_FOUND for a
  * condition that did not hold, and the last also for nothing to delete; or XF_META_REFUSED. */
 xf_meta_code xf_meta_written(xf_pipeline *pipeline, size_t record_size);
+
+/* For a small value that is not one of our items: stores a copy, and gives it a new TTL. */
+void xf_meta_store(xf_pipeline *pipeline, const xf_place *place, const void *value, size_t size,
+                   uint64_t ttl_s);
+void xf_meta_extend(xf_pipeline *pipeline, const xf_place *place, uint64_t ttl_s);
+
+/* A command that does nothing, and whether the last reply is its answer. */
+void xf_meta_ping(xf_pipeline *pipeline);
+bool xf_meta_pinged(xf_pipeline *pipeline);
 
 #endif
