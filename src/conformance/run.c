@@ -72,6 +72,8 @@ static void play(stage *self, const xf_check *check) {
     self->config.allocate = count_allocate;
     self->config.deallocate = count_deallocate;
     self->config.log = ignore_log;
+    if (self->methods.configure)
+        self->methods.configure(trial->subject, &self->config);
     self->host = (xfetch_host){&self->config, ignore_wake, note_change};
     if (self->methods.attach)
         self->methods.attach(trial->subject, &self->host);
@@ -132,8 +134,9 @@ xfetch_status xfetch_conformance_run(const xfetch_conformance *conformance) {
     if (!xf_sized_read(&run, sizeof run, conformance) || !run.open)
         return XFETCH_INVALID;
 
-    const xf_check *lists[] = {xf_storage_checks(), xf_lease_checks(),     xf_timing_checks(),
-                               xf_race_checks(),    xf_operation_checks(), xf_optional_checks()};
+    const xf_check *lists[] = {xf_storage_checks(),  xf_lease_checks(),     xf_timing_checks(),
+                               xf_race_checks(),     xf_operation_checks(), xf_agreement_checks(),
+                               xf_optional_checks(), xf_inspection_checks()};
     bool ran = false, failed = false;
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
         for (const xf_check *check = lists[i]; check->name; check++) {

@@ -58,7 +58,9 @@ const xf_check *xf_lease_checks(void);
 const xf_check *xf_timing_checks(void);
 const xf_check *xf_race_checks(void);
 const xf_check *xf_operation_checks(void);
+const xf_check *xf_agreement_checks(void);
 const xf_check *xf_optional_checks(void);
+const xf_check *xf_inspection_checks(void);
 
 /* Returns `holds`, and fails the trial unless it does. */
 XF_PRINTF(3) bool xf_expect(xf_trial *trial, bool holds, const char *format, ...);

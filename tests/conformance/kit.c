@@ -13,7 +13,7 @@ static void a_sound_model_passes_every_check(void **state) {
 /* Release 1.0 allowed this answer, and its own memcached backend gave it. */
 static void a_backend_written_for_1_0_still_conforms(void **state) {
     (void)state;
-    assert_int_equal(assert_conforms(model_open_1_0, &(flaw){HOLDS_THE_HOLDER_OFF}), 11);
+    assert_int_equal(assert_conforms(model_open_1_0, &(flaw){HOLDS_THE_HOLDER_OFF}), 15);
 }
 
 typedef struct suspect {

@@ -242,6 +242,8 @@ static xfetch_lease_answer commit_one(model *self, entry *e, xfetch_lease *lease
             store(self, e, lease->record.data, lease->record.size, lease->keep_ms);
         else if (!has(self, TOO_LARGE_KEEPS_THE_OLD_RECORD))
             xf_record_drop(&e->record);
+    } else if (has(self, KEEP_FORGETS_FAILURES)) {
+        forget_failures(e);
     }
     return too_large ? XFETCH_LEASE_TOO_LARGE : XFETCH_LEASE_OK;
 }
@@ -284,6 +286,8 @@ static xfetch_status swap(model *self, const xfetch_lease *lease) {
         forget_failures(e);
         if (!has(self, SWAP_KEEPS_THE_TOKEN))
             e->token = 0;
+    } else if (has(self, REFUSED_SWAP_FORGETS_FAILURES)) {
+        forget_failures(e);
     }
     leave(self);
     return matches ? XFETCH_OK : XFETCH_BUSY;
@@ -391,6 +395,40 @@ static xfetch_status clear(xfetch_backend *backend) {
     return XFETCH_OK;
 }
 
+static void inspect(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count) {
+    model *self = (model *)backend;
+    for (size_t i = 0; i < count; i++) {
+        xfetch_inspection *one = inspections[i];
+        one->read.status = get(backend, one->read.key, one->read.key_size, &one->read.record);
+        entry *e = enter(self, one->read.key, one->read.key_size);
+        one->held = e->token && xf_now_ns() < e->held_until_ns;
+        if (one->held)
+            one->holder.pid = (uint32_t)getpid() + has(self, INSPECT_NAMES_ANOTHER_PROCESS);
+        one->failures = e->failures;
+        one->error = e->error;
+        if (!has(self, INSPECT_MISSES_THE_BACKOFF))
+            one->backoff_ms = xf_span(xf_now_ns(), e->backoff_until_ns) / XF_MS;
+        if (has(self, INSPECT_FREES_THE_LEASE))
+            e->token = 0;
+        leave(self);
+    }
+}
+
+/* Entries are only ever added at the front, so the walk needs no lock. */
+static xfetch_status list(xfetch_backend *backend, xfetch_key_fn *visit, void *arg) {
+    model *self = (model *)backend;
+    size_t left = has(self, LIST_STOPS_AT_1000_KEYS) ? 1000 : SIZE_MAX;
+    for (const entry *e = self->entries; e && left > 0; e = e->next, left--)
+        if (visit(e->key, e->key_size, arg) && !has(self, LIST_CANNOT_BE_ENDED))
+            break;
+    return XFETCH_OK;
+}
+
+static void check(xfetch_backend *backend, xfetch_finding_fn *report, void *arg) {
+    bool flawed = has((model *)backend, FINDINGS_HAVE_LINE_ENDS);
+    report(XFETCH_LOG_INFO, "version", flawed ? "model 1\r\n" : "model 1", arg);
+}
+
 static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
     if (has((model *)backend, WATCH_FREES_THE_LEASE))
         expire(backend, key, key_size);
@@ -452,7 +490,10 @@ xfetch_backend *model_open(void *user) {
                                  .submit = submit,
                                  .peek = peek,
                                  .listen = listen_for_changes,
-                                 .clear = clear};
+                                 .clear = clear,
+                                 .inspect = inspect,
+                                 .list = list,
+                                 .check = check};
     self->base.methods = &self->methods;
     pthread_mutex_init(&self->mutex, NULL);
     return &self->base;

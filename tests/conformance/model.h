@@ -63,6 +63,14 @@
     X(NOTICES_KEEP_A_PREFIX, notices_follow_listen_and_name_the_key)                               \
     X(CLEAR_KEEPS_TOKENS, clear_removes_records_tokens_and_failures)                               \
     X(CLEAR_STOPS_AT_1000_KEYS, clear_removes_records_tokens_and_failures)                         \
+    X(KEEP_FORGETS_FAILURES, any_sequence_of_operations_follows_the_rules)                         \
+    X(REFUSED_SWAP_FORGETS_FAILURES, any_sequence_of_operations_follows_the_rules)                 \
+    X(INSPECT_FREES_THE_LEASE, inspect_reports_each_state_and_changes_none)                        \
+    X(INSPECT_NAMES_ANOTHER_PROCESS, inspect_reports_each_state_and_changes_none)                  \
+    X(INSPECT_MISSES_THE_BACKOFF, inspect_reports_each_state_and_changes_none)                     \
+    X(LIST_STOPS_AT_1000_KEYS, list_visits_every_key_until_told_to_stop)                           \
+    X(LIST_CANNOT_BE_ENDED, list_visits_every_key_until_told_to_stop)                              \
+    X(FINDINGS_HAVE_LINE_ENDS, check_finds_no_error_and_writes_plain_lines)                        \
     X(CHILD_CANNOT_WRITE, both_sides_of_a_fork_work)
 
 #define AS_ENUMERATOR(flaw, check) flaw,
