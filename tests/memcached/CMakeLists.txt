@@ -14,6 +14,11 @@ xfetch_add_test(memcached-renewals SOURCES renewals.c LIBRARIES xf_memcached_rig
 xfetch_add_test(memcached-inspection SOURCES inspection.c LIBRARIES xf_memcached_rig)
 xfetch_add_test(memcached-access SOURCES access.c LIBRARIES xf_memcached_rig)
 target_link_options(test-memcached-access PRIVATE LINKER:--wrap=getaddrinfo)
+if(NOT TARGET xf_tls_dependencies)
+    target_compile_definitions(test-memcached-access PRIVATE WITHOUT_TLS)
+endif()
+xfetch_add_test(memcached-without-tls LIBRARIES xf_memcached_rig LABELS once
+    SOURCES without_tls.c ${PROJECT_SOURCE_DIR}/src/backends/net/no_tls.c)
 
 if(XFETCH_SANITIZE)
     target_compile_definitions(test-memcached-servers PRIVATE SANITIZED)

@@ -185,5 +185,8 @@ int main(void) {
         cmocka_unit_test(tls_checks_the_servers_certificate),
         cmocka_unit_test(tls_presents_the_clients_certificate),
         cmocka_unit_test(a_name_with_several_servers_is_logged_once)};
+#ifdef WITHOUT_TLS
+    cmocka_set_skip_filter("tls_*");
+#endif
     return cmocka_run_group_tests(tests, start_plain, stop_plain);
 }
