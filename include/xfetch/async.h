@@ -34,7 +34,8 @@ typedef struct xfetch_call xfetch_call;
  *
  * Gets that it submits before it returns are part of its recompute. They borrow its place under
  * `max_recomputes`, however many they are, and one for a key that is being recomputed around it is
- * refused with ::XFETCH_CYCLE.
+ * refused with ::XFETCH_CYCLE. With `config.tags` they pass their tags up, and gets that their
+ * `done` submits before the job is finished are part of the recompute too.
  */
 typedef void xfetch_start_fn(xfetch_job *job, void *arg);
 
@@ -63,8 +64,9 @@ XFETCH_API void xfetch_async_dispatch(xfetch_async *async);
 /**
  * As xfetch_get(), with the answer going to `done`. The key and policy are copied.
  *
- * A fresh hit in a memory cache fires `done` before this returns, with `*call` set to NULL. Every
- * other callback comes from xfetch_async_dispatch(). With ::XFETCH_BACKGROUND, `start` may come
+ * A fresh hit in memory, in shared memory or on a near copy fires `done` before this returns, with
+ * `*call` set to NULL, unless 16 such calls are already nested. Every other callback comes from
+ * xfetch_async_dispatch(). With ::XFETCH_BACKGROUND, `start` may come
  * after `done`: it gets the retained `arg`, or without a `retain` hook the same pointer, alive or
  * not. `call` may be NULL.
  */
@@ -96,6 +98,15 @@ XFETCH_API xfetch_status xfetch_async_invalidate(xfetch_async *async, const void
 /** As xfetch_expire(). */
 XFETCH_API xfetch_status xfetch_async_expire(xfetch_async *async, const void *key, size_t key_size,
                                              xfetch_done_fn *done, void *arg);
+
+/** As xfetch_invalidate_tag(). */
+XFETCH_API xfetch_status xfetch_async_invalidate_tag(xfetch_async *async, const void *tag,
+                                                     size_t tag_size, xfetch_done_fn *done,
+                                                     void *arg);
+
+/** As xfetch_expire_tag(). */
+XFETCH_API xfetch_status xfetch_async_expire_tag(xfetch_async *async, const void *tag,
+                                                 size_t tag_size, xfetch_done_fn *done, void *arg);
 
 #ifdef __cplusplus
 }

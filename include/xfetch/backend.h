@@ -137,6 +137,11 @@ struct xfetch_operation {
      * be called before `submit` returns. It never waits for I/O, and may itself call `submit`.
      */
     void (*done)(xfetch_operation *operation);
+    /**
+     * Out, whether or not it succeeds, and preset to 0. A backend with several servers gives the
+     * number of the one that has the key, so that one server's outage is told from the others'.
+     */
+    unsigned server;
 };
 
 /** One key of an `inspect`. The library owns it, and zeroes all that it does not preset. */

@@ -14,6 +14,37 @@
 extern "C" {
 #endif
 
+/** What an ::xfetch_event reports on. Later versions may add to these. */
+typedef enum xfetch_event_kind {
+    XFETCH_EVENT_GET = 0,    /**< A get, or one key of a batch. */
+    XFETCH_EVENT_PEEK,       /**< A peek. */
+    XFETCH_EVENT_REFRESH,    /**< xfetch_refresh(), a background refresh, or a run of a schedule. */
+    XFETCH_EVENT_SET,        /**< A set. One with a TTL of 0 is an invalidation. */
+    XFETCH_EVENT_INVALIDATE, /**< An invalidation of a key. */
+    XFETCH_EVENT_EXPIRE,     /**< An expire of a key. */
+    XFETCH_EVENT_INVALIDATE_TAG, /**< An invalidation of the tag that is in `key`. */
+    XFETCH_EVENT_EXPIRE_TAG,     /**< An expire of the tag that is in `key`. */
+    XFETCH_EVENT_CLEAR           /**< xfetch_clear(), with an empty `key`. */
+} xfetch_event_kind;
+
+/**
+ * A call that was not a plain hit, as `config.on_event` hears of it. A plain hit finds a fresh
+ * value at its first look and does no more. A blocking call reports on its own thread, before it
+ * returns, and the three times add up to its length. The event is valid until the hook returns, and
+ * later versions may add fields.
+ */
+struct xfetch_event {
+    xfetch_event_kind kind; /**< Which call it was. */
+    const void *key;        /**< Any bytes. Escape them before you log them. */
+    size_t key_size;        /**< In bytes. */
+    xfetch_status status;   /**< How it ended. */
+    xfetch_source source;   /**< Where its value came from. */
+    int error;              /**< The code of a callback that failed. */
+    uint64_t wait_ns;       /**< Time spent waiting for other callers, or for a limit. */
+    uint64_t backend_ns;    /**< Time spent asking the backend. */
+    uint64_t callback_ns;   /**< Time spent in the callback. */
+};
+
 /** The process that is recomputing a key. All zero when that is not known. */
 typedef struct xfetch_holder {
     uint64_t held_ms; /**< How long ago it took the key. */

@@ -8,8 +8,9 @@
  * - Start a policy from ::XFETCH_POLICY_INIT and a config from ::XFETCH_CONFIG_INIT. A zeroed one
  *   is refused, so that a partial initialiser cannot switch the protection off.
  * - Give every ::xfetch_value to xfetch_release().
- * - A callback may call the cache, be cancelled, or call `pthread_exit`. It must not be left by
- *   `longjmp` or a C++ exception, switch stacks, or close its cache.
+ * - A callback may call the cache, be cancelled, or call `pthread_exit`. With glibc it may also
+ *   throw a C++ exception, which passes through to its caller. It must not be left by `longjmp`,
+ *   switch stacks, or close its cache.
  * - Every function is thread-safe, and none is async-signal-safe. A job belongs to one thread at a
  *   time.
  * - A cache works on both sides of a `fork`. The child inherits no lock, lease, queued refresh or
@@ -48,10 +49,12 @@ extern "C" {
 
 /** A backend with the locks, workers and counters in front of it. */
 typedef struct xfetch_cache xfetch_cache;
-/** Where records are kept. See redis.h, memcached.h, and backend.h to write one. */
+/** Where records are kept. See shm.h, redis.h and memcached.h, or backend.h to write one. */
 typedef struct xfetch_backend xfetch_backend;
 /** One run of a recompute callback for one key. */
 typedef struct xfetch_job xfetch_job;
+/** A report on one call, for the `on_event` hook. See inspect.h. */
+typedef struct xfetch_event xfetch_event;
 
 /** How a call ended. */
 typedef enum xfetch_status {
@@ -92,7 +95,9 @@ enum {
      * worker, so no caller waits for it. Up to 1,024 refreshes queue; past that the old value is
      * served and a later get tries again. Only with this flag is `arg` used after a get returns.
      */
-    XFETCH_BACKGROUND = 8
+    XFETCH_BACKGROUND = 8,
+    /** Beside a strategy: this call asks the backend, and uses no copy kept in the process. */
+    XFETCH_DIRECT = 16
 };
 
 /**
@@ -104,15 +109,19 @@ enum {
 typedef struct xfetch_policy {
     size_t struct_size; /**< Set by ::XFETCH_POLICY_INIT. */
     unsigned strategy;  /**< `XFETCH_LOCK | XFETCH_EARLY`. */
-    uint64_t ttl_ms;    /**< 60 s. With 0, a result is shared with its waiters and not stored. */
-    double beta;        /**< 1. Finite and not negative; a larger one refreshes earlier. */
-    double jitter;      /**< 0. Shortens each TTL by a random share up to this, in [0,1]. */
-    uint64_t stale_ms;  /**< ::XFETCH_AUTO, the value's TTL. Read only with ::XFETCH_STALE. */
+    /** 60 s. With 0, a result goes to its waiters and is not stored. ::XFETCH_AUTO never ends. */
+    uint64_t ttl_ms;
+    double beta;       /**< 1. Finite and not negative; a larger one refreshes earlier. */
+    double jitter;     /**< 0. Shortens each TTL by a random share up to this, in [0,1]. */
+    uint64_t stale_ms; /**< ::XFETCH_AUTO, the value's TTL. Read only with ::XFETCH_STALE. */
     /** 0. How long past its TTL a value stands in for a failure, a timeout or a refusal. */
     uint64_t stale_if_error_ms;
     uint64_t not_found_ttl_ms; /**< ::XFETCH_AUTO, which is `ttl_ms` but 5 s at most. */
     uint64_t wait_ms;          /**< 30 s, for all of a call's waiting on others. 0 never waits. */
-    /** 30 s. Then the key passes to another caller, and the late result is not stored. Not 0. */
+    /**
+     * 30 s, and not 0. A later result is not stored. After a further quarter of this time, but
+     * between 50 ms and 1 s, the key passes to another caller.
+     */
     uint64_t recompute_ms;
     /** 100. Pause after a failure, doubling with each one up to 32 times this. 0 is none. */
     uint64_t backoff_ms;
@@ -131,6 +140,10 @@ typedef struct xfetch_policy {
             XFETCH_AUTO, 30000, 30000, 100, NULL, NULL                                             \
     }
 
+/** Writes the default policy, for languages without macros. It writes `struct_size` bytes at most.
+ */
+XFETCH_API void xfetch_policy_init(xfetch_policy *policy, size_t struct_size);
+
 /** How much a log line matters. */
 typedef enum xfetch_log_level {
     XFETCH_LOG_ERROR,   /**< Caching is impaired until somebody acts, or a server returns. */
@@ -142,7 +155,7 @@ typedef enum xfetch_log_level {
 typedef struct xfetch_config {
     size_t struct_size;      /**< Set by ::XFETCH_CONFIG_INIT. */
     xfetch_backend *backend; /**< NULL, in memory. xfetch_open() consumes it, even on failure. */
-    size_t memory_bytes;     /**< 64 MiB for the memory backend, bookkeeping included. Not 0. */
+    size_t memory_bytes;     /**< 64 MiB for values in this process, with bookkeeping. Not 0. */
     size_t memory_entries;   /**< 0, bounded by bytes alone. */
     unsigned max_recomputes; /**< 0, no limit on callbacks running at once. */
     unsigned max_waiters;    /**< 0, no limit on calls waiting at once. */
@@ -151,7 +164,8 @@ typedef struct xfetch_config {
     uint64_t seed; /**< 0, from the system. Fixes the draws, never lease tokens or hashing. */
     /**
      * NULL, the real clock. For tests: drives expiry, age, delta and backoff on a backend that has
-     * no clock of its own, such as memory. `wait_ms` and `recompute_ms` stay real.
+     * no clock of its own, such as memory, and `near_ms` on any. `wait_ms` and `recompute_ms` stay
+     * real.
      */
     uint64_t (*now_ns)(void *user);
     void *user; /**< Passed to every hook in this struct. Hooks run on any thread. */
@@ -161,11 +175,33 @@ typedef struct xfetch_config {
     void (*deallocate)(void *user, void *memory);
     /** NULL, silent. Gets one printable line, with keys escaped. Must not call the cache. */
     void (*log)(void *user, xfetch_log_level level, const char *message);
+
+    /**
+     * 0, off. Keeps copies of the backend's values in this process, and serves each for this long
+     * after asking the backend. Another process's write may take that long to be seen. Up to a day.
+     */
+    uint64_t near_ms;
+    /** 1 s. While the backend fails, a result is kept in this process for this long. Up to a day.
+     */
+    uint64_t outage_ms;
+    /** 0, no limit on callbacks running at once in all processes on this backend. Up to 65,536. */
+    unsigned max_shared_recomputes;
+    /** 0. Nonzero lets callbacks name tags, and inherit those of the values that they get. */
+    int tags;
+    /** NULL. Hears of each call that was not a plain hit, as it ends. Must not call the cache. */
+    void (*on_event)(void *user, const xfetch_event *event);
 } xfetch_config;
 
 /** The default config. */
 #define XFETCH_CONFIG_INIT                                                                         \
-    { sizeof(xfetch_config), NULL, 64u << 20, 0, 0, 0, 4, 0, NULL, NULL, NULL, NULL, NULL }
+    {                                                                                              \
+        sizeof(xfetch_config), NULL, 64u << 20, 0, 0, 0, 4, 0, NULL, NULL, NULL, NULL, NULL, 0,    \
+            1000, 0, 0, NULL                                                                       \
+    }
+
+/** Writes the default config, for languages without macros. It writes `struct_size` bytes at most.
+ */
+XFETCH_API void xfetch_config_init(xfetch_config *config, size_t struct_size);
 
 /** Where an answer came from. */
 typedef enum xfetch_source {
@@ -279,7 +315,8 @@ XFETCH_API xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items
 /**
  * @name Writing
  * Each of these ends the key's backoff, and keeps a running recompute from storing its result.
- * They return ::XFETCH_BACKEND_FAILED when the backend did not confirm.
+ * They return ::XFETCH_BACKEND_FAILED when the backend did not confirm. The cache then removes or
+ * expires the value as soon as the backend answers again, and does not serve it meanwhile.
  * @{
  */
 
@@ -296,6 +333,30 @@ XFETCH_API xfetch_status xfetch_invalidate(xfetch_cache *cache, const void *key,
 
 /** Makes a key's value stale now: its stale windows begin. A missing key is fine. */
 XFETCH_API xfetch_status xfetch_expire(xfetch_cache *cache, const void *key, size_t key_size);
+
+/** @} */
+/** @name Writing many keys at once
+ * @{ */
+
+/**
+ * Removes every value that carries a tag, in a time that does not depend on their number. That
+ * includes the results of recomputes that are running, even if they name the tag later. An unknown
+ * tag is fine. A call that the backend did not confirm is made good as for xfetch_invalidate().
+ */
+XFETCH_API xfetch_status xfetch_invalidate_tag(xfetch_cache *cache, const void *tag,
+                                               size_t tag_size);
+
+/** As xfetch_invalidate_tag(), but the values become stale, as by xfetch_expire(). */
+XFETCH_API xfetch_status xfetch_expire_tag(xfetch_cache *cache, const void *tag, size_t tag_size);
+
+/**
+ * Removes all of the cache's values, and keeps running recomputes from storing their results. It
+ * takes time in proportion to the backend's keys, while other calls go on.
+ *
+ * @return ::XFETCH_OK; ::XFETCH_UNSUPPORTED when the backend cannot do it; ::XFETCH_INVALID on a
+ * server without a prefix; or ::XFETCH_BACKEND_FAILED, when values may remain and you must retry.
+ */
+XFETCH_API xfetch_status xfetch_clear(xfetch_cache *cache);
 
 /** @} */
 /** @name Recomputing outside the request
@@ -363,6 +424,14 @@ XFETCH_API void xfetch_job_set_not_found(xfetch_job *job);
  */
 XFETCH_API void xfetch_job_set_ttl(xfetch_job *job, uint64_t ttl_ms, uint64_t max_stale_ms);
 
+/**
+ * Gives the result a tag, which is any bytes up to ::XFETCH_MAX_KEY_SIZE. Naming one twice is
+ * harmless. A result with over 4,096 tags, inherited ones included, is returned but not stored.
+ *
+ * @return ::XFETCH_INVALID unless the cache was opened with `config.tags`.
+ */
+XFETCH_API xfetch_status xfetch_job_tag(xfetch_job *job, const void *tag, size_t tag_size);
+
 /** The value being replaced, valid as long as the job; or NULL. `size` may be NULL. */
 XFETCH_API const void *xfetch_job_previous(const xfetch_job *job, size_t *size);
 
@@ -402,14 +471,23 @@ typedef struct xfetch_counters {
     uint64_t recompute_ns;     /**< Time in jobs that have ended. */
     uint64_t recompute_histogram[XFETCH_HISTOGRAM_SIZE]; /**< Those jobs; not cumulative. */
     uint64_t overruns;                                   /**< Jobs that ran past `recompute_ms`. */
-    uint64_t leases_lost; /**< Leases that ran out under a live holder. */
+    uint64_t leases_lost;      /**< Leases that ran out under a live holder. */
+    uint64_t unconfirmed;      /**< Writes now waiting to be made good. */
+    uint64_t unconfirmed_lost; /**< Unconfirmed writes that there was no room to remember. */
+    uint64_t near_hits;        /**< Those of the hits that came from a near copy. */
+    uint64_t notices;          /**< Times that the backend said that a key had changed. */
+    uint64_t outage_answers;   /**< Reads given a result that was kept through an outage. */
+    uint64_t shared_waits;     /**< Times that a call found `max_shared_recomputes` reached. */
+    uint64_t tag_misses;       /**< Reads of a value whose tag had been invalidated or lost. */
+    uint64_t tag_overflows;    /**< Results not stored for having over 4,096 tags. */
+    uint64_t tag_overruns; /**< Results not stored for outlasting 4,096 invalidations of tags. */
 } xfetch_counters;
 
 /** Counters ready for xfetch_stats(). */
 #define XFETCH_COUNTERS_INIT                                                                       \
     {                                                                                              \
         sizeof(xfetch_counters), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,    \
-            {0}, 0, 0                                                                              \
+            {0}, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                                                   \
     }
 
 /** Reads the counters. Calls in progress may be counted in some and not yet in others. */

@@ -1,4 +1,5 @@
-/* xfetch_strerror and xfetch_version. */
+/* The functions that need no cache: words for a status, the version, and the defaults. */
+#include <string.h>
 #include <xfetch/xfetch.h>
 
 const char *xfetch_strerror(xfetch_status status) {
@@ -26,4 +27,24 @@ const char *xfetch_strerror(xfetch_status status) {
 
 const char *xfetch_version(void) {
     return DOTTED(XFETCH_VERSION_MAJOR, XFETCH_VERSION_MINOR, XFETCH_VERSION_PATCH);
+}
+
+/* A struct from a later header has fields that this library does not know, and is given our size.
+ */
+static void write_defaults(void *to, size_t room, const void *defaults, size_t size) {
+    size = room < size ? room : size;
+    if (!to || size < sizeof size)
+        return;
+    memcpy(to, defaults, size);
+    memcpy(to, &size, sizeof size);
+}
+
+void xfetch_policy_init(xfetch_policy *policy, size_t struct_size) {
+    static const xfetch_policy defaults = XFETCH_POLICY_INIT;
+    write_defaults(policy, struct_size, &defaults, sizeof defaults);
+}
+
+void xfetch_config_init(xfetch_config *config, size_t struct_size) {
+    static const xfetch_config defaults = XFETCH_CONFIG_INIT;
+    write_defaults(config, struct_size, &defaults, sizeof defaults);
 }

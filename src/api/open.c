@@ -6,7 +6,9 @@
 #include "engine/flight.h"
 
 enum {
-    MAX_WORKERS = 1024
+    MAX_WORKERS = 1024,
+    MAX_SHARED_RECOMPUTES = 65536,
+    DAY_MS = 24 * 60 * 60 * 1000
 };
 
 static const char *methods_fault(const xfetch_backend_methods *methods) {
@@ -20,26 +22,41 @@ static const char *methods_fault(const xfetch_backend_methods *methods) {
     return NULL;
 }
 
+static const char *config_fault(const xfetch_config *config) {
+    if (config->memory_bytes == 0)
+        return "memory_bytes must not be 0";
+    if (config->workers > MAX_WORKERS)
+        return "workers must be 1024 at most";
+    if (config->near_ms > DAY_MS)
+        return "near_ms must be a day at most";
+    if (config->outage_ms > DAY_MS)
+        return "outage_ms must be a day at most";
+    if (config->max_shared_recomputes > MAX_SHARED_RECOMPUTES)
+        return "max_shared_recomputes must be 65536 at most";
+    if (!config->allocate != !config->deallocate)
+        return "allocate and deallocate must be given together";
+    return NULL;
+}
+
 /* Reads as much as can be trusted of both structs, so that a refused backend can still be closed.
  */
 static const char *read_config(const xfetch_config *given, xfetch_config *config,
                                xfetch_backend_methods *methods) {
+    if (given) /* a program whose header lacks this field keeps the behaviour that it had */
+        config->outage_ms = 0;
     bool sized = xf_sized_read(config, sizeof *config, given);
     if (!sized)
         config->backend = given->backend;
-    const xfetch_backend *backend = config->backend;
+    xfetch_backend *backend = config->backend;
     if (backend &&
         (!backend->methods || !xf_sized_read(methods, sizeof *methods, backend->methods)))
         return "backend has no methods, or their struct_size is wrong";
     if (!sized)
         return "struct_size is wrong: start from XFETCH_CONFIG_INIT";
-    if (config->memory_bytes == 0)
-        return "memory_bytes must not be 0";
-    if (config->workers > MAX_WORKERS)
-        return "workers must be 1024 at most";
-    if (!config->allocate != !config->deallocate)
-        return "allocate and deallocate must be given together";
-    return backend ? methods_fault(methods) : NULL;
+    if (methods->configure)
+        methods->configure(backend, config);
+    const char *fault = config_fault(config);
+    return fault || !backend ? fault : methods_fault(methods);
 }
 
 static xfetch_cache *create(const xfetch_config *config, const xfetch_backend_methods *methods) {

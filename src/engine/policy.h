@@ -27,12 +27,12 @@ static inline bool xf_between_zero_and(double number, double most) {
 
 /* For a policy of XF_FIRST_POLICY_SIZE at least. */
 static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
-    /* One bit for each valid strategy: all from 1 to 15, but XFETCH_BACKGROUND alone. */
-    const unsigned strategies = 0xfffeU & ~(1U << XFETCH_BACKGROUND);
+    /* One bit for each valid set of flags, which is one with any of the first three. */
+    const uint32_t strategies = 0xfefefefeU;
     uint64_t durations = policy->ttl_ms | policy->stale_ms | policy->stale_if_error_ms |
                          policy->not_found_ttl_ms | policy->wait_ms | policy->backoff_ms;
     return XF_LIKELY(durations <= XFETCH_FOREVER) && XF_LIKELY((int64_t)policy->recompute_ms > 0) &&
-           XF_LIKELY(policy->strategy < 16) && XF_LIKELY(strategies >> policy->strategy & 1) &&
+           XF_LIKELY(policy->strategy < 32) && XF_LIKELY(strategies >> policy->strategy & 1) &&
            xf_between_zero_and(policy->beta, DBL_MAX) && xf_between_zero_and(policy->jitter, 1) &&
            (XF_LIKELY(!policy->retain) ? XF_LIKELY(!policy->release) : policy->release != NULL);
 }
