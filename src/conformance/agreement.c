@@ -20,6 +20,7 @@ typedef struct twin {
     xf_key key;
     uint64_t random;
     xf_lease_state state;
+    unsigned server;
     bool stored;
     xf_sample record, next;
     char when[48];
@@ -105,6 +106,9 @@ static void any_sequence_of_operations_follows_the_rules(xf_trial *trial) {
         xfetch_operation got = draw_operation(&t, step), wanted = got;
         (void)snprintf(t.when, sizeof t.when, "step %u, %s", step, names[got.kind]);
         xf_trial_perform(trial, &got);
+        xf_expect(trial, step == 1 || got.server == t.server, "%s: the key changed its server",
+                  t.when);
+        t.server = got.server;
         apply_rules(&t, &wanted);
         expect_same_outcome(&t, &got, &wanted);
         if (got.lease.answer == XFETCH_LEASE_FOUND)

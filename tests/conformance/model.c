@@ -305,6 +305,8 @@ static void acquire_and_name_holder(model *self, xfetch_operation *operation) {
 static void carry_out(model *self, xfetch_operation *operation) {
     xfetch_backend *backend = &self->base;
     xfetch_lease *lease = &operation->lease;
+    operation->server =
+        operation->kind == XFETCH_OP_SET || !has(self, ONLY_WRITES_NAME_THEIR_SERVER);
     if (operation->wanted && !has(self, IGNORES_WANTED) && !operation->wanted(operation))
         return;
     switch (operation->kind) {

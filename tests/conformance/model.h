@@ -65,6 +65,7 @@
     X(CLEAR_STOPS_AT_1000_KEYS, clear_removes_records_tokens_and_failures)                         \
     X(KEEP_FORGETS_FAILURES, any_sequence_of_operations_follows_the_rules)                         \
     X(REFUSED_SWAP_FORGETS_FAILURES, any_sequence_of_operations_follows_the_rules)                 \
+    X(ONLY_WRITES_NAME_THEIR_SERVER, any_sequence_of_operations_follows_the_rules)                 \
     X(INSPECT_FREES_THE_LEASE, inspect_reports_each_state_and_changes_none)                        \
     X(INSPECT_NAMES_ANOTHER_PROCESS, inspect_reports_each_state_and_changes_none)                  \
     X(INSPECT_MISSES_THE_BACKOFF, inspect_reports_each_state_and_changes_none)                     \

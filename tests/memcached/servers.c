@@ -141,6 +141,26 @@ static void a_dead_servers_keys_fail_and_never_move(void **state) {
     stop_pair(&p);
 }
 
+static void an_operation_names_its_server_even_when_that_is_dead(void **state) {
+    (void)state;
+    pair p = start_pair();
+    server_kill(p.servers[1]);
+    rig r;
+    xf_trial *t = rig_open(&r, p.list, NULL);
+    unsigned failed = 0;
+    for (unsigned number = 0; number < 64; number++) {
+        xf_key_text text;
+        xfetch_operation get =
+            xf_operation(XFETCH_OP_GET, xf_trial_lease(t, xf_trial_key(t, number, &text), 1));
+        xf_trial_perform(t, &get);
+        assert_int_equal(get.server, get.status == XFETCH_BACKEND_FAILED);
+        failed += get.server;
+    }
+    assert_in_range(failed, 1, 63);
+    rig_close(&r);
+    stop_pair(&p);
+}
+
 static void a_restart_reuses_cas_values_but_not_tokens(void **state) {
     (void)state;
     test_server *server = START("-t", "1", NULL);
@@ -365,6 +385,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_largest_batch_is_leased_stored_and_read),
         cmocka_unit_test(a_dead_servers_keys_fail_and_never_move),
+        cmocka_unit_test(an_operation_names_its_server_even_when_that_is_dead),
         cmocka_unit_test(a_restart_reuses_cas_values_but_not_tokens),
         cmocka_unit_test(a_late_reply_never_answers_the_next_request),
         cmocka_unit_test(a_full_server_refuses_writes_is_logged_once_and_recovers),

@@ -34,22 +34,23 @@ static memcached *memcached_of(xfetch_backend *backend) {
     return XF_CONTAINER(backend, memcached, base);
 }
 
-static xf_meta_server *server_of(memcached *self, const void *key, size_t key_size) {
+static unsigned server_of(const memcached *self, const void *key, size_t key_size) {
     if (self->count == 1)
-        return self->servers;
+        return 0;
     xf_name name;
     xf_name_of(&name, &self->shared.prefix, key, key_size);
-    return &self->servers[xf_name_server(&name, self->seeds, self->count)];
+    return (unsigned)xf_name_server(&name, self->seeds, self->count);
 }
 
-static void init_task(memcached *self, xf_task *task, xfetch_operation *operation) {
-    xf_task_init(task, server_of(self, operation->lease.key, operation->lease.key_size), operation);
+static void route(const memcached *self, xfetch_operation *operation) {
+    operation->server = server_of(self, operation->lease.key, operation->lease.key_size);
 }
 
 static void perform_with(memcached *self, xf_task *tasks, xfetch_operation *const *operations,
                          size_t count) {
     for (size_t i = 0; i < count; i++) {
-        init_task(self, &tasks[i], operations[i]);
+        route(self, operations[i]);
+        xf_task_init(&tasks[i], &self->servers[operations[i]->server], operations[i]);
         tasks[i].exchange.next = i + 1 < count ? &tasks[i + 1].exchange : NULL;
     }
     xf_client_perform(self->client, &tasks->exchange);
@@ -72,13 +73,14 @@ static void submit(xfetch_backend *backend, xfetch_operation *const *operations,
     memcached *self = memcached_of(backend);
     xf_exchange *list = NULL, **end = &list;
     for (size_t i = 0; i < count; i++) {
+        route(self, operations[i]);
         xf_task *task = xf_alloc(&self->shared.net.allocator, sizeof *task);
         if (!task) {
             xf_operation_lacks_memory(operations[i]);
             operations[i]->done(operations[i]);
             continue;
         }
-        init_task(self, task, operations[i]);
+        xf_task_init(task, &self->servers[operations[i]->server], operations[i]);
         task->submitted = true;
         *end = &task->exchange;
         end = &task->exchange.next;
@@ -96,8 +98,8 @@ static void inspect(xfetch_backend *backend, xfetch_inspection *const *inspectio
             read->status = XFETCH_NO_MEMORY;
             continue;
         }
-        xf_inspector_init(&inspectors[i], server_of(self, read->key, read->key_size),
-                          inspections[i]);
+        unsigned server = server_of(self, read->key, read->key_size);
+        xf_inspector_init(&inspectors[i], &self->servers[server], inspections[i]);
         inspectors[i].exchange.next = i + 1 < count ? &inspectors[i + 1].exchange : NULL;
     }
     if (inspectors && count)
