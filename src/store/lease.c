@@ -65,6 +65,12 @@ static void grant(xf_op *op, xf_token token) {
     answer(op, XF_GRANTED);
 }
 
+/* Under a marker the first result is kept, which may be from before a refresh. So a refresh takes a
+ * lease all the same. */
+static bool goes_by_marker(const xf_op *op) {
+    return !op->force && xf_marker_applies(&op->view, op->batch->now.record_ns);
+}
+
 static void grant_by_marker(xf_op *op) {
     op->failure.count = 0;
     grant(op, XF_TOKEN_MARKER);
@@ -73,7 +79,7 @@ static void grant_by_marker(xf_op *op) {
 /* The holder that it waited for may have left a marker. Then the lease goes straight back, so that
  * the other waiters learn of that in turn. */
 static void after_second_read(xf_op *op) {
-    if (!xf_marker_applies(&op->view, op->batch->now.record_ns)) {
+    if (!goes_by_marker(op)) {
         grant(op, XF_TOKEN_LEASE);
         return;
     }
@@ -169,7 +175,7 @@ static void after_acquire(xf_op *op) {
 }
 
 void xf_lease_acquire(xf_op *op) {
-    if (xf_marker_applies(&op->view, op->batch->now.record_ns))
+    if (!op->waited && goes_by_marker(op))
         grant_by_marker(op);
     else
         send_acquire(op, after_acquire);

@@ -1,10 +1,6 @@
 /* Promises 2, 3 and 5: which value or failure a call may return. */
 #include "simulation/checker/judge.h"
 
-enum {
-    MOST_DOUBLINGS = 5 /* of a backoff */
-};
-
 static bool clock_stepped(const judge *j, uint64_t from_ns, uint64_t to_ns) {
     return happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, from_ns, to_ns);
 }
@@ -172,23 +168,6 @@ static void check_value(judge *j, const event *get) {
 }
 
 /* ---- Failures ---- */
-
-/* The latest that a get can begin and still be given the failure. */
-static uint64_t remembered_until_ns(const judge *j, const event *failed) {
-    uint64_t doublings = 0, until_ns = 0;
-    EACH_DEED (e, j) {
-        if (e == failed || e->key != failed->key || !recomputed(e))
-            continue;
-        doublings += e->job.outcome == HISTORY_FAILURE && e->job.end_ns < settled_ns(j, failed);
-        /* The waiters of a successor get a late failure when that one overruns too. */
-        if (e->process == failed->process && e->start_ns < settled_ns(j, failed) &&
-            settled_ns(j, e) > failed->job.end_ns)
-            until_ns = most(until_ns, takeover_ns(e, e->job.start_ns));
-    }
-    uint64_t backoff_ms = failed->policy.backoff_ms << least(doublings, MOST_DOUBLINGS);
-    return most(until_ns, after_ms(settled_ns(j, failed), backoff_ms + 1)) + j->past->slack_ns +
-           j->past->io_ns;
-}
 
 static void check_failure(judge *j, const event *get) {
     const event *failed = NULL;

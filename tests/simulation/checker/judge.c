@@ -6,6 +6,7 @@ enum {
     SHORTEST_MARKER_MS = 2000,
     MARKER_RECOMPUTES = 8,
     LONGEST_PATIENCE_MS = 500,
+    MOST_DOUBLINGS = 5, /* of a backoff */
     LEASE_ROUND_TRIPS = 4,
     LONGEST_ROUND_TRIP_MS = 2000
 };
@@ -148,6 +149,24 @@ bool surely_late(const judge *j, const event *call) {
                after_ms(call->job.start_ns, call->policy.recompute_ms) + j->past->slack_ns;
 }
 
+/* ---- Failures ---- */
+
+uint64_t remembered_until_ns(const judge *j, const event *failed) {
+    uint64_t doublings = 0, until_ns = 0;
+    EACH_DEED (e, j) {
+        if (e == failed || e->key != failed->key || !recomputed(e))
+            continue;
+        doublings += e->job.outcome == HISTORY_FAILURE && e->job.end_ns < settled_ns(j, failed);
+        /* The waiters of a successor get a late failure when that one overruns too. */
+        if (e->process == failed->process && e->start_ns < settled_ns(j, failed) &&
+            settled_ns(j, e) > failed->job.end_ns)
+            until_ns = most(until_ns, takeover_ns(e, e->job.start_ns));
+    }
+    uint64_t backoff_ms = failed->policy.backoff_ms << least(doublings, MOST_DOUBLINGS);
+    return most(until_ns, after_ms(settled_ns(j, failed), backoff_ms + 1)) + j->past->slack_ns +
+           j->past->io_ns;
+}
+
 /* ---- Recomputes without a lease ---- */
 
 bool may_be_unfenced(const judge *j, const event *call) {
@@ -181,10 +200,20 @@ static bool committed_in_peace(const judge *j, const event *call) {
            !key_disturbed(j, call, call, from_ns, to_ns) && !may_be_impatient(j, call);
 }
 
+/* A result replaces a marker under a new lease, and no lease is granted during a backoff. */
+static bool may_meet_backoff(const judge *j, const event *call) {
+    EACH_DEED (e, j)
+        if (rivals(j, e, call) && e->job.outcome == HISTORY_FAILURE &&
+            e->job.end_ns < settled_ns(j, call) && remembered_until_ns(j, e) >= call->job.end_ns)
+            return true;
+    return false;
+}
+
 static bool marker_surely_replaced(const judge *j, const event *marking, uint64_t by_ns) {
     EACH_DEED (e, j)
         if (rivals(j, e, marking) && !unstorable(e) && e->start_ns > settled_ns(j, marking) &&
-            settled_ns(j, e) < by_ns && committed_in_peace(j, e) && ran_alone(j, e))
+            settled_ns(j, e) < by_ns && committed_in_peace(j, e) && ran_alone(j, e) &&
+            !may_meet_backoff(j, e))
             return true;
     return false;
 }
@@ -205,7 +234,7 @@ static bool may_be_marked_by(const judge *j, const event *call, const event *e) 
 
 bool may_be_marked(const judge *j, const event *call) {
     EACH_DEED (e, j)
-        if (may_be_marked_by(j, call, e))
+        if (call->kind != HISTORY_REFRESH && may_be_marked_by(j, call, e))
             return true;
     return false;
 }
@@ -231,6 +260,8 @@ static bool only_unstorable(const judge *j, const event *call, uint64_t from_ns,
 
 bool surely_marked(const judge *j, const event *call) {
     uint64_t to_ns = call->job.start_ns;
+    if (call->kind == HISTORY_REFRESH) /* it always takes a lease */
+        return false;
     EACH_DEED (e, j) {
         uint64_t from_ns = claimed_ns(j, e);
         if (j->past->leases && rivals(j, e, call) && unstorable(e) &&
@@ -273,5 +304,6 @@ bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns) {
     if (set)
         return maker->end_ns && maker->status == XFETCH_OK;
     return committed_in_peace(j, maker) &&
-           (!may_be_marked(j, maker) || (ran_alone(j, maker) && !may_outlive_marker(j, maker)));
+           (!may_be_marked(j, maker) ||
+            (ran_alone(j, maker) && !may_outlive_marker(j, maker) && !may_meet_backoff(j, maker)));
 }

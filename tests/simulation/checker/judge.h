@@ -111,7 +111,8 @@ static inline bool unstorable(const event *e) {
 
 /* Whether a write failed, and its process will try to make it good. */
 static inline bool is_retried(const judge *j, const event *write) {
-    return j->past->retry_ns && write->end_ns && write->status == XFETCH_BACKEND_FAILED;
+    bool clear = write->key == HISTORY_ALL && !write->tag;
+    return j->past->retry_ns && !clear && write->end_ns && write->status == XFETCH_BACKEND_FAILED;
 }
 
 /* Whether `a` ran a recompute with which one of `b` would take turns. */
@@ -135,6 +136,9 @@ uint64_t takeover_ns(const event *call, uint64_t start_ns);
 
 bool may_be_late(const judge *j, const event *call);
 bool surely_late(const judge *j, const event *call);
+
+/* The latest that a get can begin and still be given the failure. */
+uint64_t remembered_until_ns(const judge *j, const event *failed);
 
 /* Whether the backend could not be asked for its lease. */
 bool may_be_unfenced(const judge *j, const event *call);

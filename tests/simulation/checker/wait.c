@@ -55,7 +55,7 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
         return end_ns;
     if (near && e->job.on_worker && call->queued &&
         (e->key == call->key || workers_busy(j, call->process, now_ns)))
-        return least(end_ns + j->past->slack_ns, NEVER); /* its worker is not free at once */
+        return least(end_ns + j->past->io_ns, NEVER); /* it then begins with a read */
     if (!rivals(j, e, call) || freed_for(j, call, e) || (!near && surely_marked(j, e)))
         return 0;
     return least(end_ns, takeover_ns(e, e->job.start_ns));
