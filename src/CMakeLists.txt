@@ -35,8 +35,8 @@ foreach(objects xf_base_objects xf_core_objects xf_shared_objects)
 endforeach()
 
 set(headers ${PROJECT_SOURCE_DIR}/include/xfetch)
-file(GLOB core_headers CONFIGURE_DEPENDS RELATIVE ${headers} ${headers}/*.h)
-list(REMOVE_ITEM core_headers conformance.h memcached.h redis.h)
+file(GLOB core_headers CONFIGURE_DEPENDS RELATIVE ${headers} ${headers}/*)
+list(REMOVE_ITEM core_headers conformance.h memcached.h redis.h url.h)
 xfetch_install_pair(xfetch DESCRIPTION "${PROJECT_DESCRIPTION}" HEADERS ${core_headers})
 
 # Archives, so that the linker copies only what a shared library uses.
@@ -56,13 +56,13 @@ add_library(xf_net STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:xf_net_objects>)
 add_subdirectory(backends/redis)
 add_subdirectory(backends/memcached)
 add_subdirectory(conformance)
+add_subdirectory(url)
 
 if(XFETCH_INSTALL)
     include(CMakePackageConfigHelpers)
-    set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/xfetch)
     write_basic_package_version_file(xfetch-config-version.cmake COMPATIBILITY SameMajorVersion)
-    install(EXPORT xfetch-targets NAMESPACE xfetch:: DESTINATION ${package_directory})
     install(FILES cmake/xfetch-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/xfetch-config-version.cmake
-            DESTINATION ${package_directory})
-    install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+            DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/xfetch COMPONENT xfetch)
+    install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR}
+            COMPONENT xfetch)
 endif()

@@ -55,9 +55,12 @@ function(xfetch_install_pair name)
         return()
     endif()
     cmake_parse_arguments(PARSE_ARGV 1 pc "" DESCRIPTION "HEADERS;REQUIRES;REQUIRES_PRIVATE")
-    install(TARGETS ${name} ${name}-static EXPORT xfetch-targets)
+    # Each library is a component with its own CMake file, so that it can be installed alone.
+    install(TARGETS ${name} ${name}-static EXPORT ${name}-targets COMPONENT ${name})
+    install(EXPORT ${name}-targets NAMESPACE xfetch::
+            DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/xfetch COMPONENT ${name})
     list(TRANSFORM pc_HEADERS PREPEND ${PROJECT_SOURCE_DIR}/include/xfetch/)
-    install(FILES ${pc_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/xfetch)
+    install(FILES ${pc_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/xfetch COMPONENT ${name})
 
     # Paths start from the .pc file itself, so that an installed tree can move.
     file(RELATIVE_PATH pc_includedir
@@ -65,24 +68,26 @@ function(xfetch_install_pair name)
     list(JOIN pc_REQUIRES_PRIVATE ", " pc_REQUIRES_PRIVATE)
     configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
     install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc
-            DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+            DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT ${name})
 endfunction()
 
-# xfetch_add_library(<part> DESCRIPTION <text> SOURCES <file>... [NET] [REQUIRES <module>...])
+# xfetch_add_library(<part> DESCRIPTION <text> SOURCES <file>... [NET] [REQUIRES <module>...]
+#                    [PARTS <part>...])
 #
 # Declares a library beside the core: libxfetch-<part>.so and .a, xfetch-<part>.pc, the header
 # <xfetch/<part>.h>, and the targets xfetch::<part> and xfetch::<part>_static.
 #
 #   NET       It uses src/backends/net, and so OpenSSL if TLS is built.
 #   REQUIRES  The pkg-config modules that it links. Without one of them it is not built.
+#   PARTS     The other libraries of ours that it calls.
 #
 # The shared library takes a hidden copy of what it uses from src/base and src/backends/net, so it
 # depends on the core's public API alone. The static one finds src/base in libxfetch.a.
 function(xfetch_add_library part)
-    cmake_parse_arguments(PARSE_ARGV 1 arg NET DESCRIPTION "SOURCES;REQUIRES")
+    cmake_parse_arguments(PARSE_ARGV 1 arg NET DESCRIPTION "SOURCES;REQUIRES;PARTS")
     set(name xfetch-${part})
     string(TOUPPER XFETCH_${part} switch)
-    if(NOT ${switch})
+    if(NOT ${switch} AND NOT part STREQUAL url)
         message(STATUS "xfetch: ${name} is not built: ${switch} is off")
         return()
     endif()
@@ -106,6 +111,11 @@ function(xfetch_add_library part)
     endif()
     target_link_libraries(${name} PRIVATE xf_base PUBLIC xfetch)
     target_link_libraries(${name}-static PUBLIC xfetch-static)
+    list(TRANSFORM arg_PARTS PREPEND xfetch-)
+    foreach(other IN LISTS arg_PARTS)
+        target_link_libraries(${name} PRIVATE ${other})
+        target_link_libraries(${name}-static PRIVATE ${other}-static)
+    endforeach()
     # A program that names only this library's functions still has to find the core.
     set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH
                  $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
@@ -116,5 +126,5 @@ function(xfetch_add_library part)
         target_link_libraries(${name}-static PRIVATE ${libraries})
     endif()
     xfetch_install_pair(${name} DESCRIPTION "${arg_DESCRIPTION}" HEADERS ${part}.h
-                        REQUIRES xfetch REQUIRES_PRIVATE ${arg_REQUIRES})
+                        REQUIRES xfetch REQUIRES_PRIVATE ${arg_PARTS} ${arg_REQUIRES})
 endfunction()

@@ -39,7 +39,7 @@ run_tests() {
 libraries() {
     local path
     for path in libxfetch backends/redis/libxfetch-redis backends/memcached/libxfetch-memcached \
-        conformance/libxfetch-conformance; do
+        conformance/libxfetch-conformance url/libxfetch-url; do
         echo "$1/src/$path$2"
     done
 }

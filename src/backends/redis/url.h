@@ -3,6 +3,9 @@
 #define XF_REDIS_URL_H
 
 #include "backends/net/address.h"
+#include "backends/net/parameters.h"
+
+#include <xfetch/redis.h>
 
 enum {
     XF_URL_MOST_HOSTS = 32,
@@ -33,9 +36,13 @@ typedef struct xf_url {
     xf_word master;
     size_t host_count;
     xf_address hosts[XF_URL_MOST_HOSTS];
+    xf_parameters parameters;
 } xf_url;
 
 xfetch_status xf_url_parse(xf_text text, xf_url *url, xfetch_error *error);
+
+/* Lays the URL's parameters over the options, whose strings may then point into `url`. */
+void xf_url_override(const xf_url *url, xfetch_redis_options *options);
 
 static inline xf_text xf_word_text(const xf_word *word) {
     return (xf_text){word->data, word->size};
