@@ -203,6 +203,10 @@ static bool read_quantity(xf_text text, syntax kind, uint64_t limit, uint64_t *n
     return extra <= limit - units * factor;
 }
 
+bool xf_read_seconds(xf_text text, uint64_t *ms) {
+    return read_quantity(text, SECONDS, XFETCH_FOREVER, ms);
+}
+
 static bool read_octal(xf_text text, uint64_t *number) {
     *number = 0;
     for (size_t i = 0; i < text.size; i++) {

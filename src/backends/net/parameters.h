@@ -76,6 +76,9 @@ xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters
 xfetch_status xf_percent_decode(xf_text text, const char *part, char *bytes, size_t *size,
                                 xfetch_error *error);
 
+/* A duration such as "250ms" or "1.5h". A bare number is in seconds. */
+bool xf_read_seconds(xf_text text, uint64_t *ms);
+
 static inline bool xf_is_any_case(xf_text text, const char *word) {
     return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
 }

@@ -57,11 +57,16 @@ static void close_backend(xfetch_backend *backend) {
     free(redis);
 }
 
+static void configure_cache(xfetch_backend *backend, xfetch_config *config) {
+    xf_parameters_configure(&xf_redis_of(backend)->url.parameters, config);
+}
+
 static const xfetch_backend_methods METHODS = {
     .struct_size = sizeof METHODS,
     XF_BLOCKING_METHODS,
     .watch = watch,
     .now_ns = xf_redis_now_ns,
+    .configure = configure_cache,
     .attach = attach,
     .after_fork = after_fork,
     .close = close_backend,
@@ -118,9 +123,11 @@ static xfetch_status open_tls(xf_redis *redis, const xfetch_redis_options *optio
     return XFETCH_OK;
 }
 
-static xfetch_status configure(xf_redis *redis, const char *url,
-                               const xfetch_redis_options *options, xfetch_error *error) {
+static xfetch_status configure(xf_redis *redis, const char *url, xfetch_redis_options *options,
+                               xfetch_error *error) {
     redis->backend.methods = &METHODS;
+    xfetch_status status = xf_url_parse(xf_text_of(url), &redis->url, error);
+    xf_url_override(&redis->url, options);
     redis->net = (xf_net){.name = "redis",
                           .allocator = xf_allocator_of(NULL),
                           .connect_timeout_ms = options->connect_timeout_ms,
@@ -131,9 +138,8 @@ static xfetch_status configure(xf_redis *redis, const char *url,
     redis->notices = options->notices != 0;
     xf_clock_init(&redis->clock);
 
-    xfetch_status status = copy_names(redis, options, error);
     if (!status)
-        status = xf_url_parse(xf_text_of(url), &redis->url, error);
+        status = copy_names(redis, options, error);
     if (!status)
         status = xf_net_check(&redis->net, error);
     if (!status)
