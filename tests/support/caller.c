@@ -10,6 +10,7 @@ enum {
 static void *run(void *arg) {
     caller *self = arg;
     self->got = self->call(self);
+    self->returned = true;
     return NULL;
 }
 
@@ -32,7 +33,7 @@ caller *start_call(fixture *f, xfetch_cache *cache, const char *key, answer (*ca
     return self;
 }
 
-static answer call_get(caller *self) {
+answer call_get(caller *self) {
     return get_from(self->cache, self->key, &self->policy, &self->f->origin);
 }
 
@@ -79,6 +80,19 @@ caller *start_waiter_on(fixture *f, xfetch_cache *cache, const char *key) {
 
 caller *start_waiter(fixture *f, const char *key) {
     return start_waiter_on(f, f->cache, key);
+}
+
+caller *start_until_operation(fixture *f, long nth, const char *key, answer (*call)(caller *self)) {
+    latch *stop = &f->tap.before_nth;
+    latch_arm(stop);
+    fuse_set(&f->tap.nth_stops, nth, false);
+    caller *self = start_call(f, f->cache, key, call);
+    AWAIT(stop->occupied || self->returned);
+    fuse_clear(&f->tap.nth_stops);
+    if (stop->occupied)
+        return self;
+    assert_status(finish(self), XFETCH_OK);
+    return NULL;
 }
 
 answer finish(caller *self) {

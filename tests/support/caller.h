@@ -13,6 +13,7 @@ struct caller {
     const char *key;
     answer (*call)(caller *self);
     answer got; /* XFETCH_CANCELLED if the thread ends before the call returns */
+    atomic_bool returned;
     pthread_t thread;
     key_name key_storage;
 };
@@ -28,6 +29,11 @@ caller *start_leader(fixture *f, const char *key);
 /* A get that is waiting. */
 caller *start_waiter(fixture *f, const char *key);
 caller *start_waiter_on(fixture *f, xfetch_cache *cache, const char *key);
+
+/* Has a get or a write stop before its nth operation on the backend, until `tap.before_nth` is
+ * opened. Returns NULL, with the call finished, if it makes fewer than that. */
+caller *start_until_operation(fixture *f, long nth, const char *key, answer (*call)(caller *self));
+answer call_get(caller *self);
 
 /* Joins the thread and frees the caller. */
 answer finish(caller *self);

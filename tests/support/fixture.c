@@ -22,8 +22,16 @@ void close_cache(fixture *f) {
     f->cache = NULL;
 }
 
-void reopen(fixture *f) {
+static void close_all(fixture *f) {
     close_cache(f);
+    for (size_t i = 0; i < MAX_PEERS; i++) {
+        xfetch_close(f->peers[i]);
+        f->peers[i] = NULL;
+    }
+}
+
+void reopen(fixture *f) {
+    close_all(f);
     f->space++;
     f->cache = open_cache(f);
 }
@@ -45,6 +53,10 @@ xfetch_cache *open_peer(fixture *f) {
     xfetch_cache **peer = free_peer(f);
     *peer = open_cache(f);
     return *peer;
+}
+
+xfetch_cache *peer_or_self(fixture *f) {
+    return f->kind & SHARED ? open_peer(f) : f->cache;
 }
 
 xfetch_backend *open_bare_backend(fixture *f) {
@@ -93,8 +105,28 @@ answer get_from(xfetch_cache *cache, const char *key, const xfetch_policy *polic
                      &value);
 }
 
+answer get_on(fixture *f, xfetch_cache *cache, const char *key) {
+    return get_from(cache, key, &f->policy, &f->origin);
+}
+
 answer get(fixture *f, const char *key) {
-    return get_from(f->cache, key, &f->policy, &f->origin);
+    return get_on(f, f->cache, key);
+}
+
+answer get_batch(fixture *f, const char *const *keys, size_t count) {
+    xfetch_item items[8];
+    assert_in_range(count, 1, COUNT(items));
+    for (size_t i = 0; i < count; i++)
+        items[i] = (xfetch_item){.key = keys[i], .key_size = strlen(keys[i])};
+    assert_int_equal(
+        xfetch_get_many(f->cache, items, count, &f->policy, origin_recompute_many, &f->origin),
+        XFETCH_OK);
+    answer got = {0};
+    for (size_t i = 0; i < count; i++) {
+        got = answer_of(items[i].status, &items[i].value);
+        assert_status(got, XFETCH_OK);
+    }
+    return got;
 }
 
 answer peek(fixture *f, const char *key) {
@@ -146,9 +178,7 @@ static void run_behaviour(void **state) {
 
     ((const behaviour *)*state)->run(f);
 
-    close_cache(f);
-    for (size_t i = 0; i < MAX_PEERS; i++)
-        xfetch_close(f->peers[i]);
+    close_all(f);
     assert_int_equal(f->hooks.live_blocks, 0);
     assert_int_equal(f->origin.released, f->origin.retained);
     assert_false(f->hooks.log_unprintable);

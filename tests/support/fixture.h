@@ -69,13 +69,16 @@ typedef struct behaviour {
  * threads may still be using the failed test's stack. */
 int run_behaviours(const behaviour *tests, size_t count, int argc, char **argv);
 
-/* Opens the cache anew, with `f->config`. Without `now_ns` there, the backend has no tap. */
+/* Opens the cache anew and empty, with `f->config`, and closes its peers. Without `now_ns` there,
+ * the backend has no tap. */
 void reopen(fixture *f);
 /* The same on the real clock. A hit takes the same path on either, but for reading the time. */
 void reopen_in_real_time(fixture *f);
 void close_cache(fixture *f);
 /* Another cache, which stands for another process on a shared server. */
 xfetch_cache *open_peer(fixture *f);
+/* A new peer where caches can share the backend, and otherwise the fixture's own cache. */
+xfetch_cache *peer_or_self(fixture *f);
 /* What reopen would give the cache. */
 xfetch_backend *open_backend(fixture *f);
 /* A backend with no tap on a shared server, through which a test acts as another program. The
@@ -112,6 +115,10 @@ answer get_from(xfetch_cache *cache, const char *key, const xfetch_policy *polic
 answer peek(fixture *f, const char *key);
 xfetch_status refresh(fixture *f, const char *key);
 
+answer get_on(fixture *f, xfetch_cache *cache, const char *key);
+/* One batch of `count` keys. It asserts that each has a value, and returns the last one's. */
+answer get_batch(fixture *f, const char *const *keys, size_t count);
+
 /* These three assert that they succeed. */
 void set(fixture *f, const char *key, const char *text);
 void invalidate(fixture *f, const char *key);
@@ -127,6 +134,17 @@ bool holds(fixture *f, const char *key, const char *text);
         assert_string_equal(got_.text, expected_text);                                             \
         assert_int_equal(got_.source, expected_source);                                            \
     } while (0)
+
+#define assert_source(call, expected)                                                              \
+    do {                                                                                           \
+        answer got_ = (call);                                                                      \
+        assert_int_equal(got_.status, XFETCH_OK);                                                  \
+        assert_int_equal(got_.source, expected);                                                   \
+    } while (0)
+
+#define assert_hit(call) assert_source(call, XFETCH_FROM_CACHE)
+#define assert_recomputed(call) assert_source(call, XFETCH_FROM_RECOMPUTE)
+#define assert_ok(call) assert_int_equal(call, XFETCH_OK)
 
 #define assert_status(call, expected) assert_int_equal((call).status, expected)
 

@@ -58,6 +58,15 @@ answer await_answer(xfetch_async *loop, ticket *call) {
     return call->got;
 }
 
+answer get_by_loop(fixture *f, const char *key) {
+    xfetch_async *loop = open_loop(f);
+    ticket call = {.f = f};
+    assert_ok(submit_get(loop, key, &call));
+    await_answer(loop, &call);
+    xfetch_async_close(loop);
+    return call.got;
+}
+
 void finish_job(ticket *call, const char *text) {
     assert_int_equal(xfetch_job_set(call->job, text, strlen(text)), XFETCH_OK);
     xfetch_async_finish(call->job, 0);

@@ -27,6 +27,8 @@ void ticket_done(xfetch_status status, xfetch_value *value, void *arg);
 /* With the fixture's policy. The ticket must outlast any background work. */
 xfetch_status submit_get(xfetch_async *loop, const char *key, ticket *call);
 answer await_answer(xfetch_async *loop, ticket *call);
+/* One get, on a loop of its own. */
+answer get_by_loop(fixture *f, const char *key);
 /* Gives a kept job its result, and finishes it. */
 void finish_job(ticket *call, const char *text);
 

@@ -5,6 +5,7 @@
 #include "support/plain.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct tapped {
     xfetch_backend backend;
@@ -91,6 +92,28 @@ static station station_at(const passage *self) {
     return station_of(self->tap->controls, self->copy.kind);
 }
 
+static bool is_nth(const passage *self, fuse *count) {
+    return self->copy.kind != XFETCH_OP_RENEW && fuse_fails(count);
+}
+
+static latch *stop_before(const passage *self) {
+    tap *controls = self->tap->controls;
+    return is_nth(self, &controls->nth_stops) ? &controls->before_nth : station_at(self).before;
+}
+
+static void note_own_key(tap *controls, const xfetch_lease *lease) {
+    static const char prefix[] = "\xff"
+                                 "xfetch:";
+    if (lease->key_size < strlen(prefix) || lease->key_size > sizeof controls->own_keys->data ||
+        memcmp(lease->key, prefix, strlen(prefix)) != 0)
+        return;
+    size_t slot = controls->own_key_count++;
+    if (slot >= MOST_OWN_KEYS)
+        abort();
+    controls->own_keys[slot].size = lease->key_size;
+    memcpy(controls->own_keys[slot].data, lease->key, lease->key_size);
+}
+
 static bool stores(const xfetch_operation *operation) {
     return operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP ||
            (operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_STORE);
@@ -102,6 +125,11 @@ static bool admit(passage *self) {
     xfetch_operation *copy = &self->copy;
     if (controls->down || (controls->writes_fail && station_at(self).calls == &controls->writes))
         return false;
+    if ((controls->leases_fail && copy->kind == XFETCH_OP_ACQUIRE) ||
+        is_nth(self, &controls->nth_fails))
+        return false;
+    if (controls->notes_own_keys && stores(copy))
+        note_own_key(controls, &copy->lease);
     size_t limit = controls->max_record_size;
     self->too_large = limit > 0 && stores(copy) && copy->lease.record.size > limit;
     if (self->too_large && copy->kind != XFETCH_OP_COMMIT) {
@@ -162,7 +190,7 @@ static void pass_through(xfetch_backend *backend, xfetch_operation *const *opera
     count_call(controls_of(backend), operations, count);
     for (size_t i = 0; i < count; i++) {
         passages[i] = passage_of(backend, operations[i]);
-        pass(station_at(&passages[i]).before);
+        pass(stop_before(&passages[i]));
         if (admit(&passages[i]))
             admitted[sent++] = &passages[i].copy;
     }
@@ -296,7 +324,7 @@ static void tap_submit(xfetch_backend *backend, xfetch_operation *const *operati
         passage *self = allocate(1, sizeof *self);
         *self = passage_of(backend, operations[i]);
         self->copy.done = replied;
-        go_on(self, send_on, station_at(self).before, warp_request_needs_io(&self->copy));
+        go_on(self, send_on, stop_before(self), warp_request_needs_io(&self->copy));
     }
 }
 
