@@ -123,7 +123,7 @@ static int recompute(xfetch_job *job, void *arg) {
     return recompute_many(&job, 1, arg);
 }
 
-static void get_batch(crowd *c) {
+static void get_some_keys(crowd *c) {
     xfetch_policy policy = choose_policy(c);
     xfetch_item items[4];
     bound least[COUNT(items)];
@@ -167,7 +167,7 @@ static void call_and_block(crowd *c, unsigned own_key) {
         else if (draw < 8)
             write_row(c, own_key);
         else if (draw < 16)
-            get_batch(c);
+            get_some_keys(c);
         else
             get_one(c, below(c, ROWS));
     }

@@ -194,10 +194,66 @@ static void open_names_the_bad_field_and_consumes_the_backend(fixture *f) {
     assert_open_names(f, &config, "allocate");
     config.deallocate = NULL;
     assert_open_names(f, &config, "deallocate");
+    const uint64_t day_ms = 86400000;
+    config.near_ms = day_ms + 1;
+    assert_open_names(f, &config, "near_ms");
+    config.outage_ms = day_ms + 1;
+    assert_open_names(f, &config, "outage_ms");
+    config.max_shared_recomputes = 65537;
+    assert_open_names(f, &config, "max_shared_recomputes");
     config.workers = 1025;
     config.backend = open_backend(f);
     assert_open_names(f, &config, "workers");
     assert_int_equal(f->tap.closes, f->kind != MEMORY);
+}
+
+static void largest_settings_are_accepted(fixture *f) {
+    f->config.near_ms = f->config.outage_ms = 86400000;
+    f->config.max_shared_recomputes = 65536;
+    reopen(f);
+    assert_recomputed(get(f, "k"));
+    assert_hit(get(f, "k"));
+}
+
+static void init_functions_write_the_defaults_and_no_more_than_they_may(fixture *f) {
+    (void)f;
+    struct {
+        xfetch_policy policy;
+        unsigned char after_policy;
+        xfetch_config config;
+        unsigned char after_config;
+    } made;
+    memset(&made, 0xff, sizeof made);
+    xfetch_policy_init(&made.policy, sizeof made.policy);
+    xfetch_config_init(&made.config, sizeof made.config);
+    static const xfetch_policy policy = XFETCH_POLICY_INIT;
+    static const xfetch_config config = XFETCH_CONFIG_INIT;
+    assert_memory_equal(&made.policy, &policy, sizeof policy);
+    assert_memory_equal(&made.config, &config, sizeof config);
+    assert_int_equal(made.after_policy & made.after_config, 0xff);
+
+    for (size_t size = 0; size < sizeof made.policy; size++) {
+        memset(&made, 0xff, sizeof made);
+        xfetch_policy_init(&made.policy, size);
+        xfetch_config_init(&made.config, size);
+        assert_int_equal(((unsigned char *)&made.policy)[size], 0xff);
+        assert_int_equal(((unsigned char *)&made.config)[size], 0xff);
+        if (size >= sizeof size)
+            assert_true(made.policy.struct_size == size && made.config.struct_size == size);
+    }
+    xfetch_policy_init(NULL, sizeof policy);
+    xfetch_config_init(NULL, sizeof config);
+}
+
+static void config_from_release_1_0_switches_nothing_new_on(fixture *f) {
+    f->config.struct_size = offsetof(xfetch_config, near_ms);
+    f->config.near_ms = f->config.outage_ms = TTL_MS;
+    reopen(f);
+    assert_recomputed(get(f, "k"));
+    assert_hit(get(f, "k"));
+    f->tap.down = true;
+    assert_recomputed(get(f, "k"));
+    assert_recomputed(get(f, "k"));
 }
 
 static void open_refuses_an_incomplete_backend(fixture *f) {
@@ -284,6 +340,9 @@ int main(int argc, char **argv) {
         ON(ANY, value_or_batch_over_its_limit_is_refused_unread),
         ON(SANITIZED ? 0 : MEMORY, largest_value_reaches_its_caller),
         ON(ANY, open_names_the_bad_field_and_consumes_the_backend),
+        ON(ANY, largest_settings_are_accepted),
+        ON(MEMORY, init_functions_write_the_defaults_and_no_more_than_they_may),
+        ON(TAPPED, config_from_release_1_0_switches_nothing_new_on),
         ON(PLAIN, open_refuses_an_incomplete_backend),
         ON(ANY, structs_from_an_older_header_get_defaults_for_the_rest),
         ON(MEMORY, every_status_has_its_own_words_and_the_version_matches),

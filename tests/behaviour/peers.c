@@ -1,17 +1,13 @@
 /* Several caches on one server, each standing for a process: they share only the leases. */
 #include "support/caller.h"
 
-static answer get_on(fixture *f, xfetch_cache *cache) {
-    return get_from(cache, "k", &f->policy, &f->origin);
-}
-
 static void caches_share_one_recompute(fixture *f) {
     xfetch_cache *peer = open_peer(f);
     caller *leader = start_leader(f, "k");
     f->policy.wait_ms = 0;
-    assert_status(get_on(f, peer), XFETCH_BUSY);
+    assert_status(get_on(f, peer, "k"), XFETCH_BUSY);
     f->policy.wait_ms = 10;
-    assert_status(get_on(f, peer), XFETCH_TIMEOUT);
+    assert_status(get_on(f, peer, "k"), XFETCH_TIMEOUT);
     f->policy.wait_ms = PATIENCE_MS;
     caller *first = start_waiter_on(f, peer, "k"), *second = start_waiter_on(f, peer, "k");
     origin_let_go(&f->origin, 1);
@@ -26,7 +22,7 @@ static void peer_serves_the_stale_value_meanwhile(fixture *f) {
     set(f, "k", "old");
     advance_ms(f, TTL_MS);
     caller *leader = start_leader(f, "k");
-    assert_value(get_on(f, open_peer(f)), "old", XFETCH_FROM_STALE);
+    assert_value(get_on(f, open_peer(f), "k"), "old", XFETCH_FROM_STALE);
     origin_let_go(&f->origin, 1);
     assert_status(finish(leader), XFETCH_OK);
 }
@@ -39,7 +35,7 @@ static void failure_and_backoff_reach_every_cache(fixture *f) {
     origin_let_go(&f->origin, 1);
     assert_origin_failed(finish(leader));
     assert_origin_failed(finish(waiter));
-    assert_origin_failed(get_on(f, open_peer(f)));
+    assert_origin_failed(get_on(f, open_peer(f), "k"));
     assert_int_equal(f->origin.calls, 1);
 
     f->origin.error = 0;
@@ -59,7 +55,7 @@ static void peer_takes_over_a_hung_callback(fixture *f) {
     f->policy.recompute_ms = 30;
     caller *hung = start_leader(f, "k");
     f->policy.recompute_ms = PATIENCE_MS;
-    assert_value(get_on(f, open_peer(f)), "v2", XFETCH_FROM_RECOMPUTE);
+    assert_value(get_on(f, open_peer(f), "k"), "v2", XFETCH_FROM_RECOMPUTE);
     origin_let_go(&f->origin, 1);
     assert_value(finish(hung), "v1", XFETCH_FROM_RECOMPUTE);
     assert_true(holds(f, "k", "v2"));
@@ -92,7 +88,7 @@ static void waiter_who_joins_during_the_acquires_reply_gets_a_new_value(fixture 
     latch_arm(&f->tap.after_read);
     caller *leader = start_get(f, "k");
     latch_await_arrival(&f->tap.after_read);
-    assert_value(get_on(f, peer), "v1", XFETCH_FROM_RECOMPUTE);
+    assert_value(get_on(f, peer, "k"), "v1", XFETCH_FROM_RECOMPUTE);
     latch_arm(&f->tap.after_acquire);
     latch_open(&f->tap.after_read);
     latch_await_arrival(&f->tap.after_acquire);
@@ -110,7 +106,7 @@ static void slow_recomputes_renew_their_leases_until_revoked(fixture *f) {
     assert_int_equal(xfetch_invalidate(peer, "revoked", 7), XFETCH_OK);
     AWAIT(f->tap.renewals >= 2);
     f->policy.wait_ms = 0;
-    assert_status(get_on(f, peer), XFETCH_BUSY);
+    assert_status(get_on(f, peer, "k"), XFETCH_BUSY);
     f->origin.held = 0;
     assert_status(finish(kept), XFETCH_OK);
     assert_status(finish(revoked), XFETCH_OK);

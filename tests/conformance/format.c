@@ -1,9 +1,11 @@
 /* The record is read and written as docs/format.md says. */
 #include "base/record.h"
 #include "conformance/samples.h"
+#include "store/marker.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
@@ -32,8 +34,23 @@ static void the_sample_record_is_read(void **state) {
     assert_string_equal(xf_record_value(record), "hello");
 }
 
+static void the_sample_marker_is_written_and_read(void **state) {
+    (void)state;
+    xf_view result = xf_view_of(&(xfetch_record){.data = SAMPLE_RECORD}, 2 << 20), marker;
+    assert_true(xf_marker_new(&xf_system_allocator, &result, true, SAMPLE_WRITTEN_NS, &marker));
+    xfetch_record record = xf_view_record(&marker, true);
+    assert_int_equal(record.size, SIZE_OF(SAMPLE_MARKER));
+    assert_memory_equal(record.data, SAMPLE_MARKER, record.size);
+    assert_true(xf_record_verify(record.data, record.size));
+    assert_true(xf_marker_refuses(&marker, &result));
+    assert_true(xf_marker_applies(&marker, SAMPLE_WRITTEN_NS + 2 * XF_SECOND - 1));
+    assert_false(xf_marker_applies(&marker, SAMPLE_WRITTEN_NS + 2 * XF_SECOND));
+    xf_view_drop(&marker);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_sample_record_is_written),
-                                       cmocka_unit_test(the_sample_record_is_read)};
+                                       cmocka_unit_test(the_sample_record_is_read),
+                                       cmocka_unit_test(the_sample_marker_is_written_and_read)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

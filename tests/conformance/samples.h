@@ -15,6 +15,13 @@
     "\x00\x00\x2a\x36\xfe\x9c\x97\x17\x00\x58\x71\x2e\x0c\x9d\x97\x17"                             \
     "\x68\x65\x6c\x6c\x6f\x00\xab\xa0\x3f\xc4\x66\xaa\xba\xff"
 
+/* The marker for a value of 2 MiB that did not fit, with the same times. */
+#define SAMPLE_MARKER                                                                              \
+    "\x01\x6e\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x90\xd0\x03\x00"                             \
+    "\x00\x00\x2a\x36\xfe\x9c\x97\x17\x00\x00\x00\x00\x00\x00\x00\x00"                             \
+    "\x00\x00\x20\x00\x00\x00\x00\x00\x00\x23\xeb\x68\xa1\x6f\xa0\x9f"                             \
+    "\x7a"
+
 /* The header of a memcached item that keeps a record for 90 s. */
 #define SAMPLE_ITEM_HEADER                                                                         \
     "\x78\x66\x6d\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"                             \

@@ -10,10 +10,10 @@ enum {
     MOST_OWN_KEYS = 8
 };
 
-typedef struct own_key {
+typedef struct library_key {
     char data[64];
     size_t size;
-} own_key;
+} library_key;
 
 /* Shared by every backend of one test. */
 typedef struct tap {
@@ -31,7 +31,7 @@ typedef struct tap {
     /* The first few keys that the library has written for itself, once `notes_own_keys` is set. */
     atomic_bool notes_own_keys;
     atomic_size_t own_key_count;
-    own_key own_keys[MOST_OWN_KEYS];
+    library_key own_keys[MOST_OWN_KEYS];
     warp time;
 } tap;
 

@@ -2,8 +2,8 @@
  * accepts the advice and ignores it. The linker sends the library's madvise here. */
 #include "base/fork.h"
 
+#include "memory/numbered.h"
 #include "support/latch.h"
-#include "unit/numbered.h"
 
 #include <dirent.h>
 #include <errno.h>
