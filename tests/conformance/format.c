@@ -5,7 +5,6 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
-#include <stdlib.h>
 
 #include <cmocka.h>
 
@@ -37,7 +36,8 @@ static void the_sample_record_is_read(void **state) {
 static void the_sample_marker_is_written_and_read(void **state) {
     (void)state;
     xf_view result = xf_view_of(&(xfetch_record){.data = SAMPLE_RECORD}, 2 << 20), marker;
-    assert_true(xf_marker_new(&xf_system_allocator, &result, true, SAMPLE_WRITTEN_NS, &marker));
+    xf_allocator allocator = xf_allocator_of(NULL);
+    assert_true(xf_marker_new(&allocator, &result, true, SAMPLE_WRITTEN_NS, &marker));
     xfetch_record record = xf_view_record(&marker, true);
     assert_int_equal(record.size, SIZE_OF(SAMPLE_MARKER));
     assert_memory_equal(record.data, SAMPLE_MARKER, record.size);
