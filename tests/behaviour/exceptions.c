@@ -27,7 +27,7 @@ static void assert_nothing_is_held(fixture *f) {
     assert_int_equal(get(f, "other").source, XFETCH_FROM_RECOMPUTE);
 }
 
-static void call_get(void *f) {
+static void get_the_key(void *f) {
     get(f, "k");
 }
 
@@ -44,7 +44,7 @@ static void call_batch(void *arg) {
 }
 
 static void exception_reaches_the_caller_and_leaves_nothing_held(fixture *f) {
-    void (*const calls[])(void *) = {call_get, call_refresh, call_batch};
+    void (*const calls[])(void *) = {get_the_key, call_refresh, call_batch};
     for (size_t i = 0; i < COUNT(calls); i++) {
         prepare(f);
         set(f, "cached", "hit");
@@ -54,7 +54,7 @@ static void exception_reaches_the_caller_and_leaves_nothing_held(fixture *f) {
 }
 
 static answer get_and_catch(caller *self) {
-    return (answer){.error = throws(call_get, self->f)};
+    return (answer){.error = throws(get_the_key, self->f)};
 }
 
 static void waiter_takes_over_from_a_callback_that_throws(fixture *f) {
@@ -90,7 +90,7 @@ static int catch_it(xfetch_job *job, void *arg) {
 static void exception_from_a_nested_get_may_pass_or_be_caught(fixture *f) {
     prepare(f);
     f->origin.script = let_it_through;
-    assert_true(throws(call_get, f));
+    assert_true(throws(get_the_key, f));
     assert_nothing_is_held(f);
 
     prepare(f);

@@ -122,7 +122,8 @@ static void bad_policy_is_invalid_even_on_a_hit(fixture *f) {
     REFUSE(struct_size = SIZE_MAX);
     REFUSE(strategy = 0);
     REFUSE(strategy = XFETCH_BACKGROUND);
-    REFUSE(strategy |= 16);
+    REFUSE(strategy = XFETCH_DIRECT);
+    REFUSE(strategy |= 32);
     REFUSE(beta = NAN);
     REFUSE(beta = INFINITY);
     REFUSE(beta = -0.1);

@@ -160,6 +160,22 @@ static void one_page_has_each_heading_once_and_adds_up_equal_names(fixture *f) {
     assert_int_equal(occurrences("# TYPE xfetch_recompute_seconds "), 1);
 }
 
+static void every_counter_has_a_sample_of_its_own(fixture *f) {
+    (void)f;
+    const uint64_t mark = 987654321;
+    for (size_t at = offsetof(xfetch_counters, hits); at < sizeof(xfetch_counters);
+         at += sizeof mark) {
+        xfetch_counters one = XFETCH_COUNTERS_INIT;
+        memcpy((char *)&one + at, &mark, sizeof mark);
+        assert_true(xfetch_prometheus_many(&(const xfetch_counters *){&one}, NULL, 1, text,
+                                           sizeof text) > 0);
+        bool in_histogram = at >= offsetof(xfetch_counters, recompute_ns) &&
+                            at < offsetof(xfetch_counters, overruns);
+        if (!in_histogram)
+            assert_int_equal(occurrences(" 987654321\n"), 1);
+    }
+}
+
 static void page_is_refused_for_missing_or_uninitialised_counters(fixture *f) {
     xfetch_counters good = counters(f), zeroed = {0};
     const xfetch_counters *all[] = {&zeroed, &good, NULL};
@@ -179,6 +195,7 @@ int main(int argc, char **argv) {
         ON(ANY, text_is_cut_like_snprintf_and_fits_8_kib),
         ON(MEMORY, malformed_utf8_in_a_name_does_not_spoil_the_page),
         ON(MEMORY, one_page_has_each_heading_once_and_adds_up_equal_names),
+        ON(MEMORY, every_counter_has_a_sample_of_its_own),
         ON(MEMORY, page_is_refused_for_missing_or_uninitialised_counters),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
