@@ -118,11 +118,11 @@ static bool another_ran(const judge *j, const event *a, const event *b) {
 }
 
 /* A recompute whose acquire was crossed by a write keeps its token, and yet later callers do not
- * join it. If it succeeds after their failure, the key is no longer failing. */
+ * join it. If it succeeds while they run or later, the key is no longer failing. */
 static bool may_have_recovered(const judge *j, const event *a, const event *b) {
     EACH_DEED (e, j)
         if (rivals(j, e, b) && e->job.outcome == HISTORY_RESULT && !surely_late(j, e) &&
-            e->job.end_ns < b->job.start_ns && settled_ns(j, e) > a->job.end_ns &&
+            e->job.end_ns < b->job.start_ns && settled_ns(j, e) > claimed_ns(j, a) &&
             happened(j, WRITES, e->process, e->key, claimed_ns(j, e), e->job.start_ns))
             return true;
     return false;
