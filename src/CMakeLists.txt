@@ -27,6 +27,9 @@ target_sources(xfetch PRIVATE $<TARGET_OBJECTS:xf_shared_objects>)
 set_target_properties(xf_shared_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
     set_target_properties(xf_shared_objects xfetch PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+    # Otherwise gcc turns a run of checks that never fail into arithmetic, which is twice as long.
+    target_compile_options(xf_shared_objects PRIVATE --param=logical-op-non-short-circuit=0)
+    target_link_options(xfetch PRIVATE --param=logical-op-non-short-circuit=0)
 endif()
 
 # A C++ exception from a callback passes through the core, which cleans up as it does.

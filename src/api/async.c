@@ -124,10 +124,9 @@ static XF_ALWAYS_INLINE xfetch_status answer_at_once(xfetch_async *async, xfetch
     return XFETCH_OK;
 }
 
-static XF_NOINLINE xfetch_status get_with_checks(xfetch_async *async, const void *data, size_t size,
-                                                 const xfetch_policy *given, xfetch_start_fn *start,
-                                                 xfetch_done_fn *done, void *arg,
-                                                 xfetch_call **call) {
+static XF_NOINLINE xfetch_status get_in_full(xfetch_async *async, const void *data, size_t size,
+                                             const xfetch_policy *given, xfetch_start_fn *start,
+                                             xfetch_done_fn *done, void *arg, xfetch_call **call) {
     xfetch_policy policy;
     xfetch_value value;
     xf_miss miss = {0};
@@ -137,7 +136,7 @@ static XF_NOINLINE xfetch_status get_with_checks(xfetch_async *async, const void
     if (status != XFETCH_OK)
         return status;
     if (async->depth < MOST_INLINE_HITS &&
-        xf_hit_in_full(async->cache, miss.key, &policy, &value, &status, &miss))
+        xf_hit(async->cache, miss.key, &policy, &value, &status, &miss))
         return answer_at_once(async, status, &value, done, arg);
     return after_miss(async, &miss, &policy, start, done, arg, call);
 }
@@ -149,18 +148,19 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
         *call = NULL;
     if (!policy)
         policy = &xf_default_policy;
-    if (XF_UNLIKELY(!async) || XF_UNLIKELY(!start) || XF_UNLIKELY(!done) ||
-        XF_UNLIKELY(async->closing) || XF_UNLIKELY(async->depth >= MOST_INLINE_HITS) ||
-        !xf_usual_call(async->cache, key, key_size, policy) ||
-        XF_UNLIKELY(!xf_fork_unchanged(&async->cache->fork)) ||
-        XF_UNLIKELY(async->generation != async->cache->fork.generation))
-        return get_with_checks(async, key, key_size, policy, start, done, arg, call);
-    xfetch_value value;
-    xfetch_status status;
-    xf_miss miss;
-    if (XF_LIKELY(xf_hit(async->cache, key, key_size, policy, &value, &status, &miss)))
-        return answer_at_once(async, status, &value, done, arg);
-    return after_miss(async, &miss, policy, start, done, arg, call);
+    else if (!xf_usual_policy(policy))
+        return get_in_full(async, key, key_size, policy, start, done, arg, call);
+    if (XF_LIKELY(async) && XF_LIKELY(start) && XF_LIKELY(done) && XF_LIKELY(!async->closing) &&
+        XF_LIKELY(async->depth < MOST_INLINE_HITS) && xf_usual_call(async->cache, key, key_size) &&
+        XF_LIKELY(async->generation == async->cache->fork.generation)) {
+        xf_reader reader = xf_reader_of(async->cache);
+        xf_key hashed = xf_store_key(&async->cache->engine.store, key, key_size);
+        xfetch_value value;
+        xfetch_status status;
+        if (XF_LIKELY(xf_hit_quickly(async->cache, reader, hashed, policy, &value, &status)))
+            return answer_at_once(async, status, &value, done, arg);
+    }
+    return get_in_full(async, key, key_size, policy, start, done, arg, call);
 }
 
 void xfetch_async_cancel(xfetch_call *call) {

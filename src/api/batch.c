@@ -8,6 +8,10 @@
 #define MISSED XFETCH_CANCELLED
 _Static_assert(sizeof(xf_miss) <= sizeof(xfetch_value), "a miss must fit in a value");
 
+enum {
+    GROUP_SIZE = 32 /* keys whose waits for memory overlap */
+};
+
 typedef struct batch {
     xf_blocking call;
     xfetch_item *items;
@@ -24,19 +28,47 @@ static xf_miss take_miss(xfetch_item *item) {
     return miss;
 }
 
+static xfetch_status fail_all(xfetch_item *items, size_t count, xfetch_status status) {
+    for (size_t i = 0; i < count; i++) {
+        items[i].status = status;
+        items[i].value = (xfetch_value){0};
+    }
+    return status;
+}
+
+/* Answers what the quick look can, and leaves the other items as they are. */
+static void answer_quickly(xfetch_cache *cache, xfetch_item *items, const xf_key *keys,
+                           size_t count, const xfetch_policy *policy) {
+    xf_store_prefetch(&cache->engine.store, keys, count);
+    xf_reader reader = xf_reader_of(cache);
+    for (size_t i = 0; i < count; i++)
+        if (XF_LIKELY(items[i].status == MISSED))
+            xf_hit_quickly(cache, reader, keys[i], policy, &items[i].value, &items[i].status);
+}
+
 /* Returns how many have missed. */
-static size_t answer_hits(xfetch_cache *cache, xfetch_item *items, size_t count,
-                          const xfetch_policy *policy) {
+static size_t answer_group(xfetch_cache *cache, xfetch_item *items, size_t count,
+                           const xfetch_policy *policy) {
+    xf_key keys[GROUP_SIZE];
+    for (size_t i = 0; i < count; i++) {
+        const void *key = items[i].key;
+        xfetch_status status = xf_check_key(&key, items[i].key_size);
+        if (XF_LIKELY(status == XFETCH_OK)) {
+            keys[i] = xf_store_key(&cache->engine.store, key, items[i].key_size);
+            items[i].status = MISSED;
+        } else {
+            keys[i] = (xf_key){0};
+            fail_all(&items[i], 1, status);
+        }
+    }
+    if (xf_can_hit_quickly(cache))
+        answer_quickly(cache, items, keys, count, policy);
     size_t misses = 0;
-    for (xfetch_item *item = items; item < items + count; item++) {
-        const void *key = item->key;
+    for (size_t i = 0; i < count; i++) {
+        xfetch_item *item = &items[i];
         xf_miss miss;
-        item->status = xf_check_key(&key, item->key_size);
-        if (item->status != XFETCH_OK) {
-            item->value = (xfetch_value){0};
-        } else if (!xf_hit(cache, key, item->key_size, policy, &item->value, &item->status,
-                           &miss)) {
-            item->status = MISSED;
+        if (item->status == MISSED &&
+            !xf_hit(cache, keys[i], policy, &item->value, &item->status, &miss)) {
             memcpy(&item->value, &miss, sizeof miss);
             misses++;
         }
@@ -44,12 +76,12 @@ static size_t answer_hits(xfetch_cache *cache, xfetch_item *items, size_t count,
     return misses;
 }
 
-static xfetch_status fail_all(xfetch_item *items, size_t count, xfetch_status status) {
-    for (size_t i = 0; i < count; i++) {
-        items[i].status = status;
-        items[i].value = (xfetch_value){0};
-    }
-    return status;
+static size_t answer_hits(xfetch_cache *cache, xfetch_item *items, size_t count,
+                          const xfetch_policy *policy) {
+    size_t misses = 0;
+    for (size_t at = 0; at < count; at += GROUP_SIZE)
+        misses += answer_group(cache, items + at, (size_t)xf_min(count - at, GROUP_SIZE), policy);
+    return misses;
 }
 
 /* For items that answer_hits has seen. */

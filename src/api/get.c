@@ -3,18 +3,26 @@
 #include "api/hit.h"
 #include "api/refresh.h"
 
-/* A peek has no callback. */
-static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, xf_miss *miss,
-                                            const xfetch_policy *policy,
-                                            xfetch_recompute_fn *recompute, void *arg,
+/* A call's arguments. Most matter only after a miss, and here they take up no register until then.
+ * A peek has no callback. */
+typedef struct get_call {
+    xfetch_cache *cache;
+    xf_key key;
+    const xfetch_policy *policy; /* or NULL */
+    xfetch_recompute_fn *recompute;
+    void *arg;
+} get_call;
+
+static XF_NOINLINE xfetch_status after_miss(const get_call *get, xf_miss *miss,
                                             xfetch_value *value) {
     xf_single single;
     xf_blocking *call = &single.call;
     xf_request *request = &single.only.request;
     *value = (xfetch_value){0};
-    xf_policy_read(policy, &call->policy);
-    xfetch_status status = xf_single_begin(&single, cache, recompute ? XF_GET : XF_PEEK, miss->key,
-                                           (xf_callback){.one = recompute, .arg = arg});
+    xf_policy_read(get->policy, &call->policy);
+    xfetch_status status =
+        xf_single_begin(&single, get->cache, get->recompute ? XF_GET : XF_PEEK, miss->key,
+                        (xf_callback){.one = get->recompute, .arg = get->arg});
     xf_miss_pass_on(miss, status == XFETCH_OK ? request : NULL);
     if (status != XFETCH_OK)
         return status;
@@ -25,20 +33,37 @@ static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, xf_miss *miss,
     return status;
 }
 
-/* For arguments that are wrong, or that must be put right before they are used. */
-static XF_NOINLINE xfetch_status get_with_checks(xfetch_cache *cache, const void *data, size_t size,
-                                                 const xfetch_policy *given,
-                                                 xfetch_recompute_fn *recompute, void *arg,
-                                                 xfetch_value *value) {
-    xf_key key;
-    xfetch_policy policy;
+/* For any store and any record, once the arguments are checked and the key is hashed. */
+static XF_NOINLINE xfetch_status get_in_full(const get_call *get, xfetch_value *value) {
+    const xfetch_policy *policy = get->policy ? get->policy : &xf_default_policy;
+    xfetch_status status;
     xf_miss miss;
-    *value = (xfetch_value){0};
-    xfetch_status status = xf_check_call(cache, data, size, given, &key, &policy);
-    if (status != XFETCH_OK ||
-        xf_hit_in_full(cache, key, recompute ? &policy : NULL, value, &status, &miss))
+    if (xf_hit(get->cache, get->key, get->recompute ? policy : NULL, value, &status, &miss))
         return status;
-    return after_miss(cache, &miss, &policy, recompute, arg, value);
+    return after_miss(get, &miss, value);
+}
+
+static XF_NOINLINE xfetch_status get_with_checks(const get_call *given, xfetch_value *value) {
+    get_call get = *given;
+    xfetch_policy policy;
+    *value = (xfetch_value){0};
+    xfetch_status status =
+        xf_check_call(get.cache, get.key.data, get.key.size, get.policy, &get.key, &policy);
+    get.policy = &policy;
+    return status == XFETCH_OK ? get_in_full(&get, value) : status;
+}
+
+static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *policy,
+                                           xfetch_value *value) {
+    xfetch_cache *cache = get->cache;
+    if (XF_UNLIKELY(!xf_usual_call(cache, get->key.data, get->key.size)))
+        return get_with_checks(get, value);
+    xf_reader reader = xf_reader_of(cache);
+    get->key.hash = xf_store_key(&cache->engine.store, get->key.data, get->key.size).hash;
+    xfetch_status status;
+    if (XF_LIKELY(xf_hit_quickly(cache, reader, get->key, policy, value, &status)))
+        return status;
+    return get_in_full(get, value);
 }
 
 static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
@@ -52,28 +77,21 @@ xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
                          xfetch_value *value) {
     if (XF_UNLIKELY(!recompute) || XF_UNLIKELY(!value))
         return refuse(value);
-    if (!policy)
-        policy = &xf_default_policy;
-    if (!xf_usual_call(cache, key, key_size, policy))
-        return get_with_checks(cache, key, key_size, policy, recompute, arg, value);
-    xfetch_status status;
-    xf_miss miss;
-    if (XF_LIKELY(xf_hit(cache, key, key_size, policy, value, &status, &miss)))
-        return status;
-    return after_miss(cache, &miss, policy, recompute, arg, value);
+    get_call get = {cache, {key, key_size, 0}, policy, recompute, arg};
+    /* The default policy has its own copy of the look, in which it is a constant. */
+    if (XF_LIKELY(!policy))
+        return look(&get, &xf_default_policy, value);
+    if (XF_LIKELY(xf_usual_policy(policy)))
+        return look(&get, policy, value);
+    return get_with_checks(&get, value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,
                           xfetch_value *value) {
     if (XF_UNLIKELY(!value))
         return XFETCH_INVALID;
-    if (!xf_usual_call(cache, key, key_size, &xf_default_policy))
-        return get_with_checks(cache, key, key_size, NULL, NULL, NULL, value);
-    xfetch_status status;
-    xf_miss miss;
-    if (XF_LIKELY(xf_hit(cache, key, key_size, NULL, value, &status, &miss)))
-        return status;
-    return after_miss(cache, &miss, NULL, NULL, NULL, value);
+    get_call get = {.cache = cache, .key = {key, key_size, 0}};
+    return look(&get, NULL, value);
 }
 
 void xfetch_release(xfetch_value *value) {

@@ -1,7 +1,7 @@
 #include "api/hit.h"
 
-bool xf_hit_in_full(xfetch_cache *cache, xf_key key, const xfetch_policy *policy,
-                    xfetch_value *value, xfetch_status *status, xf_miss *miss) {
+bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch_value *value,
+            xfetch_status *status, xf_miss *miss) {
     xf_engine *engine = &cache->engine;
     *miss = (xf_miss){.key = key};
     xf_cache_recover(cache);

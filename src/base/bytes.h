@@ -21,13 +21,21 @@ static inline void xf_store_le(void *to, size_t size, uint64_t value) {
     memcpy(to, &value, size);
 }
 
-/* Inline for the lengths that most keys have, where calling memcmp costs more than comparing. */
-static inline bool xf_same_bytes(const void *one, const void *other, size_t size) {
+/* For keys, which are mostly so short that calling memcmp would cost more than comparing them. */
+static XF_ALWAYS_INLINE bool xf_same_bytes(const void *one, const void *other, size_t size) {
     const unsigned char *a = one, *b = other;
-    if (XF_UNLIKELY(size < 8 || size > 16))
-        return memcmp(a, b, size) == 0;
-    return ((xf_load_le(a, 8) ^ xf_load_le(b, 8)) |
-            (xf_load_le(a + size - 8, 8) ^ xf_load_le(b + size - 8, 8))) == 0;
+    if (XF_UNLIKELY(size < 8 || size > 16)) {
+        if (size < 4)
+            return size == 0 ||
+                   (a[0] == b[0] && a[size / 2] == b[size / 2] && a[size - 1] == b[size - 1]);
+        if (size < 8)
+            return memcmp(a, b, 4) == 0 && memcmp(a + size - 4, b + size - 4, 4) == 0;
+        for (size_t at = 8; at < size - 8; at += 8)
+            if (xf_load_le(a + at, 8) != xf_load_le(b + at, 8))
+                return false;
+    }
+    return XF_LIKELY(xf_load_le(a, 8) == xf_load_le(b, 8)) &&
+           XF_LIKELY(xf_load_le(a + size - 8, 8) == xf_load_le(b + size - 8, 8));
 }
 
 #endif

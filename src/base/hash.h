@@ -25,7 +25,7 @@ static inline uint64_t xf_fold(uint64_t a, uint64_t b) {
 #endif
 }
 
-static inline uint64_t xf_hash(const xf_hasher *hasher, const void *key, size_t size) {
+static XF_ALWAYS_INLINE uint64_t xf_hash(const xf_hasher *hasher, const void *key, size_t size) {
     const unsigned char *bytes = key;
     const uint64_t *secrets = hasher->secrets;
     uint64_t state = secrets[1], first = 0, last = 0;

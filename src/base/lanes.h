@@ -30,7 +30,7 @@ unsigned xf_lane_next_used(const xf_lanes *lanes, unsigned lane);
 
 static inline unsigned xf_lane(xf_lanes *lanes) {
     uintptr_t thread = xf_thread_address();
-    unsigned home = (uint32_t)(thread >> 12) * UINT32_C(0x9e3779b1) >> 24;
+    unsigned home = (unsigned)(thread * UINT64_C(0x9e3779b97f4a7c15) >> 56);
     /* Relaxed, pairing with nothing: only this thread ever stores its own address. */
     if (XF_LIKELY(atomic_load_explicit(&lanes->owners[home], memory_order_relaxed) == thread))
         return home;

@@ -20,14 +20,17 @@ static inline xfetch_record xf_value_pin(const xfetch_value *value) {
 /* Lets go of a not-found's record, and keeps what the value says about it. */
 xfetch_status xf_value_not_found(xfetch_value *value);
 
+/* A coarse clock, or another machine's, may put the write in the future. The value must still not
+ * seem to have more than its TTL left. */
+static inline uint64_t xf_reading_time_ns(const xf_view *view, uint64_t now_ns) {
+    return xf_max(now_ns, xf_record_written_ns(view->header));
+}
+
 /* Gives a value the view's pin, and returns the status that goes with it. */
 static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const xf_view *view,
                                                     xfetch_source source, uint64_t now_ns) {
-    /* A coarse clock, or another machine's, may put the write in the future. The value must still
-     * not seem to have more than its TTL left. */
     uint64_t written_ns = xf_record_written_ns(view->header);
-    now_ns = xf_max(now_ns, written_ns);
-    bool not_found = xf_record_not_found(view->header);
+    now_ns = xf_reading_time_ns(view, now_ns);
     value->data = xf_view_value(view);
     value->size = view->size;
     value->age_ms = (now_ns - written_ns) / XF_MS;
@@ -37,7 +40,7 @@ static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const x
     value->source = source;
     value->error = 0;
     xf_value_keep(value, view->release, view->pin);
-    return XF_UNLIKELY(not_found) ? xf_value_not_found(value) : XFETCH_OK;
+    return XF_UNLIKELY(xf_record_not_found(view->header)) ? xf_value_not_found(value) : XFETCH_OK;
 }
 
 #endif

@@ -14,15 +14,23 @@ typedef enum xf_peeked {
 xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_view *view,
                         uint64_t *now_ns);
 
-/* The same for a store in memory, inline. The time may be up to XF_COARSE_LAG_NS behind. */
-static XF_ALWAYS_INLINE xf_peeked xf_store_peek_quickly(xf_store *store, unsigned lane, xf_key key,
-                                                        xf_view *view, uint64_t *now_ns) {
-    xfetch_record record;
-    if (XF_UNLIKELY(!xf_memory_get(store->memory, lane, key.hash, key.data, key.size, &record)))
-        return XF_PEEK_ABSENT;
-    *now_ns = XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
-    *view = xf_memory_view(&record);
-    return XF_PEEK_FOUND;
+/* The clock of the records in memory. It may be up to XF_COARSE_LAG_NS behind. */
+static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
+    return XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
 }
+
+/* For a store in memory, inline and without a call. False proves nothing: ask xf_store_peek. */
+static XF_ALWAYS_INLINE bool xf_store_peek_quickly(xf_store *store, unsigned lane, xf_key key,
+                                                   xf_view *view) {
+    xfetch_record record;
+    if (XF_UNLIKELY(
+            !xf_memory_get_quickly(store->memory, lane, key.hash, key.data, key.size, &record)))
+        return false;
+    *view = xf_memory_view(&record);
+    return true;
+}
+
+/* Starts to fetch into the processor's cache what quick peeks at these keys will read. */
+void xf_store_prefetch(const xf_store *store, const xf_key *keys, size_t count);
 
 #endif

@@ -66,7 +66,7 @@ void xf_store_stats(xf_store *store, xfetch_counters *counters);
 uint64_t xf_store_record_ns(const xf_store *store);
 xf_time xf_store_now(const xf_store *store);
 
-static inline xf_key xf_store_key(const xf_store *store, const void *data, size_t size) {
+static XF_ALWAYS_INLINE xf_key xf_store_key(const xf_store *store, const void *data, size_t size) {
     return (xf_key){data, size, xf_hash(&store->hasher, data, size)};
 }
 

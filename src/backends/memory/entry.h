@@ -54,8 +54,10 @@ static inline unsigned char *xf_entry_record(xf_entry *entry) {
     return entry->key + xf_whole_units(entry->key_size);
 }
 
-static inline bool xf_entry_has_key(const xf_entry *entry, const void *key, size_t key_size) {
-    return entry->key_size == key_size && xf_same_bytes(entry->key, key, key_size);
+static XF_ALWAYS_INLINE bool xf_entry_has_key(const xf_entry *entry, const void *key,
+                                              size_t key_size) {
+    return XF_LIKELY(entry->key_size == (uint32_t)key_size) &&
+           xf_same_bytes(entry->key, key, key_size);
 }
 
 /* Relaxed, pairing with nothing: without the partition's lock, the place is only used as a hint. */

@@ -9,7 +9,7 @@ enum {
     MAX_OVERFLOW = 0xff
 };
 
-/* A ghost for each bucket follows the buckets. */
+/* After the buckets come a word of zeros, and a ghost for each bucket. */
 typedef struct segment_block {
     xf_mutex mutex; /* guards the rest, the ghosts, and changes to the buckets */
     unsigned depth; /* top bits of the hash that all its entries share */
@@ -23,13 +23,14 @@ static segment_block *block_of(xf_segment segment) {
 }
 
 static size_t segment_bytes(size_t buckets) {
-    return sizeof(segment_block) + buckets * (sizeof(xf_bucket) + sizeof(xf_ghost));
+    return sizeof(segment_block) + sizeof(uint64_t) +
+           buckets * (sizeof(xf_bucket) + sizeof(xf_ghost));
 }
 
 static xf_ghost *ghost_of(xf_segment segment, uint64_t hash) {
     xf_bucket *buckets = xf_segment_buckets(segment);
     xf_ghost *ghosts = (void *)(buckets + xf_segment_size(segment));
-    return ghosts + (xf_segment_home(segment, hash) - buckets);
+    return ghosts + 1 + (xf_segment_home(segment, hash) - buckets);
 }
 
 static size_t directory_size(const xf_directory *directory) {
@@ -160,10 +161,10 @@ static void add_to(xf_segment segment, uint64_t hash, xf_entry *entry) {
         count_overflow(bucket, OVERFLOW_ONE);
         bucket = xf_segment_next(segment, bucket);
     }
-    unsigned i = xf_first_match(empty);
+    xf_cell *cell = xf_matched_cell(bucket, empty);
     /* Release: pairs with a reader's load of the cell, and publishes the entry's bytes. */
-    atomic_store_explicit(&bucket->cells[i], entry, memory_order_release);
-    set_tags(bucket, atomic_load(&bucket->tags) | xf_tag_of(hash) << 8 * i);
+    atomic_store_explicit(cell, entry, memory_order_release);
+    set_tags(bucket, atomic_load(&bucket->tags) | xf_tag_of(hash) << 8 * (cell - bucket->cells));
     block_of(segment)->count++;
 }
 

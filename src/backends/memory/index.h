@@ -84,8 +84,14 @@ static inline uint64_t xf_tags_match(uint64_t tags, uint64_t tag) {
     return (differences - ones) & ~differences & ones << 7;
 }
 
-static inline unsigned xf_first_match(uint64_t matches) {
-    return (unsigned)__builtin_ctzll(matches) / 8;
+static inline bool xf_tags_overflowed(uint64_t tags) {
+    return tags >> 8 * XF_CELLS != 0;
+}
+
+/* The first match is bit 7 of its byte, which gives the cell's address with one addition. */
+static inline xf_cell *xf_matched_cell(xf_bucket *bucket, uint64_t matches) {
+    size_t bit = (unsigned)__builtin_ctzll(matches);
+    return (void *)((char *)bucket->cells + (bit - 7) / (8 / sizeof(xf_cell)));
 }
 
 /* Walks the cells that may hold a hash's entry. */
@@ -108,15 +114,32 @@ static inline xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
 /* The next candidate, which may be empty or hold another key; or NULL. */
 static inline xf_cell *xf_probe_next(xf_probe *probe) {
     while (!probe->matches) {
-        if (probe->tags >> 8 * XF_CELLS == 0 || --probe->buckets_left == 0)
+        if (!xf_tags_overflowed(probe->tags) || --probe->buckets_left == 0)
             return NULL;
         probe->bucket = xf_segment_next(probe->segment, probe->bucket);
         probe->tags = atomic_load(&probe->bucket->tags);
         probe->matches = xf_tags_match(probe->tags, probe->tag);
     }
-    xf_cell *cell = &probe->bucket->cells[xf_first_match(probe->matches)];
+    xf_cell *cell = xf_matched_cell(probe->bucket, probe->matches);
     probe->matches &= probe->matches - 1;
     return cell;
+}
+
+/* Finds a probe's first candidate, unless that lies round the segment's end. It needs to know
+ * nothing of that end, since a word of zeros there looks like a bucket with no overflow. */
+static XF_ALWAYS_INLINE bool xf_index_likely_cell(const xf_index *index, uint64_t hash,
+                                                  xf_cell **cell) {
+    xf_bucket *bucket = xf_segment_home(xf_index_segment(index, hash), hash);
+    for (uint64_t tag = xf_tag_of(hash);; bucket++) {
+        uint64_t tags = atomic_load(&bucket->tags);
+        uint64_t matches = xf_tags_match(tags, tag);
+        if (XF_LIKELY(matches)) {
+            *cell = xf_matched_cell(bucket, matches);
+            return true;
+        }
+        if (!xf_tags_overflowed(tags))
+            return false;
+    }
 }
 
 static inline uint64_t xf_index_hash(const xf_index *index, const xf_entry *entry) {

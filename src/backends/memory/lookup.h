@@ -1,4 +1,5 @@
-/* How a reader finds an entry and pins it. All of it is inline, since it is most of a hit. */
+/* How a reader finds an entry and pins it. Nearly every lookup ends at the first cell that it
+ * tries, and only that much is inline: with no call and no retry, a hit stays in registers. */
 #ifndef XF_MEMORY_LOOKUP_H
 #define XF_MEMORY_LOOKUP_H
 
@@ -7,62 +8,58 @@
 
 #include <xfetch/backend.h>
 
-/* Puts an entry that may already be freed in the lane's first empty slot, or else in a spare one.
- */
-static XF_ALWAYS_INLINE xf_slot *xf_claim_slot(xf_pins *pins, unsigned lane, xf_entry *entry) {
-    xf_slot *slots = pins->lane[lane].slots;
-    xf_slot *slot = slots;
-    if (XF_LIKELY(xf_slot_claim(slot, entry)))
-        return slot;
-#pragma GCC unroll 8
-    for (slot++; slot < slots + XF_SPARE_SLOT; slot++)
-        if (!atomic_load(slot))
-            break;
-    return XF_LIKELY(xf_slot_claim(slot, entry)) ? slot : xf_pins_claim_spare(pins, lane, entry);
-}
+typedef enum xf_pinning {
+    XF_PINNED,
+    XF_NOT_THERE,
+    XF_DISTURBED /* by another thread, so try again */
+} xf_pinning;
 
-static inline bool xf_slot_is_spare(const xf_slot *slot) {
-    return (uintptr_t)slot % sizeof(xf_slot[XF_LANE_SLOTS]) == XF_SPARE_SLOT * sizeof *slot;
-}
-
-/* Pins whatever the cell holds, and keeps it if it has this key. */
-static XF_ALWAYS_INLINE bool xf_pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell,
-                                         const void *key, size_t key_size, xfetch_record *record) {
-    for (xf_entry *entry = atomic_load(cell); XF_LIKELY(entry); entry = atomic_load(cell)) {
-        xf_slot *slot = xf_claim_slot(pins, lane, entry);
-        if (XF_UNLIKELY(atomic_load(cell) != entry)) {
-            xf_slot_release(slot);
-            continue;
-        }
-        if (XF_UNLIKELY(!xf_entry_has_key(entry, key, key_size))) {
-            xf_slot_release(slot);
-            break;
-        }
-        xf_entry_touch(entry);
-        *record = (xfetch_record){entry->key + xf_whole_units(key_size), entry->record_size,
-                                  xf_slot_release, slot};
-        if (XF_UNLIKELY(xf_slot_is_spare(slot))) {
-            atomic_fetch_add(&entry->references, 1);
-            xf_slot_release(slot);
-            record->release = xf_entry_release;
-            record->pin = entry;
-        }
-        return true;
+static XF_ALWAYS_INLINE xf_pinning xf_pin_in_slot(xf_slot *slot, xf_cell *cell, xf_entry *entry,
+                                                  const void *key, size_t key_size,
+                                                  xfetch_record *record) {
+    if (XF_UNLIKELY(!xf_slot_claim(slot, entry)))
+        return XF_DISTURBED;
+    bool changed = atomic_load(cell) != entry;
+    if (XF_UNLIKELY(changed) || XF_UNLIKELY(!xf_entry_has_key(entry, key, key_size))) {
+        xf_slot_release(slot);
+        return changed ? XF_DISTURBED : XF_NOT_THERE;
     }
-    return false;
+    xf_entry_touch(entry);
+    *record = (xfetch_record){entry->key + xf_whole_units(key_size), entry->record_size,
+                              xf_slot_release, slot};
+    return XF_PINNED;
 }
 
-static XF_ALWAYS_INLINE bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane,
-                                       uint64_t hash, const void *key, size_t key_size,
-                                       xfetch_record *record) {
-    xf_probe probe;
-    do {
-        probe = xf_probe_start(xf_index_segment(index, hash), hash);
-        for (xf_cell *cell = xf_probe_next(&probe); XF_LIKELY(cell); cell = xf_probe_next(&probe))
-            if (XF_LIKELY(xf_pin_cell(pins, lane, cell, key, key_size, record)))
-                return true;
-    } while (xf_index_segment(index, hash) != probe.segment);
-    return false;
+/* Pins the record in a cell, if it has this key. */
+static XF_ALWAYS_INLINE xf_pinning xf_pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell,
+                                               const void *key, size_t key_size,
+                                               xfetch_record *record) {
+    xf_entry *entry = atomic_load(cell);
+    if (XF_UNLIKELY(!entry))
+        return XF_NOT_THERE;
+    xf_slot *slot = pins->lane[lane].slots;
+    if (XF_LIKELY(xf_find_empty_slot(&slot)))
+        return xf_pin_in_slot(slot, cell, entry, key, key_size, record);
+    xf_pinning pinning = xf_pin_in_slot(slot, cell, entry, key, key_size, record);
+    if (pinning == XF_PINNED) {
+        xf_slot_trade_for_reference(slot, entry);
+        record->release = xf_entry_release;
+        record->pin = entry;
+    }
+    return pinning;
 }
+
+/* Tries only the likeliest cell, so false proves nothing. */
+static XF_ALWAYS_INLINE bool xf_lookup_quickly(const xf_index *index, xf_pins *pins, unsigned lane,
+                                               uint64_t hash, const void *key, size_t key_size,
+                                               xfetch_record *record) {
+    xf_cell *cell;
+    return XF_LIKELY(xf_index_likely_cell(index, hash, &cell)) &&
+           XF_LIKELY(xf_pin_cell(pins, lane, cell, key, key_size, record) == XF_PINNED);
+}
+
+/* Tries every cell that may have the key, and follows writers and splits. */
+bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash, const void *key,
+               size_t key_size, xfetch_record *record);
 
 #endif

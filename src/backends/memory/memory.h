@@ -35,10 +35,36 @@ static inline xf_lanes *xf_memory_lanes(xf_memory *memory) {
 
 /* Pins the key's record, or returns false and leaves `record` alone. It takes no lock. `lane` is
  * the calling thread's, among xf_memory_lanes. */
-static XF_ALWAYS_INLINE bool xf_memory_get(xf_memory *memory, unsigned lane, uint64_t hash,
-                                           const void *key, size_t key_size,
-                                           xfetch_record *record) {
+static inline bool xf_memory_get(xf_memory *memory, unsigned lane, uint64_t hash, const void *key,
+                                 size_t key_size, xfetch_record *record) {
     return xf_lookup(&memory->index, memory->pins, lane, hash, key, key_size, record);
+}
+
+/* The same for the hit path. It overlooks about one key in a hundred. */
+static XF_ALWAYS_INLINE bool xf_memory_get_quickly(xf_memory *memory, unsigned lane, uint64_t hash,
+                                                   const void *key, size_t key_size,
+                                                   xfetch_record *record) {
+    return xf_lookup_quickly(&memory->index, memory->pins, lane, hash, key, key_size, record);
+}
+
+/* A get waits for memory twice: for the bucket, then for the entry. A batch overlaps those waits by
+ * calling the first of these for several keys, then the second, and only then getting them. */
+static inline void xf_memory_prefetch_bucket(const xf_memory *memory, uint64_t hash) {
+    __builtin_prefetch(xf_segment_home(xf_index_segment(&memory->index, hash), hash));
+}
+
+/* The entry may already be freed, which does a prefetch no harm. */
+static inline void xf_memory_prefetch_entry(const xf_memory *memory, uint64_t hash,
+                                            size_t key_size) {
+    xf_cell *cell;
+    char *entry =
+        xf_index_likely_cell(&memory->index, hash, &cell) ? (char *)atomic_load(cell) : NULL;
+    if (!entry)
+        return;
+    char *record = entry + sizeof(xf_entry) + xf_whole_units(key_size);
+    __builtin_prefetch(entry + offsetof(xf_entry, uses));
+    __builtin_prefetch(record);
+    __builtin_prefetch(record + XFETCH_RECORD_HEADER_SIZE);
 }
 
 /* Stores a copy of a record, which is any bytes that start with the record header. The copy is

@@ -14,18 +14,6 @@ void xf_pins_release(xf_pins *pins) {
         xf_free_lines(&pins->allocator, pins);
 }
 
-xf_slot *xf_pins_claim_spare(xf_pins *pins, unsigned lane, xf_entry *entry) {
-    for (;;) {
-        xf_slot *spare = &pins->lane[lane].slots[XF_SPARE_SLOT];
-        if (xf_slot_claim(spare, entry))
-            return spare;
-        /* Another thread is in the spare slot, so this lane is shared: try its neighbours. */
-        lane = xf_lane_next_used(&pins->lanes, lane + 1);
-        if (lane == XF_LANES)
-            lane = xf_lane_next_used(&pins->lanes, 0);
-    }
-}
-
 void xf_slot_release(void *slot) {
     char *held = atomic_exchange((xf_slot *)slot, NULL);
     if (XF_UNLIKELY((uintptr_t)held & 1))

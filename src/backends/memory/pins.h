@@ -45,8 +45,21 @@ static inline bool xf_slot_claim(xf_slot *slot, xf_entry *entry) {
     return atomic_compare_exchange_strong(slot, &empty, (char *)entry);
 }
 
-/* Claims the spare slot of this lane or another, for an entry that may already be freed. */
-xf_slot *xf_pins_claim_spare(xf_pins *pins, unsigned lane, xf_entry *entry);
+/* Advances from a lane's first slot to its first empty one. Returns false, at the spare slot, if it
+ * has none. */
+static XF_ALWAYS_INLINE bool xf_find_empty_slot(xf_slot **slot) {
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < XF_SPARE_SLOT; i++, ++*slot)
+        if (XF_LIKELY(!atomic_load(*slot)))
+            return true;
+    return false;
+}
+
+static inline void xf_slot_trade_for_reference(xf_slot *slot, xf_entry *entry) {
+    atomic_fetch_add(&entry->references, 1);
+    if (atomic_exchange(slot, NULL) != (char *)entry)
+        atomic_fetch_sub(&entry->references, 1); /* the one that came with the mark */
+}
 
 /* The two ways to end a pin, as an xfetch_record's `release`. */
 void xf_slot_release(void *slot);
