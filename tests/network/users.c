@@ -129,7 +129,8 @@ static int compute_when_released(xfetch_job *const *jobs, size_t count, void *ar
     REQUIRE(count == h->count);
     h->holding = true;
     AWAIT(h->released);
-    return compute_many(jobs, count, &(atomic_size_t){0});
+    atomic_size_t computed = 0;
+    return compute_many(jobs, count, &computed);
 }
 
 static void *hold(void *arg) {
