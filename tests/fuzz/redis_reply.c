@@ -50,8 +50,9 @@ static size_t read_in_pieces(xf_text rest, size_t piece_size) {
     xf_reading reading = XF_READ_MORE;
     while (reading == XF_READ_DONE || (reading == XF_READ_MORE && rest.size > 0)) {
         xf_text piece = {rest.data, reading == XF_READ_DONE ? 0 : xf_min(piece_size, rest.size)};
-        rest = xf_text_skip(rest, piece.size);
-        reading = xf_reader_next(&reader, piece);
+        const char *start = piece.data;
+        reading = xf_reader_next(&reader, &piece);
+        rest = xf_text_skip(rest, (size_t)(piece.data - start));
         if (reading == XF_READ_DONE) {
             require(xf_item_after(reader.items) == reader.items + reader.count);
             items += reader.count;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 enum {
+    CROWD = 32,
     LARGE_BATCH = 256,
     EXCHANGES_PER_TIMEOUT = 1024
 };
@@ -16,6 +17,7 @@ struct xf_client {
     const xf_net *net;
     xf_server *_Atomic servers; /* only ever added to, at the front */
     atomic_bool started;
+    atomic_uint sleepers; /* blocking calls that wait for the thread */
     pthread_t thread;
 
     pthread_mutex_t mutex; /* guards the rest */
@@ -211,22 +213,24 @@ void xf_client_perform(xf_client *client, xf_exchange *list) {
     if (!list)
         return;
     int cancel_state = xf_cancel_hold();
-    xf_call call = {.mutex = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+    xf_call call = {.ended = XF_HANDOFF_INIT};
     xf_reactor reactor;
     xf_reactor_init(&reactor, client->net, &call);
     reactor.now_ns = xf_now_ns();
     atomic_init(&call.left,
                 accept_list(client->net, list, &call, reactor.now_ns, &reactor.pending));
-    drive(client, &reactor);
+    /* A borrowed connection costs the server a read and a write for one request. Beside a crowd's
+     * requests, it costs next to nothing. */
+    if (client->sleepers < CROWD)
+        drive(client, &reactor);
+    else
+        hand_over(client, &reactor.pending, NULL);
     xf_reactor_destroy(&reactor);
 
     if (!reactor.finished) {
-        pthread_mutex_lock(&call.mutex);
-        while (!call.over)
-            pthread_cond_wait(&call.ended, &call.mutex);
-        pthread_mutex_unlock(&call.mutex);
-        pthread_cond_destroy(&call.ended);
-        pthread_mutex_destroy(&call.mutex);
+        client->sleepers++;
+        xf_handoff_wait(&call.ended);
+        client->sleepers--;
     }
     xf_cancel_restore(cancel_state);
 }

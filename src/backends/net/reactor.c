@@ -39,14 +39,10 @@ static xf_exchange *pop_exchange(xf_link *list) {
 static void count_finished(xf_reactor *reactor, xf_call *call) {
     if (!call || atomic_fetch_sub(&call->left, 1) > 1)
         return;
-    if (call == reactor->call) {
+    if (call == reactor->call)
         reactor->finished = true;
-        return;
-    }
-    pthread_mutex_lock(&call->mutex);
-    call->over = true;
-    pthread_cond_signal(&call->ended);
-    pthread_mutex_unlock(&call->mutex);
+    else
+        xf_handoff_complete(&call->ended);
 }
 
 static void resend(xf_reactor *reactor, xf_exchange *exchange) {

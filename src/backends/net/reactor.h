@@ -8,15 +8,14 @@
 #define XF_NET_REACTOR_H
 
 #include "backends/net/server.h"
+#include "os/handoff.h"
 
 #include <poll.h>
 
 /* A blocking call, whose exchanges may finish on two threads. */
 typedef struct xf_call {
     atomic_size_t left;
-    pthread_mutex_t mutex;
-    pthread_cond_t ended;
-    bool over; /* under the mutex, unless the caller itself finished the last */
+    xf_handoff ended; /* not used if the caller itself finishes the last */
 } xf_call;
 
 /* Must not move once initialised. */

@@ -69,7 +69,7 @@ static xf_output *open_chunk(xf_stream *stream) {
     return stream->tail;
 }
 
-void xf_stream_copy(xf_stream *stream, const void *bytes, size_t size) {
+void xf_stream_copy_across(xf_stream *stream, const void *bytes, size_t size) {
     for (xf_text rest = {bytes, size}; rest.size > 0;) {
         xf_output *chunk = open_chunk(stream);
         if (!chunk)

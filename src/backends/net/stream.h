@@ -60,8 +60,19 @@ typedef struct xf_stream {
 XF_PRINTF(3)
 bool xf_stream_fail(xf_stream *stream, xf_fault fault, const char *format, ...);
 
-/* Queues a copy. */
-void xf_stream_copy(xf_stream *stream, const void *bytes, size_t size);
+/* The second queues a copy. The first is its slow path, for bytes that need another chunk. */
+void xf_stream_copy_across(xf_stream *stream, const void *bytes, size_t size);
+
+static inline void xf_stream_copy(xf_stream *stream, const void *bytes, size_t size) {
+    xf_output *tail = stream->tail;
+    if (size > XF_STREAM_CHUNK_SIZE - tail->size || tail->loan.size > 0 || stream->fault) {
+        xf_stream_copy_across(stream, bytes, size);
+        return;
+    }
+    memcpy(tail->bytes + tail->size, bytes, size);
+    tail->size += size;
+    stream->queued += size;
+}
 
 /* The same, but from XF_LARGE_SIZE up the bytes are borrowed. Only an exchange may lend, and its
  * bytes must stay until it is finished or written anew. */

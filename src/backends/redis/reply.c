@@ -6,6 +6,8 @@
 
 enum {
     MOST_ITEMS = 1 << 19, /* a cluster's map with every slot on its own */
+    PIECE_SIZE = 2 << 10,
+    LONG_REPLY_SIZE = 16 << 10,
     LONGEST_LINE = 64 << 10,
     KEPT_BUFFER_SIZE = 256 << 10
 };
@@ -105,10 +107,14 @@ void xf_reader_destroy(xf_reader *reader) {
     stop_codec(reader);
 }
 
+static xf_text held_by(const xf_reader *reader) {
+    const redisReader *codec = reader->codec;
+    return (xf_text){codec->buf + codec->pos, codec->len - codec->pos};
+}
+
 /* hiredis buffers without limit. Only a string that announces a possible length may be long. */
 static bool worth_waiting_for(const xf_reader *reader) {
-    xf_text held = {reader->codec->buf + reader->codec->pos,
-                    reader->codec->len - reader->codec->pos};
+    xf_text held = held_by(reader);
     if (held.size <= LONGEST_LINE)
         return true;
     held.size = sizeof "536870912\r\n";
@@ -117,14 +123,9 @@ static bool worth_waiting_for(const xf_reader *reader) {
            xf_text_starts(held, "\n");
 }
 
-xf_reading xf_reader_next(xf_reader *reader, xf_text input) {
-    if (reader->missing == 0)
-        drop_reply(reader);
-    if (!reader->codec && !start_codec(reader))
-        return XF_READ_NO_MEMORY;
-
+static xf_reading parse(xf_reader *reader, xf_text piece) {
     void *whole = NULL;
-    if (redisReaderFeed(reader->codec, input.data, input.size) != REDIS_OK ||
+    if (redisReaderFeed(reader->codec, piece.data, piece.size) != REDIS_OK ||
         redisReaderGetReply(reader->codec, &whole) != REDIS_OK)
         return reader->codec->err == REDIS_ERR_OOM && !reader->senseless ? XF_READ_NO_MEMORY
                                                                          : XF_READ_SENSELESS;
@@ -134,10 +135,28 @@ xf_reading xf_reader_next(xf_reader *reader, xf_text input) {
     return worth_waiting_for(reader) ? XF_READ_MORE : XF_READ_SENSELESS;
 }
 
+xf_reading xf_reader_next(xf_reader *reader, xf_text *input) {
+    if (reader->missing == 0)
+        drop_reply(reader);
+    if (!reader->codec && !start_codec(reader))
+        return XF_READ_NO_MEMORY;
+
+    xf_reading reading = held_by(reader).size > 0 ? parse(reader, xf_text_of("")) : XF_READ_MORE;
+    while (reading == XF_READ_MORE && input->size > 0) {
+        /* hiredis moves all that it holds after each kB that it has read. So it gets a run of small
+         * replies in pieces, and only a large value all at once. */
+        bool large = held_by(reader).size > LONG_REPLY_SIZE;
+        xf_text piece = {input->data, large || input->size < PIECE_SIZE ? input->size : PIECE_SIZE};
+        *input = xf_text_skip(*input, piece.size);
+        reading = parse(reader, piece);
+    }
+    return reading;
+}
+
 bool xf_reader_finish(xf_reader *reader) {
     if (!reader->codec)
         return true;
-    bool clean = reader->codec->pos == reader->codec->len;
+    bool clean = held_by(reader).size == 0;
     /* Or an idle connection would keep a buffer the size of its last value. */
     if (reader->size > KEPT_BUFFER_SIZE)
         stop_codec(reader);

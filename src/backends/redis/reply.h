@@ -44,8 +44,9 @@ typedef enum xf_reading {
 void xf_reader_init(xf_reader *reader, const xf_allocator *allocator);
 void xf_reader_destroy(xf_reader *reader);
 
-/* Adds `input`, which may be empty, and looks for the next reply. After a failure, destroy it. */
-xf_reading xf_reader_next(xf_reader *reader, xf_text input);
+/* Looks for the next reply, and takes from `input` until it has one. `input` may be empty, and is
+ * after XF_READ_MORE. After a failure, destroy the reader. */
+xf_reading xf_reader_next(xf_reader *reader, xf_text *input);
 
 /* Lets go of a whole reply. Returns false if bytes beyond it have arrived. */
 bool xf_reader_finish(xf_reader *reader);

@@ -24,9 +24,9 @@ void xf_session_hang_up(xf_pipeline *pipeline) {
 
 bool xf_session_parse(xf_pipeline *pipeline) {
     xf_stream *stream = &pipeline->stream;
-    xf_text input = xf_stream_input(stream);
-    xf_stream_consume(stream, input.size);
-    xf_reading reading = xf_reader_next(&xf_session_of(pipeline)->reader, input);
+    xf_text input = xf_stream_input(stream), rest = input;
+    xf_reading reading = xf_reader_next(&xf_session_of(pipeline)->reader, &rest);
+    xf_stream_consume(stream, input.size - rest.size);
     if (reading == XF_READ_SENSELESS)
         xf_session_reject(pipeline);
     else if (reading == XF_READ_NO_MEMORY)
@@ -34,7 +34,7 @@ bool xf_session_parse(xf_pipeline *pipeline) {
     return reading == XF_READ_DONE;
 }
 
-static void rest(xf_pipeline *pipeline) {
+static void finish_reading(xf_pipeline *pipeline) {
     if (!xf_reader_finish(&xf_session_of(pipeline)->reader))
         xf_session_reject(pipeline);
 }
@@ -248,12 +248,12 @@ static void close_server(xf_pipeline *pipeline) {
 const xf_protocol xf_server_protocol = {.state_size = sizeof(xf_session),
                                         .greet = greet_server,
                                         .parse = xf_session_parse,
-                                        .rest = rest,
+                                        .rest = finish_reading,
                                         .close = close_server,
                                         .tend = log_in_again};
 
 const xf_protocol xf_plain_protocol = {.state_size = sizeof(xf_session),
                                        .greet = xf_session_greet,
                                        .parse = xf_session_parse,
-                                       .rest = rest,
+                                       .rest = finish_reading,
                                        .close = xf_session_end};
