@@ -186,6 +186,59 @@ static void clear_removes_every_entry_and_spares_held_records(void **state) {
     xf_record_drop(&held);
 }
 
+typedef struct census {
+    scene *scene;
+    unsigned seen[2000];
+    uint32_t added;
+} census;
+
+/* Each visit adds keys, so that segments split under the list. */
+static int count_key(const void *key, size_t key_size, void *arg) {
+    census *c = arg;
+    uint32_t number;
+    assert_int_equal(key_size, sizeof number);
+    memcpy(&number, key, sizeof number);
+    if (number < COUNT(c->seen)) {
+        c->seen[number]++;
+        put_many(c->scene, 10000 + c->added++, 1, SMALL);
+        xf_memory_remove(c->scene->memory, hash_of(c->scene, number), key, key_size);
+        assert_memory_equal(key, &number, sizeof number);
+    }
+    return 0;
+}
+
+static int end_at_once(const void *key, size_t key_size, void *visits) {
+    (void)key;
+    (void)key_size;
+    return ++*(int *)visits;
+}
+
+static void a_list_visits_every_key_while_the_visitor_writes(void **state) {
+    scene *s = *state;
+    census c = {.scene = s};
+    put_many(s, 0, COUNT(c.seen), SMALL);
+    assert_int_equal(xf_memory_list(s->memory, count_key, &c), XFETCH_OK);
+    for (size_t i = 0; i < COUNT(c.seen); i++)
+        assert_int_equal(c.seen[i], 1);
+    int visits = 0;
+    assert_int_equal(xf_memory_list(s->memory, end_at_once, &visits), XFETCH_OK);
+    assert_int_equal(visits, 1);
+}
+
+static void a_look_does_not_save_an_entry_from_eviction(void **state) {
+    scene *s = *state;
+    uint32_t looked = 1, used = 2;
+    put_many(s, 1, 2, SMALL);
+    xfetch_record record;
+    assert_true(xf_memory_look(s->memory, hash_of(s, looked), &looked, sizeof looked, &record));
+    assert_true(has(s, used));
+    put_many(s, 100, 10000, SMALL);
+    assert_int_equal(((const unsigned char *)record.data)[SMALL - 1], looked);
+    xf_record_drop(&record);
+    assert_false(xf_memory_look(s->memory, hash_of(s, looked), &looked, sizeof looked, &record));
+    assert_true(has(s, used));
+}
+
 /* Also when there is no memory to move entries to. */
 static void every_failed_allocation_leaves_the_store_sound(void **state) {
     scene *s = *state;
@@ -238,6 +291,8 @@ int main(void) {
         SCENE_TEST(a_prepared_entry_survives_the_compaction_of_its_chunk),
         SCENE_TEST(entries_prepared_or_held_before_a_fork_serve_the_child),
         SCENE_TEST(clear_removes_every_entry_and_spares_held_records),
+        SCENE_TEST(a_list_visits_every_key_while_the_visitor_writes),
+        SCENE_TEST(a_look_does_not_save_an_entry_from_eviction),
         SCENE_TEST(every_failed_allocation_leaves_the_store_sound),
         SCENE_TEST(address_sanitizer_sees_a_record_overrun_or_used_after_release),
     };

@@ -312,6 +312,10 @@ bool xf_index_move(xf_index *index, xf_entry *entry, xf_entry *copy) {
     return cell != NULL;
 }
 
+static uint64_t hashes_in(xf_segment segment) {
+    return (UINT64_MAX >> block_of(segment)->depth) + 1;
+}
+
 size_t xf_index_take_segment(xf_index *index, uint64_t *from, xf_entry *taken[XF_MOST_CELLS]) {
     xf_segment segment = lock_segment(index, *from);
     segment_block *block = block_of(segment);
@@ -322,7 +326,33 @@ size_t xf_index_take_segment(xf_index *index, uint64_t *from, xf_entry *taken[XF
     for (size_t i = 0; i < xf_segment_size(segment); i++)
         set_tags(&block->buckets[i], 0);
     block->count = 0;
-    *from += (UINT64_MAX >> block->depth) + 1;
+    *from += hashes_in(segment);
     unlock_segment(segment);
     return count;
+}
+
+/* Under the segment's lock, nobody can take the entry out and free it. */
+static xf_entry *hold_cell(xf_cell *cell) {
+    xf_entry *entry = atomic_load(cell);
+    atomic_fetch_add(&entry->references, 1);
+    return entry;
+}
+
+size_t xf_index_hold_segment(xf_index *index, uint64_t *from, xf_entry *held[XF_MOST_CELLS]) {
+    xf_segment segment = lock_segment(index, *from);
+    size_t count = 0;
+    for (size_t i = 0; i < xf_segment_size(segment) * XF_CELLS; i++)
+        if (atomic_load(cell_at(segment, i)))
+            held[count++] = hold_cell(cell_at(segment, i));
+    *from += hashes_in(segment);
+    unlock_segment(segment);
+    return count;
+}
+
+xf_entry *xf_index_hold(xf_index *index, uint64_t hash, const void *key, size_t key_size) {
+    xf_segment segment = lock_segment(index, hash);
+    xf_cell *cell = find_key(segment, hash, key, key_size);
+    xf_entry *entry = cell ? hold_cell(cell) : NULL;
+    unlock_segment(segment);
+    return entry;
 }

@@ -179,4 +179,10 @@ bool xf_index_move(xf_index *index, xf_entry *entry, xf_entry *copy);
  * Advances `*from` to the next segment, or to 0 after the last. */
 size_t xf_index_take_segment(xf_index *index, uint64_t *from, xf_entry *taken[XF_MOST_CELLS]);
 
+/* The same, but it leaves the entries in, and gives the caller a counted reference to each. */
+size_t xf_index_hold_segment(xf_index *index, uint64_t *from, xf_entry *held[XF_MOST_CELLS]);
+
+/* Returns a key's entry with a counted reference, or NULL. */
+xf_entry *xf_index_hold(xf_index *index, uint64_t hash, const void *key, size_t key_size);
+
 #endif

@@ -203,6 +203,31 @@ void xf_memory_clear(xf_memory *memory) {
     } while (from != 0);
 }
 
+/* ---- Inspection ---- */
+
+bool xf_memory_look(xf_memory *memory, uint64_t hash, const void *key, size_t key_size,
+                    xfetch_record *record) {
+    xf_entry *entry = xf_index_hold(&memory->index, hash, key, key_size);
+    if (entry)
+        *record =
+            (xfetch_record){xf_entry_record(entry), entry->record_size, xf_entry_release, entry};
+    return entry != NULL;
+}
+
+xfetch_status xf_memory_list(xf_memory *memory, xfetch_key_fn *visit, void *arg) {
+    bool ended = false;
+    uint64_t from = 0;
+    do {
+        xf_entry *held[XF_MOST_CELLS];
+        size_t count = xf_index_hold_segment(&memory->index, &from, held);
+        for (size_t i = 0; i < count; i++) {
+            ended = ended || visit(held[i]->key, held[i]->key_size, arg) != 0;
+            xf_entry_release(held[i]);
+        }
+    } while (from != 0 && !ended);
+    return XFETCH_OK;
+}
+
 /* ---- The store as a whole ---- */
 
 void xf_memory_usage(xf_memory *memory, xfetch_counters *counters) {

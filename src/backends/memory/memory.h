@@ -80,7 +80,14 @@ void xf_memory_remove(xf_memory *memory, uint64_t hash, const void *key, size_t 
 /* Removes every entry that was there when it was called. */
 void xf_memory_clear(xf_memory *memory);
 
-/* The same set in two halves, so that a caller can copy outside a lock of its own and publish
+/* As xf_memory_get, but eviction does not count it as a use. It takes a lock for a moment. */
+bool xf_memory_look(xf_memory *memory, uint64_t hash, const void *key, size_t key_size,
+                    xfetch_record *record);
+
+/* As a backend's method `list`. It cannot fail. */
+xfetch_status xf_memory_list(xf_memory *memory, xfetch_key_fn *visit, void *arg);
+
+/* A set in two halves, so that a caller can copy outside a lock of its own and publish
  * inside it. Prepare returns room for a record of `size` bytes, or NULL with the cause in `status`.
  * Publish consumes the entry, even when it fails; so does discard. */
 unsigned char *xf_memory_prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
