@@ -119,12 +119,22 @@ static void take_step(const uint8_t *step) {
         region[at] ^= step[4];
 }
 
+static int inspect_key(const void *key, size_t key_size, void *unused) {
+    (void)unused;
+    require(key_size == 1);
+    xfetch_inspection inspection = {.read = {.key = key, .key_size = 1}}, *list = &inspection;
+    backend->methods->inspect(backend, &list, 1);
+    xf_record_drop(&inspection.read.record);
+    return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!backend)
         open_full_region();
     memcpy(region, pristine, BYTES);
     for (size_t i = 0; i < size / STEP_SIZE && i < MOST_STEPS; i++)
         take_step(data + i * STEP_SIZE);
+    backend->methods->list(backend, inspect_key, NULL);
 
     const size_t lock_at = offsetof(xf_shm_header, lock);
     memcpy(region + lock_at, pristine + lock_at, sizeof(xf_robust_mutex));

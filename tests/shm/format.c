@@ -2,10 +2,13 @@
  * computed with the reference XXH64, and stay as they are for as long as version 1 is in use. */
 #include "shm/rig.h"
 
+#include "base/bytes.h"
+#include "base/clock.h"
 #include "conformance/samples.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define BYTES (64 * KIB)
 
@@ -26,11 +29,12 @@
 
 #define LEASE_ENTRY                                                                                \
     "\x0b\x00\x00\x00\x00\x00\x00\x00\xb6\x69\xe4\x2e\xc8\xf8\xbf\x9b"                             \
-    "\x06\x00\x00\x00\x30\x00\x00\x00\xff\xff\xff\xff\xff\xff\xff\x7f"                             \
+    "\x06\x00\x00\x00\x40\x00\x00\x00\xff\xff\xff\xff\xff\xff\xff\x7f"                             \
     "\x75\x73\x65\x72\x3a\x31\x00\x00\x08\x07\x06\x05\x04\x03\x02\x01"                             \
     "\xff\xff\xff\xff\xff\xff\xff\x7f\x00\x00\x00\x00\x00\x00\x00\x00"                             \
     "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"                             \
-    "\xe7\x14\xf6\x16\xd1\xc1\x51\xc3"
+    "\xe7\x14\xf6\x16\xd1\xc1\x51\xc3\x00\xca\x9a\x3b\x00\x00\x00\x00"                             \
+    "\x39\x30\x00\x00\x00\x00\x00\x00"
 
 enum {
     BOOT_ID_AT = 48,
@@ -42,7 +46,9 @@ enum {
     INDEX_AT = 512,
     BUCKET_AT = INDEX_AT + 38 * 64,
     RING_AT = INDEX_AT + 64 * 64,
-    WORDS = 22
+    WORDS = 24,
+    ACQUIRED_AT = RING_AT + (WORDS - 2) * 8,
+    PID_AT = ACQUIRED_AT + 8
 };
 
 static void put_word(unsigned char *image, size_t at, uint64_t word) {
@@ -85,12 +91,17 @@ static xfetch_operation acquire_sample_key(xfetch_backend *backend, uint64_t tok
 static void the_samples_are_written(void **state) {
     (void)state;
     xfetch_backend *backend = open_image(sample_image(false));
+    uint64_t began_ns = xf_boot_ns();
     assert_int_equal(backend->methods->set(backend, "user:1", 6, SAMPLE_RECORD,
                                            SIZE_OF(SAMPLE_RECORD), XFETCH_FOREVER),
                      XFETCH_OK);
     assert_int_equal(acquire_sample_key(backend, SAMPLE_TOKEN).lease.answer, XFETCH_LEASE_OK);
     unsigned char *region = (unsigned char *)map_region(BYTES);
-    const unsigned char *expected = sample_image(true);
+    unsigned char *expected = sample_image(true);
+    uint64_t acquired_ns = xf_load_le(region + ACQUIRED_AT, 8);
+    assert_in_range(acquired_ns, began_ns, xf_boot_ns());
+    put_word(expected, ACQUIRED_AT, acquired_ns);
+    put_word(expected, PID_AT, (uint64_t)getpid());
     assert_memory_equal(region, expected, PROGRESS_AT);
     assert_memory_equal(region + INDEX_AT, expected + INDEX_AT, BYTES - INDEX_AT);
     munmap(region, BYTES);
@@ -107,6 +118,10 @@ static void the_samples_are_read(void **state) {
     record.release(record.pin);
     assert_int_equal(acquire_sample_key(backend, 1).holder, SAMPLE_TOKEN);
     assert_int_equal(usage_of(backend).entries, 1);
+    xfetch_inspection inspection = {.read = {.key = "user:1", .key_size = 6}}, *list = &inspection;
+    backend->methods->inspect(backend, &list, 1);
+    inspection.read.record.release(inspection.read.record.pin);
+    assert_int_equal(inspection.holder.pid, 12345);
     close_region(backend);
 }
 

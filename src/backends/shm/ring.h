@@ -9,6 +9,10 @@
 #include <string.h>
 #include <xfetch/xfetch.h>
 
+enum {
+    XF_SHM_MOST_TRIES = 1000 /* of a read that writers keep overtaking */
+};
+
 /* The process's copy of an entry's first words. */
 typedef struct xf_shm_entry {
     uint64_t offset, position, hash, end_ns;

@@ -2,6 +2,7 @@
 #include <xfetch/shm.h>
 
 #include "backends/common/blocking.h"
+#include "backends/shm/inspect.h"
 #include "backends/shm/region.h"
 #include "backends/shm/update.h"
 #include "backends/shm/watcher.h"
@@ -12,13 +13,10 @@
 #include "os/thread.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define LEAST_BYTES ((uint64_t)64 << 10)
 #define MOST_BYTES ((uint64_t)1 << 40)
-
-enum {
-    MOST_TRIES = 1000 /* of a read that writers keep overtaking */
-};
 
 typedef struct shm {
     xfetch_backend base;
@@ -26,6 +24,7 @@ typedef struct shm {
     xf_allocator allocator;
     const xfetch_config *config;
     xf_quoted name;
+    pid_t pid;
     atomic_bool failing; /* the last write could not get the lock, and that has been logged */
     _Atomic uint64_t evictions; /* by this process, so that the counters of several add up */
     xf_watcher watcher;
@@ -45,20 +44,20 @@ static XF_ALWAYS_INLINE xfetch_status lend(shm *self, uint64_t begun, const xf_s
         xf_record_drop(record);
         return XFETCH_BUSY;
     }
-    xf_shm_index_touch(item);
     return XFETCH_OK;
 }
 
-static xfetch_status peek(xfetch_backend *backend, const void *data, size_t size,
-                          xfetch_record *record) {
-    shm *self = (shm *)backend;
+static XF_ALWAYS_INLINE xfetch_status read_record(shm *self, const void *data, size_t size,
+                                                  bool is_a_use, xfetch_record *record) {
     const xf_region *region = &self->region;
     xf_shm_key key = xf_shm_key_of(region, data, size);
-    for (unsigned tries = 0; tries < MOST_TRIES; tries++) {
+    for (unsigned tries = 0; tries < XF_SHM_MOST_TRIES; tries++) {
         uint64_t begun = xf_ring_begin_read(region);
         xf_shm_item item;
         if (xf_shm_index_find(region, &key, XF_SLOT_RECORD, &item)) {
             xfetch_status status = lend(self, begun, &item, record);
+            if (status == XFETCH_OK && is_a_use)
+                xf_shm_index_touch(&item);
             if (status != XFETCH_BUSY)
                 return status;
         } else if (xf_ring_reused_since(region, begun) == 0) {
@@ -66,6 +65,25 @@ static xfetch_status peek(xfetch_backend *backend, const void *data, size_t size
         }
     }
     return XFETCH_BACKEND_FAILED;
+}
+
+static xfetch_status peek(xfetch_backend *backend, const void *data, size_t size,
+                          xfetch_record *record) {
+    return read_record((shm *)backend, data, size, true, record);
+}
+
+static void inspect(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count) {
+    shm *self = (shm *)backend;
+    for (size_t i = 0; i < count; i++) {
+        xfetch_read *read = &inspections[i]->read;
+        read->status = read_record(self, read->key, read->key_size, false, &read->record);
+        xf_shm_inspect_lease(&self->region, inspections[i]);
+    }
+}
+
+static xfetch_status list(xfetch_backend *backend, xfetch_key_fn *visit, void *arg) {
+    shm *self = (shm *)backend;
+    return xf_shm_list(&self->region, &self->allocator, visit, arg);
 }
 
 static bool lock(shm *self, xf_shm_writer *writer) {
@@ -100,18 +118,20 @@ static void update(shm *self, xfetch_operation *operation) {
     xfetch_lease *lease = &operation->lease;
     xf_shm_key key = xf_shm_key_of(&self->region, lease->key, lease->key_size);
     xfetch_status status = XFETCH_BUSY;
-    for (unsigned tries = 0; tries < MOST_TRIES && status == XFETCH_BUSY; tries++) {
+    for (unsigned tries = 0; tries < XF_SHM_MOST_TRIES && status == XFETCH_BUSY; tries++) {
         xf_shm_writer writer;
         if (!lock(self, &writer))
             return;
         xf_shm_item record;
-        bool freed = xf_shm_update(&writer, &key, operation, &record);
+        bool freed = xf_shm_update(&writer, &key, self->pid, operation, &record);
         uint64_t begun = xf_ring_begin_read(&self->region);
         unlock(self, &writer, freed ? xf_watch_bit(key.hash) : 0);
         if (operation->kind != XFETCH_OP_ACQUIRE || lease->answer != XFETCH_LEASE_FOUND)
             return;
         status = lend(self, begun, &record, &lease->record);
-        if (status != XFETCH_OK)
+        if (status == XFETCH_OK)
+            xf_shm_index_touch(&record);
+        else
             lease->answer = XFETCH_LEASE_UNKNOWN;
     }
 }
@@ -168,6 +188,7 @@ static void attach(xfetch_backend *backend, const xfetch_host *host) {
 
 static void after_fork(xfetch_backend *backend) {
     shm *self = (shm *)backend;
+    self->pid = getpid();
     atomic_store(&self->failing, false);
     atomic_store(&self->evictions, 0);
     xf_watcher_after_fork(&self->watcher);
@@ -186,6 +207,8 @@ static const xfetch_backend_methods methods = {
     .perform = perform,
     .peek = peek,
     .clear = clear,
+    .inspect = inspect,
+    .list = list,
     .watch = watch,
     .now_ns = now_ns,
     .usage = usage,
@@ -227,6 +250,7 @@ xfetch_status xfetch_shm_open(const char *path, const xfetch_shm_options *option
     if (!self)
         return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
     self->base.methods = &methods;
+    self->pid = getpid();
     self->allocator = xf_allocator_of(NULL);
     self->name = path ? xf_quote(path, strlen(path)) : (xf_quoted){"without a name"};
     xf_watcher_init(&self->watcher, &self->region, NULL);

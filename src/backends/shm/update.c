@@ -22,7 +22,8 @@ static void put(xf_shm_writer *writer, const xf_shm_key *key, unsigned kind, con
 }
 
 static void put_state(xf_shm_writer *writer, const xf_shm_key *key, const xf_shm_item *old,
-                      const xf_lease_state *state) {
+                      xf_shm_lease lease) {
+    const xf_lease_state *state = &lease.state;
     const xf_region *region = writer->region;
     uint64_t end_ns =
         xf_max(state->lease_end_ns, xf_max(state->backoff_end_ns, state->failures_end_ns));
@@ -31,7 +32,7 @@ static void put_state(xf_shm_writer *writer, const xf_shm_key *key, const xf_shm
             xf_shm_index_remove(region, old);
         return;
     }
-    xf_shm_lease lease = xf_shm_lease_seal(state, key->hash);
+    lease.check = xf_shm_lease_check(state, key->hash);
     if (old->slot && old->entry.size == sizeof lease) {
         xf_shm_store(xf_ring_word(region, old->entry.offset, XF_ENTRY_END_NS), end_ns);
         xf_ring_write(region, xf_ring_body(region, &old->entry), &lease, sizeof lease);
@@ -55,8 +56,8 @@ static size_t room_beside(const xf_region *region, const xf_shm_key *key) {
     return (size_t)xf_min(words * XF_SHM_WORD, INT32_MAX);
 }
 
-bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, xfetch_operation *operation,
-                   xf_shm_item *record) {
+bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, pid_t pid,
+                   xfetch_operation *operation, xf_shm_item *record) {
     const xf_region *region = writer->region;
     unsigned char header[XFETCH_RECORD_HEADER_SIZE];
     xf_rule_input input = {.record = header,
@@ -79,12 +80,16 @@ bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, xfetch_operatio
     }
     xf_shm_item lease;
     xf_shm_index_find(region, key, XF_SLOT_LEASE, &lease);
-    xf_lease_state state = xf_shm_lease_read(region, &lease);
-    uint64_t old_token = state.token;
+    xf_shm_lease body = xf_shm_lease_read(region, &lease);
+    uint64_t old_token = body.state.token;
 
-    xf_change change = xf_rule_apply(&state, &input, operation);
+    xf_change change = xf_rule_apply(&body.state, &input, operation);
+    if (body.state.token != old_token) {
+        body.acquired_ns = writer->now_ns;
+        body.pid = (uint64_t)pid;
+    }
     if (change != XF_CHANGE_NOTHING)
-        put_state(writer, key, &lease, &state);
+        put_state(writer, key, &lease, body);
     else if (lease.slot)
         xf_shm_index_touch(&lease);
 
@@ -96,5 +101,5 @@ bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, xfetch_operatio
         xf_shm_index_remove(region, record);
     else if (change == XF_CHANGE_EXPIRE)
         expire(writer, record, header);
-    return old_token && state.token != old_token;
+    return old_token && body.state.token != old_token;
 }
