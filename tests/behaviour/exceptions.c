@@ -7,6 +7,7 @@ static int throw_once(xfetch_job *job, void *arg) {
     (void)job;
     fixture *f = arg;
     f->origin.script = NULL;
+    f->origin.running--; /* which also shows ThreadSanitizer that the next call comes later */
     throw_exception();
     return 0;
 }

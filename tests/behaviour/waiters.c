@@ -20,9 +20,11 @@ static void invalidations_do_not_starve_waiters_who_came_before_the_callback(fix
     for (int i = 0; i < 3; i++)
         invalidate(f, "k");
     caller *late = start_waiter(f, "k");
+    origin_hold(&f->origin, 3); /* whose result would do for them too */
     origin_let_go(&f->origin, 2);
     for (size_t i = 0; i < COUNT(early); i++)
         assert_value(finish(early[i]), "v2", i ? XFETCH_FROM_WAIT : XFETCH_FROM_RECOMPUTE);
+    origin_let_go(&f->origin, 3);
     assert_value(finish(late), "v3", XFETCH_FROM_RECOMPUTE);
 }
 
