@@ -7,7 +7,7 @@ enum {
 
 static void inspect_some(xf_redis *redis, xfetch_inspection *const *inspections, size_t count) {
     xf_inspecting each[KEYS_PER_ROUND];
-    xfetch_operation *gets[KEYS_PER_ROUND];
+    xfetch_operation *gets[KEYS_PER_ROUND] = {0};
     for (size_t i = 0; i < count; i++) {
         const xfetch_read *read = &inspections[i]->read;
         each[i] = (xf_inspecting){.get = {.kind = XFETCH_OP_GET,
