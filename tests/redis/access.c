@@ -56,34 +56,40 @@ static void password_that_the_server_echoes_stays_out_of_the_log(void **state) {
                        "authentication failed");
 }
 
-static void *get_held_key(void *user) {
-    return client_get(user, "held") == XFETCH_FROM_RECOMPUTE ? user : NULL;
-}
-
 /* The commands are those that docs/redis.md lists. */
+#define BASIC_RULES                                                                                \
+    "ACL SETUSER ann on >pw ~xfetch:* resetchannels +ping +time +eval +evalsha +hget +hmget "      \
+    "+hset +hdel +hkeys +hexists +hstrlen +del +pttl +pexpire +persist +publish +subscribe"
+
 static void acl_user_without_channels_waits_by_polling(void **state) {
     (void)state;
     server = server_start(SERVER_REDIS, NULL);
-    assert_string_equal(server_command(server,
-                                       "ACL SETUSER ann on >pw ~xfetch:* resetchannels +ping +time "
-                                       "+eval +evalsha +hget +hmget +hset +hdel +hkeys +hexists "
-                                       "+hstrlen +del +pttl +pexpire +persist +publish +subscribe"),
-                        "+OK\r\n");
+    expect_ok(server_command(server, BASIC_RULES));
     client *user = client_open(NULL, "redis://ann:pw@127.0.0.1:%d", server_port(server));
-    xfetch_lease lease = lease_on("held", 1);
-    assert_int_equal(client_acquire(user, &lease), XFETCH_LEASE_OK);
-
-    pthread_t waiter;
-    void *answered = NULL;
-    assert_int_equal(pthread_create(&waiter, NULL, get_held_key, user), 0);
-    AWAIT(client_logged(user, "waiters will poll"));
-    assert_int_equal(client_commit(user, &lease), XFETCH_LEASE_OK);
-    pthread_join(waiter, &answered);
-    assert_non_null(answered);
+    assert_waits_by_polling(user);
     assert_int_equal(client_get(user, "held"), XFETCH_FROM_CACHE);
     assert_int_equal(xfetch_expire(user->cache, "held", 4), XFETCH_OK);
     assert_int_equal(client_counters(user).backend_errors, 0);
     client_close(user);
+}
+
+static void documented_permissions_suffice_for_notices_clear_and_check(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS,
+                          ARGUMENTS("--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"));
+    expect_ok(server_command(server,
+                             BASIC_RULES " &xfetch:wake &__redis__:invalidate +client|setname "
+                                         "+client|id +client|tracking +scan +info"));
+    char url[64];
+    snprintf(url, sizeof url, "redis://ann:pw@127.0.0.1:%d", server_port(server));
+    listener *hearer = listener_open(NULL, url);
+    AWAIT(hearer->resets == 1);
+    client *user = client_open(NULL, "%s", url);
+    assert_true(client_caches(user, "k"));
+    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_OK);
+    assert_null(strstr(client_check(user).text, "warning"));
+    assert_works(user);
+    listener_close(hearer);
 }
 
 static void command_that_a_script_may_not_run_is_logged_with_its_cause(void **state) {
@@ -197,6 +203,7 @@ int main(void) {
         TEST(password_is_sent_and_a_wrong_one_is_logged_once),
         TEST(password_that_the_server_echoes_stays_out_of_the_log),
         TEST(acl_user_without_channels_waits_by_polling),
+        TEST(documented_permissions_suffice_for_notices_clear_and_check),
         TEST(command_that_a_script_may_not_run_is_logged_with_its_cause),
         TEST(changed_password_comes_from_the_hook_at_the_next_connection),
         TEST(open_connection_logs_in_again_and_outlasts_a_refused_token),

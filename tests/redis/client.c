@@ -130,6 +130,23 @@ xfetch_lease_answer client_commit(client *self, xfetch_lease *lease) {
     return lease->answer;
 }
 
+static void *get_held_key(void *user) {
+    return client_get(user, "held") == XFETCH_FROM_RECOMPUTE ? user : NULL;
+}
+
+void assert_waits_by_polling(client *user) {
+    xfetch_lease lease = lease_on("held", 1);
+    assert_int_equal(client_acquire(user, &lease), XFETCH_LEASE_OK);
+
+    pthread_t waiter;
+    void *answered = NULL;
+    assert_int_equal(pthread_create(&waiter, NULL, get_held_key, user), 0);
+    AWAIT(client_logged(user, "waiters will poll"));
+    assert_int_equal(client_commit(user, &lease), XFETCH_LEASE_OK);
+    pthread_join(waiter, &answered);
+    assert_non_null(answered);
+}
+
 static void *run_load(void *arg) {
     load *self = arg;
     do {

@@ -69,6 +69,9 @@ xfetch_lease lease_on(const char *key, uint64_t token);
 xfetch_lease_answer client_acquire(client *self, xfetch_lease *lease);
 xfetch_lease_answer client_commit(client *self, xfetch_lease *lease);
 
+/* Has a get of "held" wait for a lease, where the server refuses wake-ups, and then recompute. */
+void assert_waits_by_polling(client *user);
+
 /* Threads that get "{tag}0" to "{tag}49", and invalidate some, until they are stopped. */
 typedef struct load {
     client *client;

@@ -58,6 +58,20 @@ static void list_and_clear_reach_every_master(void **state) {
     client_close(user);
 }
 
+static void each_operation_names_the_master_of_its_key(void **state) {
+    (void)state;
+    client *user = client_open(NULL, "%s", server_address(nodes[0]));
+    xfetch_operation gets[] = {{.lease = lease_on("{b}1", 0)},
+                               {.lease = lease_on("{c}1", 0)},
+                               {.lease = lease_on("{a}1", 0)},
+                               {.lease = lease_on("{a}2", 0)}};
+    for (size_t i = 0; i < COUNT(gets); i++)
+        user->backend->methods->perform(user->backend, &(xfetch_operation *){&gets[i]}, 1);
+    assert_true(gets[0].server != gets[1].server && gets[1].server != gets[2].server);
+    assert_int_equal(gets[2].server, gets[3].server);
+    client_close(user);
+}
+
 static void notices_come_from_every_master(void **state) {
     (void)state;
     static const char *const keys[MASTERS] = {"{b}k", "{c}k", "{a}k"};
@@ -172,6 +186,7 @@ int main(void) {
         cmocka_unit_test(seeds_give_the_map_so_no_command_is_redirected),
         cmocka_unit_test(plain_address_of_any_node_finds_the_cluster),
         cmocka_unit_test(list_and_clear_reach_every_master),
+        cmocka_unit_test(each_operation_names_the_master_of_its_key),
         cmocka_unit_test(notices_come_from_every_master),
         cmocka_unit_test(frozen_master_of_slot_0_delays_no_hit_on_the_others),
         cmocka_unit_test(slot_migrates_under_load_without_a_failure),

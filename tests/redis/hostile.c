@@ -8,9 +8,10 @@
 typedef struct behaviour {
     const char *reply;  /* to every command but the greeting's and HSTRLEN; NULL hangs up at once */
     size_t filler_size; /* so many x follow it, and then a line end */
-    size_t filler_piece; /* they come this many at a time, with a pause between; 0 is at once */
-    bool stays;          /* or else it hangs up after the reply */
-    unsigned delay_ms;   /* before the reply */
+    size_t filler_piece;    /* they come this many at a time, with a pause between; 0 is at once */
+    bool stays;             /* or else it hangs up after the reply */
+    unsigned delay_ms;      /* before the reply */
+    const char *time_error; /* NULL, or the reply to TIME */
 } behaviour;
 
 static struct {
@@ -52,6 +53,8 @@ static bool serve_command(FILE *in) {
         return false;
     if (strcmp(name, "PING\r\n") == 0)
         return say(fileno(in), "+PONG\r\n", 7);
+    if (strcmp(name, "TIME\r\n") == 0 && mock.acts.time_error)
+        return say(fileno(in), mock.acts.time_error, strlen(mock.acts.time_error));
     if (strcmp(name, "TIME\r\n") == 0)
         return say(fileno(in), "*2\r\n:1800000000\r\n:0\r\n", 21);
     bool naming = strcmp(name, "CLIENT\r\n") == 0;
@@ -148,7 +151,7 @@ static void endless_line_and_impossible_length_are_cut_off(void **state) {
     (void)state;
     static const char *const starts[] = {"+", "$", "$4000000000\r\n"};
     for (size_t i = 0; i < COUNT(starts); i++) {
-        client *user = meet((behaviour){starts[i], SIZE_MAX, 0, true, 0}, PATIENCE_MS);
+        client *user = meet((behaviour){starts[i], SIZE_MAX, 0, true, 0, NULL}, PATIENCE_MS);
         xfetch_record record;
         assert_int_equal(read_key(user, &record), XFETCH_BACKEND_FAILED);
         assert_int_equal(client_logged(user, "makes no sense"), 1);
@@ -178,7 +181,7 @@ static void peer_closing_during_a_large_write_fails_it_once_without_sigpipe(void
 static void large_value_outlasts_the_timeout_while_it_flows(void **state) {
     (void)state;
     /* 200 pauses of 10 ms. */
-    client *user = meet((behaviour){"$6553600\r\n", 6553600, 32768, true, 0}, 1500);
+    client *user = meet((behaviour){"$6553600\r\n", 6553600, 32768, true, 0, NULL}, 1500);
     xfetch_record record;
     assert_int_equal(read_key(user, &record), XFETCH_OK);
     assert_int_equal(record.size, 6553600);
@@ -197,7 +200,7 @@ static void server_busy_with_a_large_record_is_given_time_after_one_timeout(void
 
 static void dribbled_reply_times_out_and_opens_the_breaker(void **state) {
     (void)state;
-    client *user = meet((behaviour){"$6553600\r\n", 6553600, 1, true, 0}, 200);
+    client *user = meet((behaviour){"$6553600\r\n", 6553600, 1, true, 0, NULL}, 200);
     xfetch_record record;
     uint64_t start_ns = real_ns();
     for (int i = 0; i < 100; i++)
@@ -206,6 +209,22 @@ static void dribbled_reply_times_out_and_opens_the_breaker(void **state) {
     assert_true(mock.connections <= 1 + (real_ns() - start_ns) / (700 * MS));
     assert_int_equal(client_logged(user, "timed out"), 1);
     part(user);
+}
+
+static void proxy_that_refuses_time_is_asked_by_a_script(void **state) {
+    (void)state;
+    for (const char *const *error =
+             ARGUMENTS("-ERR unknown command 'TIME'\r\n", "-unsupported command 'TIME'\r\n");
+         *error; error++) {
+        client *user = meet((behaviour){.reply = "*2\r\n:1000000000\r\n:0\r\n",
+                                        .stays = true,
+                                        .time_error = *error},
+                            PATIENCE_MS);
+        read_key(user, &(xfetch_record){0});
+        assert_in_range(user->backend->methods->now_ns(user->backend) / (1000 * MS), 1000000000,
+                        1000000060);
+        part(user);
+    }
 }
 
 int main(void) {
@@ -217,6 +236,7 @@ int main(void) {
         cmocka_unit_test(large_value_outlasts_the_timeout_while_it_flows),
         cmocka_unit_test(server_busy_with_a_large_record_is_given_time_after_one_timeout),
         cmocka_unit_test(dribbled_reply_times_out_and_opens_the_breaker),
+        cmocka_unit_test(proxy_that_refuses_time_is_asked_by_a_script),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,10 +65,6 @@ static void paused_writes_leave_hits_alone(void **state) {
     client_close(user);
 }
 
-static void *get_held_key(void *user) {
-    return client_get(user, "held") == XFETCH_FROM_RECOMPUTE ? user : NULL;
-}
-
 static void twemproxy_carries_everything_that_has_a_key(void **state) {
     (void)state;
     server = server_start(SERVER_REDIS, NULL);
@@ -88,15 +84,7 @@ static void twemproxy_carries_everything_that_has_a_key(void **state) {
     assert_true(calls_of(server, "hget") > 0 && calls_of(second, "hget") > 0);
     assert_string_equal(user->hooks.log, "");
 
-    xfetch_lease lease = lease_on("held", 1);
-    assert_int_equal(client_acquire(user, &lease), XFETCH_LEASE_OK);
-    pthread_t waiter;
-    void *answered = NULL;
-    assert_int_equal(pthread_create(&waiter, NULL, get_held_key, user), 0);
-    AWAIT(client_logged(user, "waiters will poll"));
-    assert_int_equal(client_commit(user, &lease), XFETCH_LEASE_OK);
-    pthread_join(waiter, &answered);
-    assert_non_null(answered);
+    assert_waits_by_polling(user);
     assert_int_equal(client_counters(user).backend_errors, 0);
     client_close(user);
 
@@ -138,6 +126,42 @@ static void server_without_role_or_client_works_behind_sentinel(void **state) {
     server_stop(sentinel);
 }
 
+/* Of 50 leases, while a third of 3,000 idle values of an hour's TTL make way. */
+static unsigned leases_evicted_under(const char *policy) {
+    server_command(server, "FLUSHALL\r\nCONFIG SET maxmemory 0 maxmemory-policy %s", policy);
+    server_command(server,
+                   "EVAL \"redis.call('SET', 0, string.rep('x', 1000)) for i = 1, 3000 do "
+                   "redis.call('RESTORE', i, 3600000, redis.call('DUMP', 0), 'IDLETIME', 60) "
+                   "end\" 0");
+    client *user = client_open(NULL, "%s", server_address(server));
+    char keys[50][8];
+    xfetch_lease leases[COUNT(keys)];
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        snprintf(keys[i], sizeof keys[i], "%zu", i);
+        leases[i] = lease_on(keys[i], 1);
+        assert_int_equal(client_acquire(user, &leases[i]), XFETCH_LEASE_OK);
+    }
+    const char *used = strstr(server_command(server, "INFO memory"), "used_memory:");
+    server_command(server, "CONFIG SET maxmemory %lu",
+                   strtoul(used + strlen("used_memory:"), NULL, 10) - 1000000);
+    AWAIT(strtoul(server_command(server, "DBSIZE") + 1, NULL, 10) < 2500);
+
+    unsigned evicted = 0;
+    for (size_t i = 0; i < COUNT(keys); i++)
+        evicted += client_commit(user, &leases[i]) != XFETCH_LEASE_OK;
+    client_close(user);
+    return evicted;
+}
+
+/* This is the advice of docs/redis.md. */
+static void leases_outlast_eviction_by_use_but_not_by_ttl(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, NULL);
+    assert_int_equal(leases_evicted_under("allkeys-lru"), 0);
+    assert_int_equal(leases_evicted_under("volatile-lru"), 0);
+    assert_true(leases_evicted_under("volatile-ttl") > 10);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, stop_server)
 
 int main(void) {
@@ -147,6 +171,7 @@ int main(void) {
         TEST(twemproxy_carries_everything_that_has_a_key),
         TEST(server_that_hangs_up_for_a_while_is_not_taken_for_a_proxy),
         TEST(server_without_role_or_client_works_behind_sentinel),
+        TEST(leases_outlast_eviction_by_use_but_not_by_ttl),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -98,6 +98,22 @@ static void notices_and_clear_move_to_the_new_master(void **state) {
     listener_close(hearer);
 }
 
+/* The two Sentinels know nothing of each other, and only the second has seen the failover. */
+static void another_sentinel_is_asked_when_the_first_is_out_of_date(void **state) {
+    (void)state;
+    test_server *second = server_start(SERVER_SENTINEL, ARGUMENTS("--requirepass", "guard"));
+    client *user = client_open(NULL, "redis+sentinel://%s,%s/main?sentinel_password=guard",
+                               server_address(sentinel), server_address(second));
+    assert_true(client_caches(user, "before"));
+    server_kill(master);
+    server_command(replica, "REPLICAOF NO ONE");
+    server_command(second, "AUTH guard\r\nSENTINEL MONITOR main 127.0.0.1 %d 2",
+                   server_port(replica));
+    AWAIT(caches_on_replica(user));
+    client_close(user);
+    server_stop(second);
+}
+
 static void unknown_name_and_replica_named_as_master_are_logged(void **state) {
     (void)state;
     server_command(sentinel, "AUTH guard\r\nSENTINEL MONITOR wrong 127.0.0.1 %d 2",
@@ -119,6 +135,7 @@ int main(void) {
         TEST(master_dies_under_load_and_caching_resumes),
         TEST(client_leaves_a_replaced_master_that_still_answers),
         TEST(notices_and_clear_move_to_the_new_master),
+        TEST(another_sentinel_is_asked_when_the_first_is_out_of_date),
         TEST(unknown_name_and_replica_named_as_master_are_logged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,6 +55,11 @@ static void correct(xf_server_clock *clock, uint64_t sent_ns, uint64_t server_ns
         clock->met_ns = xf_now_ns();
 }
 
+/* The second wording is Envoy's. */
+static bool is_unknown_command(const xf_item *reply) {
+    return xf_item_is_error(reply, "ERR ") || xf_item_is_error(reply, "unsupported command");
+}
+
 void xf_clock_take(xf_pipeline *pipeline, xf_exchange *exchange) {
     (void)exchange;
     xf_peer *peer = pipeline->owner;
@@ -70,7 +75,7 @@ void xf_clock_take(xf_pipeline *pipeline, xf_exchange *exchange) {
             return;
         correct(clock, sent_ns, server_ns);
         clock->next_reading_ns = xf_after_ms(sent_ns, keeper ? READING_PERIOD_MS : 0);
-    } else if (xf_item_is_error(reply, "ERR ") && !needs_script(pipeline)) {
+    } else if (is_unknown_command(reply) && !needs_script(pipeline)) {
         peer->lacks_time = true;
         xf_clock_ask(pipeline, xf_clock_take);
     }

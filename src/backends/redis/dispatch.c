@@ -33,6 +33,8 @@ static void aim(xf_command *command, xf_peer *peer) {
     command->peer = peer;
     command->exchange.server = peer ? peer->server : NULL;
     command->verdict = VERDICT_NONE;
+    if (peer)
+        command->operation->server = peer->number;
 }
 
 static void note_size(const xf_command *command, size_t size) {

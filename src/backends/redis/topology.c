@@ -64,6 +64,7 @@ static xf_peer *peer_at(xf_topology *topology, const xf_address *address, bool s
     if (!peer && count < MOST_PEERS) {
         peer = new_peer(topology->redis, address, sentinel);
         if (peer) {
+            peer->number = by_sentinel(topology) ? 0 : (unsigned)count;
             peer->next = *list;
             *list = peer;
         }

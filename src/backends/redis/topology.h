@@ -28,6 +28,7 @@ typedef struct xf_peer {
     struct xf_redis *redis;
     xf_server *server;
     xf_address address;
+    unsigned number; /* for xfetch_operation.server; Sentinel's masters all have 0 */
     bool sentinel;
     atomic_bool master; /* it has keys, as far as is known */
 
