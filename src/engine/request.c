@@ -28,6 +28,10 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
     job->allocator = *allocator;
     job->key = copy;
     job->key_size = key.size;
+    if (engine->store.memory && engine->store.memory->adopts) {
+        job->draft.key = copy;
+        job->draft.key_size = key.size;
+    }
     job->ttl_ms = XFETCH_AUTO;
     job->max_stale_ms = XFETCH_AUTO;
 

@@ -32,6 +32,10 @@ static xfetch_status perform_in_memory(xf_op *op) {
                              record)
                    ? XFETCH_OK
                    : XFETCH_NOT_FOUND;
+    if (op->io.kind == XFETCH_OP_SET && record->data == op->result.header &&
+        xf_memory_can_adopt(op->result.release, op->result.pin, record->size))
+        return xf_memory_adopt(memory, key.hash, op->result.pin, record->size,
+                               op->batch->now.record_ns);
     if (op->io.kind == XFETCH_OP_SET)
         return xf_memory_set(memory, key.hash, key.data, key.size, record->data, record->size,
                              op->batch->now.record_ns);

@@ -1,5 +1,7 @@
 #include "store/view.h"
 
+#include "backends/memory/memory.h"
+
 xfetch_status xf_view_check(const xf_allocator *allocator, xfetch_record *record, xf_view *view) {
     if (!xf_record_verify(record->data, record->size)) {
         xf_record_drop(record);
@@ -32,14 +34,16 @@ xfetch_status xf_draft_fill(xf_draft *draft, const xf_allocator *allocator, cons
     if (size > XFETCH_MAX_VALUE_SIZE)
         return XFETCH_TOO_LARGE;
     xfetch_record room;
-    unsigned char *bytes =
-        xf_record_new(allocator, XF_RECORD_OVERHEAD + size + XF_RECORD_CHECKSUM_SIZE, &room);
+    size_t most = XF_RECORD_OVERHEAD + size + XF_RECORD_CHECKSUM_SIZE;
+    unsigned char *bytes = draft->key && size >= XF_LEAST_ADOPTED
+                               ? xf_memory_draft(draft->key, draft->key_size, most, &room)
+                               : xf_record_new(allocator, most, &room);
     if (!bytes)
         return XFETCH_NO_MEMORY;
     if (data)
         memcpy(bytes + XFETCH_RECORD_HEADER_SIZE, data, size);
     xf_record_drop(&draft->room);
-    *draft = (xf_draft){room, bytes, size};
+    *draft = (xf_draft){room, bytes, size, draft->key, draft->key_size};
     return XFETCH_OK;
 }
 

@@ -20,6 +20,8 @@ typedef struct xf_draft {
     xfetch_record room;
     unsigned char *bytes; /* the same room, writable */
     size_t size;          /* of the value */
+    const void *key;      /* only if the memory backend could adopt it as that key's entry */
+    size_t key_size;
 } xf_draft;
 
 /* Takes over the pin of a sound record whose value has `size` bytes. */

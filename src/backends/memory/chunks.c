@@ -60,12 +60,14 @@ size_t xf_chunks_shared_size(const xf_chunks *chunks, size_t room) {
     return rounded(chunks, XF_CHUNK_OVERHEAD + room);
 }
 
+static size_t size_for_one(size_t key_size, size_t record_size) {
+    return XF_FIRST_BLOCK + sizeof(xf_entry) + xf_whole_units(key_size) + record_size;
+}
+
 size_t xf_chunks_size_for(const xf_chunks *chunks, size_t key_size, size_t record_size) {
     size_t block = xf_block_size(key_size, record_size);
-    if (!xf_chunks_would_share(chunks, block)) {
-        size_t exact = XF_FIRST_BLOCK + sizeof(xf_entry) + xf_whole_units(key_size) + record_size;
-        return rounded(chunks, exact);
-    }
+    if (!xf_chunks_would_share(chunks, block))
+        return rounded(chunks, size_for_one(key_size, record_size));
     size_t wanted = (size_t)xf_max(atomic_load(&chunks->footprint) / GROWTH_SHARE,
                                    XF_CHUNK_OVERHEAD + WANTED_BLOCKS * block);
     size_t room = clamp(wanted, USUAL_SHARED, chunks->largest_shared) - XF_CHUNK_OVERHEAD;
@@ -124,6 +126,15 @@ xf_chunk *xf_chunks_allocate(xf_chunks *chunks, size_t size, bool shared) {
         return start_chunk(chunks, chunk, size, shared);
     atomic_fetch_sub(&chunks->footprint, size);
     return NULL;
+}
+
+xf_chunk *xf_chunk_map_alone(size_t key_size, size_t record_size) {
+    xf_chunks alone = {.mapped = true, .page_size = (size_t)sysconf(_SC_PAGESIZE)};
+    size_t size = whole_pages(&alone, size_for_one(key_size, record_size));
+    xf_chunk *chunk = map(size);
+    if (chunk)
+        atomic_init(&start_chunk(&alone, chunk, size, false)->references, 1);
+    return chunk;
 }
 
 void xf_chunk_free(const xf_allocator *allocator, xf_chunk *chunk) {

@@ -76,6 +76,9 @@ bool xf_chunks_reserve(xf_chunks *chunks, size_t size, size_t limit);
 /* Allocates what was reserved. When that fails, it undoes the reservation and returns NULL. */
 xf_chunk *xf_chunks_allocate(xf_chunks *chunks, size_t size, bool shared);
 
+/* Maps a chunk for one entry, outside any store. Releasing that entry frees it. */
+xf_chunk *xf_chunk_map_alone(size_t key_size, size_t record_size);
+
 /* Takes back an empty chunk, and keeps it as a spare or frees it. */
 void xf_chunks_return(xf_chunks *chunks, xf_chunk *chunk);
 

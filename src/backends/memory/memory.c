@@ -2,6 +2,10 @@
 
 #include "backends/memory/room.h"
 
+enum {
+    MOST_UNUSED_SHARE = 32 /* of a draft that is adopted */
+};
+
 /* ---- Writes ---- */
 
 static xf_partition *own_partition(xf_memory *memory) {
@@ -55,6 +59,13 @@ static bool is_too_large(const xf_memory *memory, size_t key_size, size_t size) 
     return (int64_t)xf_block_size(key_size, size) > room;
 }
 
+static void name_entry(xf_entry *entry, const void *key, size_t key_size, size_t size) {
+    entry->key_size = (uint32_t)key_size;
+    entry->record_size = (uint32_t)size;
+    xf_entry_set_uses(entry, 0);
+    memcpy(entry->key, key, key_size);
+}
+
 static inline xfetch_status prepare(xf_memory *memory, xf_partition *home, const void *key,
                                     size_t key_size, size_t size, uint64_t now_ns,
                                     xf_entry **prepared) {
@@ -68,10 +79,7 @@ static inline xfetch_status prepare(xf_memory *memory, xf_partition *home, const
         entry = allocate_in_new_chunk(memory, home, key_size, size, now_ns);
     if (XF_UNLIKELY(!entry))
         return XFETCH_NO_MEMORY;
-    entry->key_size = (uint32_t)key_size;
-    entry->record_size = (uint32_t)size;
-    xf_entry_set_uses(entry, 0);
-    memcpy(entry->key, key, key_size);
+    name_entry(entry, key, key_size, size);
     *prepared = entry;
     return XFETCH_OK;
 }
@@ -180,6 +188,41 @@ xfetch_status xf_memory_set(xf_memory *memory, uint64_t hash, const void *key, s
     return xf_memory_publish(memory, hash, entry, now_ns);
 }
 
+/* Until it is adopted, a draft is like an abandoned chunk with no owner. */
+unsigned char *xf_memory_draft(const void *key, size_t key_size, size_t size,
+                               xfetch_record *record) {
+    xf_chunk *chunk = xf_chunk_map_alone(key_size, size);
+    if (!chunk)
+        return NULL;
+    xf_entry *entry = xf_chunk_first(chunk);
+    name_entry(entry, key, key_size, size);
+    *record = (xfetch_record){xf_entry_record(entry), size, xf_entry_release, entry};
+    return xf_entry_record(entry);
+}
+
+bool xf_memory_can_adopt(void (*release)(void *pin), void *pin, size_t size) {
+    xf_entry *entry = pin;
+    return release == xf_entry_release && !xf_chunk_of(entry)->partition &&
+           size >= entry->record_size - entry->record_size / MOST_UNUSED_SHARE;
+}
+
+xfetch_status xf_memory_adopt(xf_memory *memory, uint64_t hash, void *pin, size_t size,
+                              uint64_t now_ns) {
+    xf_entry *entry = pin;
+    if (is_too_large(memory, entry->key_size, size))
+        return XFETCH_TOO_LARGE;
+    entry->record_size = (uint32_t)size;
+    xf_chunk *chunk = xf_chunk_of(entry);
+    xf_writer writer = {
+        .room = memory->room, .home = own_partition(memory), .patient = true, .now_ns = now_ns};
+    if (is_large(memory, xf_entry_size(entry)))
+        xf_writer_reserve(&writer, xf_entry_size(entry));
+    xf_writer_admit_chunk(&writer, chunk);
+    xf_partition_adopt(writer.home, chunk);
+    atomic_fetch_add(&entry->references, 1);
+    return xf_memory_publish(memory, hash, entry, now_ns);
+}
+
 void xf_memory_remove(xf_memory *memory, uint64_t hash, const void *key, size_t key_size) {
     xf_entry *entry = xf_index_take(&memory->index, hash, key, key_size);
     if (!entry)
@@ -243,8 +286,10 @@ xf_memory *xf_memory_new(const xfetch_config *config, const xf_hasher *hasher) {
     if (memory && xf_index_init(&memory->index, hasher, &pins->allocator)) {
         memory->pins = pins;
         memory->room = xf_room_new(config, &memory->index, pins);
-        if (memory->room)
+        if (memory->room) {
+            memory->adopts = memory->room->chunks.mapped;
             return memory;
+        }
         xf_index_destroy(&memory->index);
     }
     xf_free_lines(&allocator, memory);

@@ -12,6 +12,7 @@ typedef struct xf_memory {
     xf_pins *pins;
     xf_index index;
     struct xf_room *room;
+    bool adopts; /* drafts, which it does not with allocator hooks or AddressSanitizer */
 } xf_memory;
 
 /* Uses the config's limits and allocator. Every `hash` below is the key's, by this hasher, which is
@@ -86,6 +87,23 @@ bool xf_memory_look(xf_memory *memory, uint64_t hash, const void *key, size_t ke
 
 /* As a backend's method `list`. It cannot fail. */
 xfetch_status xf_memory_list(xf_memory *memory, xfetch_key_fn *visit, void *arg);
+
+/* A large record is written where it will stay, in a draft: pages of its own, laid out as an entry.
+ * That saves a copy, and malloc would keep a freed buffer of this size for each thread. */
+enum {
+    XF_LEAST_ADOPTED = 128 << 10
+};
+
+/* As xf_record_new. A draft belongs to no store, and may outlive them all. */
+unsigned char *xf_memory_draft(const void *key, size_t key_size, size_t size,
+                               xfetch_record *record);
+
+/* Whether a pin is that of a draft that is not yet adopted, and that a record of `size` fills. */
+bool xf_memory_can_adopt(void (*release)(void *pin), void *pin, size_t size);
+
+/* As xf_memory_set of the draft's first `size` bytes, with no copy. The caller keeps its pin. */
+xfetch_status xf_memory_adopt(xf_memory *memory, uint64_t hash, void *pin, size_t size,
+                              uint64_t now_ns);
 
 /* A set in two halves, so that a caller can copy outside a lock of its own and publish
  * inside it. Prepare returns room for a record of `size` bytes, or NULL with the cause in `status`.

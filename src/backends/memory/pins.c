@@ -32,8 +32,9 @@ void xf_chunk_release(xf_chunk *chunk) {
     if (atomic_fetch_sub(&chunk->references, 1) > 1)
         return;
     xf_pins *owner = chunk->owner;
-    xf_chunk_free(&owner->allocator, chunk);
-    xf_pins_release(owner);
+    xf_chunk_free(owner ? &owner->allocator : NULL, chunk);
+    if (owner) /* a draft has none */
+        xf_pins_release(owner);
 }
 
 /* A slot may hold an address that its reader has yet to check, so it is compared, never followed.

@@ -363,18 +363,28 @@ static size_t footprint_limit(const xf_writer *writer) {
     return (size_t)xf_span(index_bytes, writer->room->max_footprint);
 }
 
+/* One try at adding `size` to the footprint. If nothing can go, the rest is entries that are still
+ * being prepared, and the limit gives way. */
+static bool reserve_or_shrink(xf_writer *writer, size_t size) {
+    xf_chunks *chunks = &writer->room->chunks;
+    return xf_chunks_reserve(chunks, size, footprint_limit(writer)) ||
+           (!shrink(writer) && xf_chunks_reserve(chunks, size, SIZE_MAX));
+}
+
+void xf_writer_admit_chunk(xf_writer *writer, xf_chunk *chunk) {
+    while (!reserve_or_shrink(writer, chunk->size))
+        continue;
+    chunk->generation = writer->room->chunks.generation;
+}
+
 xf_chunk *xf_writer_new_chunk(xf_writer *writer, size_t size, bool shared) {
     xf_chunks *chunks = &writer->room->chunks;
     compact_if_sparse(writer, most_wasteful_partition(writer));
     xf_writer_finish(writer);
-    for (size_t limit = footprint_limit(writer);;) {
+    do {
         xf_chunk *spare = xf_chunks_reuse(chunks, size, shared);
         if (spare)
             return spare;
-        if (xf_chunks_reserve(chunks, size, limit))
-            return xf_chunks_allocate(chunks, size, shared);
-        /* If nothing can go, the rest is entries that are still being prepared. */
-        if (!shrink(writer))
-            limit = SIZE_MAX;
-    }
+    } while (!reserve_or_shrink(writer, size));
+    return xf_chunks_allocate(chunks, size, shared);
 }

@@ -85,10 +85,13 @@ void xf_writer_make_room(xf_writer *writer);
 /* For a change that adds nothing: adds it to the totals, and unlocks. */
 void xf_writer_finish(xf_writer *writer);
 
-/* The next two may take long, so they work in steps, for a patient writer. */
+/* The next three may take long, so they work in steps, for a patient writer. */
 
 /* Evicts until this many more bytes fit, and adds them to the total. */
 void xf_writer_reserve(xf_writer *writer, size_t bytes);
+
+/* Makes room for a chunk from xf_chunk_map_alone, and counts it as the store's. */
+void xf_writer_admit_chunk(xf_writer *writer, xf_chunk *chunk);
 
 /* Returns a new chunk, or NULL when out of memory. */
 xf_chunk *xf_writer_new_chunk(xf_writer *writer, size_t size, bool shared);
