@@ -1,0 +1,5 @@
+add_executable(test-inspect inspect.c)
+target_link_libraries(test-inspect PRIVATE xf_test_support)
+foreach(backend IN LISTS XFETCH_TEST_BACKENDS)
+    xfetch_add_test(inspect-${backend} PROGRAM test-inspect ARGS ${backend} LABELS ${backend})
+endforeach()
