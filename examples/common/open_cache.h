@@ -1,12 +1,12 @@
-/* Turns a --backend address into a cache. */
+/* Opens the cache that --backend names. */
 #ifndef EXAMPLES_OPEN_CACHE_H
 #define EXAMPLES_OPEN_CACHE_H
 
 #include <xfetch/xfetch.h>
 
-#define BACKEND_HELP "memory, shm:///PATH, redis://HOST:PORT or memcached://HOST:PORT,..."
+#define BACKEND_HELP "a URL such as shm:///PATH or redis://HOST?prefix=NAME:"
 
 /* Opens a cache that logs to stderr, or exits with the reason. */
-xfetch_cache *open_cache(const char *address, unsigned max_recomputes);
+xfetch_cache *open_cache(const char *url, xfetch_config config);
 
 #endif

@@ -59,11 +59,11 @@ build_for() {
     local address=$1
     shift
     case $address in
-    memory | shm | shm://* | memcached://*) build "$@" ;;
+    memory | memory://* | shm | shm://* | memcached://*) build "$@" ;;
     memcached) build "$@" memcached ;;
     redis) build "$@" libhiredis-dev libssl-dev redis-server ;;
     *://*) build "$@" libhiredis-dev libssl-dev ;;
-    *) fail "--backend takes memory, shm, redis, memcached, or an address such as redis://HOST:PORT" ;;
+    *) fail "--backend takes memory, shm, redis, memcached, or a URL such as redis://HOST:PORT" ;;
     esac
 }
 
@@ -102,15 +102,18 @@ start_on_free_port() {
     fail "a server did not start:"$'\n'"$(<"$1")"
 }
 
-# start_backend ADDRESS: sets $backend to it, or to a private one for "shm", "redis" and "memcached".
+redis_server=(redis-server --bind 127.0.0.1 --save "" --dir "$scratch" --port)
+
+# start_backend URL PREFIX: sets $backend to the URL, or to that of a private backend for "memory",
+# "shm", "redis" and "memcached". The prefix keeps a cache's keys apart from others on its server.
 start_backend() {
     backend=$1
     case $1 in
+    memory) backend=memory:// ;;
     shm) backend=shm://$scratch/region ;;
     redis)
-        start_on_free_port "$scratch/redis.log" "Ready to accept" \
-            redis-server --bind 127.0.0.1 --save "" --dir "$scratch" --port
-        backend=redis://127.0.0.1:$port
+        start_on_free_port "$scratch/redis.log" "Ready to accept" "${redis_server[@]}"
+        backend="redis://127.0.0.1:$port?prefix=$2"
         ;;
     memcached)
         # It writes its ports to that file once it listens, and -p -1 picks a free one.
@@ -118,7 +121,8 @@ start_backend() {
             start "$scratch/memcached.port" "TCP INET" \
             memcached -l 127.0.0.1 -p -1 -U 0 -u "$(id -un)" ||
             fail "memcached did not start: $(<"$scratch/memcached.port")"
-        backend=memcached://127.0.0.1:$(awk '/TCP INET/ { print $3 }' "$scratch/memcached.port")
+        port=$(awk '/TCP INET/ { print $3 }' "$scratch/memcached.port")
+        backend="memcached://127.0.0.1:$port?prefix=$2"
         ;;
     esac
 }

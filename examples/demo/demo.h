@@ -11,6 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 #include <xfetch/xfetch.h>
 
 #define MAX_PAGES 1000
@@ -18,6 +19,7 @@
 /* Constant once the flags are read. */
 extern struct settings {
     bool collapse; /* The origin slows under load, and times out. */
+    bool outage;   /* The server is down for the middle third of the time. */
     double rate, render_s, ttl_s, beta, duration_s, scale, timeout_s;
     unsigned capacity, pages, processes;
     const char *backend;
@@ -45,14 +47,19 @@ typedef struct history {
 
 typedef struct row {
     const char *name;
-    unsigned strategy; /* 0 is a plain cache: look, and on a miss render and store. */
-    bool flush;        /* Many pages that vanish together, instead of one that expires. */
-    bool limited;      /* Sets max_recomputes. */
+    unsigned strategy;  /* 0 is a plain cache: look, and on a miss render and store. */
+    bool flush;         /* Many pages that vanish together, instead of one that expires. */
+    bool limited;       /* Holds the fleet to the origin's capacity. */
+    bool keeps_nothing; /* Sets outage_ms to 0. */
     history *history;
 } row;
 
 static inline unsigned request_count(void) {
     return (unsigned)(settings.duration_s * settings.rate);
+}
+
+static inline bool shares_cache(void) {
+    return strncmp(settings.backend, "memory:", strlen("memory:")) != 0;
 }
 
 /* origin.c */

@@ -29,7 +29,7 @@ struct settings settings = {.rate = 10,
                             .capacity = 4,
                             .pages = 40,
                             .processes = 1,
-                            .backend = "memory"};
+                            .backend = "memory://"};
 
 static row expiry_rows[] = {{"no protection", .strategy = 0},
                             {"LOCK", .strategy = XFETCH_LOCK},
@@ -39,14 +39,18 @@ static row expiry_rows[] = {{"no protection", .strategy = 0},
                             {"LOCK|EARLY default", .strategy = DEFAULT},
                             {0}};
 
-static row collapse_rows[] = {
-    {"no protection", .strategy = 0},
-    {"LOCK", .strategy = XFETCH_LOCK},
-    {"LOCK|EARLY default", .strategy = DEFAULT},
-    {"no protection", .strategy = 0, .flush = true},
-    {"LOCK|EARLY default", .strategy = DEFAULT, .flush = true},
-    {"max_recomputes", .strategy = DEFAULT, .flush = true, .limited = true},
-    {0}};
+static row collapse_rows[] = {{"no protection", .strategy = 0},
+                              {"LOCK", .strategy = XFETCH_LOCK},
+                              {"LOCK|EARLY default", .strategy = DEFAULT},
+                              {"no protection", .strategy = 0, .flush = true},
+                              {"LOCK|EARLY default", .strategy = DEFAULT, .flush = true},
+                              {"with a limit", .strategy = DEFAULT, .flush = true, .limited = true},
+                              {0}};
+
+static row outage_rows[] = {{"no protection", .strategy = 0},
+                            {"outage_ms 0", .strategy = DEFAULT, .keeps_nothing = true},
+                            {"outage_ms default", .strategy = DEFAULT},
+                            {0}};
 
 /* Fills in what follows from the flags, and refuses a story that threads cannot act out. */
 static void settle_times(void) {
@@ -74,7 +78,8 @@ static const char *read_flags(int argc, char **argv) {
     struct settings *s = &settings;
     const char *scenario = "expiry", *csv = NULL;
     const flag flags[] = {
-        {"scenario", "expiry, or collapse for an origin that overloads", .text = &scenario},
+        {"scenario", "expiry; collapse of the origin; or outage of the cache's server",
+         .text = &scenario},
         {"rate", "requests a second", .number = &s->rate, .min = 0.01, .max = 10000},
         {"render", "seconds to render a page", .number = &s->render_s, .min = 0.001, .max = 3600},
         {"ttl", "seconds that a page stays fresh", .number = &s->ttl_s, .min = 0.01, .max = 86400},
@@ -94,20 +99,28 @@ static const char *read_flags(int argc, char **argv) {
         {"pages", "collapse: pages flushed together", .count = &s->pages, .min = 1,
          .max = MAX_PAGES},
         {0}};
-    parse_flags(argc, argv,
-                "Shows a cache stampede, and what each strategy does about it. Through\n"
-                "examples/run, --backend shm, redis or memcached sets up a private backend.",
-                flags);
+    const char *about =
+        "Shows a cache stampede, and what each strategy does about it. Through\n"
+        "examples/run, --backend shm, redis or memcached sets up a private backend.";
+    parse_flags(argc, argv, about, flags);
     s->collapse = strcmp(scenario, "collapse") == 0;
-    if (!s->collapse && strcmp(scenario, "expiry") != 0)
-        usage_error("--scenario takes expiry or collapse, not \"%s\"", scenario);
+    s->outage = strcmp(scenario, "outage") == 0;
+    if (!s->collapse && !s->outage && strcmp(scenario, "expiry") != 0)
+        usage_error("--scenario takes expiry, collapse or outage, not \"%s\"", scenario);
+    if (s->outage) { /* It has defaults of its own: a busy fleet and a quick page. */
+        s->rate = 100;
+        s->render_s = 0.05;
+        s->duration_s = REAL_DURATION_S;
+        s->processes = 4;
+        parse_flags(argc, argv, about, flags);
+    }
     settle_times();
     return csv;
 }
 
 /* xfetch would carry on without its server, and the table would mislead. */
 static void check_backend(void) {
-    xfetch_cache *cache = open_cache(settings.backend, 0);
+    xfetch_cache *cache = open_cache(settings.backend, (xfetch_config)XFETCH_CONFIG_INIT);
     xfetch_value value;
     xfetch_status status = xfetch_peek(cache, "demo", 4, &value);
     xfetch_release(&value);
@@ -125,7 +138,7 @@ static void print_story(void) {
                s->capacity, s->timeout_s);
     if (s->processes > 1)
         printf("%u processes share the requests, %s.\n", s->processes,
-               strcmp(s->backend, "memory") == 0 ? "each with its own cache" : "and one cache");
+               shares_cache() ? "and one cache" : "each with its own cache");
     printf("Running %g s of this in about %.0f s...\n", s->duration_s,
            ceil((s->duration_s + s->render_s) / s->scale));
     fflush(stdout);
@@ -150,6 +163,20 @@ static history *new_history(void) {
     return h;
 }
 
+/* outage.sh reads these lines, and does what they say. */
+static void announce_outage(const row *rows) {
+    for (const row *r = rows; r->name; r++)
+        for (; r->history->arrived == 0; sleep_s(0.01))
+            if (waitpid(-1, NULL, WNOHANG) != 0 && r->history->arrived == 0)
+                errx(1, "a server process failed");
+    for (int third = 1; third <= 2; third++) {
+        double time_s = settings.duration_s * third / 3;
+        sleep_s(time_s - now_s(rows->history));
+        printf("The server %s at %g s.\n", third == 1 ? "dies" : "returns, empty,", time_s);
+        fflush(stdout);
+    }
+}
+
 static void run_rows(row *rows) {
     pid_t parent = getpid();
     settings.run_id = (uint64_t)time(NULL) << 32 | (uint64_t)parent;
@@ -167,6 +194,8 @@ static void run_rows(row *rows) {
             exit(0);
         }
     }
+    if (settings.outage)
+        announce_outage(rows);
     for (int status; wait(&status) > 0;)
         if (status != 0)
             errx(1, "a server process failed");
@@ -180,7 +209,7 @@ int main(int argc, char **argv) {
     if (csv_path && !csv)
         err(1, "cannot write %s", csv_path);
 
-    row *rows = settings.collapse ? collapse_rows : expiry_rows;
+    row *rows = settings.collapse ? collapse_rows : settings.outage ? outage_rows : expiry_rows;
     print_story();
     run_rows(rows);
     print_report(rows);

@@ -48,6 +48,11 @@ static int by_latency(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+/* These scenarios are judged by whether the hit rate comes back. */
+static bool shows_recovery(void) {
+    return settings.collapse || settings.outage;
+}
+
 static void print_row(const row *r) {
     const history *h = r->history;
     size_t count = request_count();
@@ -57,9 +62,10 @@ static void print_row(const row *r) {
     qsort(memcpy(sorted, h->requests, count * sizeof *sorted), count, sizeof *sorted, by_latency);
 
     printf("%-*s %8u %8.0f", NAME_WIDTH, r->name, h->render_count, most_at_once(h, 0, INFINITY));
-    if (settings.collapse)
-        printf(" %8u %7.0f%%", answers_from(h, XFETCH_FROM_NONE),
-               hit_rate(h, settings.duration_s * 0.75, settings.duration_s));
+    if (shows_recovery())
+        printf(
+            " %8u %7.0f%%", answers_from(h, XFETCH_FROM_NONE),
+            hit_rate(h, settings.duration_s * (settings.outage ? 0.9 : 0.75), settings.duration_s));
     else
         printf(" %8u %8u",
                answers_from(h, XFETCH_FROM_RECOMPUTE) + answers_from(h, XFETCH_FROM_WAIT),
@@ -69,11 +75,11 @@ static void print_row(const row *r) {
 }
 
 static void print_table(const row *first, const row *end) {
-    bool collapse = settings.collapse;
+    bool recovery = shows_recovery();
     printf("\n%*s %8s %8s %8s %8s %10s %10s\n", NAME_WIDTH, "", "", "most at",
-           collapse ? "failed" : "callers", collapse ? "final" : "stale", "median", "worst");
+           recovery ? "failed" : "callers", recovery ? "final" : "stale", "median", "worst");
     printf("%*s %8s %8s %8s %8s %10s %10s\n", NAME_WIDTH, "", "renders", "once",
-           collapse ? "answers" : "waited", collapse ? "hit rate" : "answers", "latency",
+           recovery ? "answers" : "waited", recovery ? "hit rate" : "answers", "latency",
            "latency");
     for (const row *r = first; r < end; r++)
         print_row(r);
@@ -105,7 +111,7 @@ static void print_section(const row *first, const row *end) {
         printf("\nOne page gets every request, and expires at %g s.\n", settings.ttl_s);
     print_table(first, end);
 
-    if (settings.collapse) {
+    if (shows_recovery()) {
         printf("\nHit rate over time (a full bar is 100%%)\n");
         print_timeline(first, end, hit_rate, 100);
         return;

@@ -25,8 +25,8 @@ static struct {
 
 static page_key key_of(unsigned page) {
     page_key key;
-    snprintf(key.text, sizeof key.text, "demo/%" PRIx64 "/%d/%s/%u", settings.run_id,
-             server.row->flush, server.row->name, page);
+    snprintf(key.text, sizeof key.text, "%" PRIx64 "/%d/%s/%u", settings.run_id, server.row->flush,
+             server.row->name, page);
     return key;
 }
 
@@ -85,9 +85,15 @@ static void open_server(const row *r) {
     server.policy.backoff_ms = real_ms(0.1);
     server.policy.wait_ms = server.policy.recompute_ms = XFETCH_FOREVER; /* Every render ends. */
 
-    /* max_recomputes counts within a process, so a fleet divides the origin's capacity. */
-    unsigned share = settings.capacity / settings.processes;
-    server.cache = open_cache(settings.backend, !r->limited ? 0 : share ? share : 1);
+    xfetch_config config = XFETCH_CONFIG_INIT;
+    config.outage_ms = r->keeps_nothing || !r->strategy ? 0 : real_ms(1);
+    if (r->limited && shares_cache()) {
+        config.max_shared_recomputes = settings.capacity;
+    } else if (r->limited) { /* With nothing in common, they can only divide the capacity. */
+        unsigned share = settings.capacity / settings.processes;
+        config.max_recomputes = share ? share : 1;
+    }
+    server.cache = open_cache(settings.backend, config);
 }
 
 /* Takes as long as a render, since early expiration goes by the time that it measured. */
@@ -131,7 +137,7 @@ void serve(const row *r, unsigned process) {
     start_clock(h);
 
     /* A shared cache is flushed once; separate ones, each by its own process. */
-    bool must_flush = r->flush && (process == 0 || strcmp(settings.backend, "memory") == 0);
+    bool must_flush = r->flush && (process == 0 || !shares_cache());
     unsigned started = 0, joined = 0;
     for (unsigned i = process; i < request_count(); i += settings.processes) {
         sleep_s(i / settings.rate - now_s(h));

@@ -5,6 +5,7 @@
  *     DELETE /pages/NAME   invalidates it
  *     GET /metrics         counters, added up over the workers */
 #include "metrics.h"
+#include "open_cache.h"
 #include "options.h"
 #include "signals.h"
 
@@ -17,7 +18,6 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
-#include <xfetch/shm.h>
 
 #define PAGES "/pages/"
 
@@ -88,21 +88,6 @@ static pid_t start_worker(unsigned number) {
     _exit(1);
 }
 
-static void log_line(void *user, xfetch_log_level level, const char *message) {
-    (void)user, (void)level;
-    warnx("%s", message);
-}
-
-static void open_cache(bool shared) {
-    xfetch_config config = XFETCH_CONFIG_INIT;
-    config.log = log_line;
-    xfetch_error error;
-    if (shared && xfetch_shm_open(NULL, NULL, &config.backend, &error) != XFETCH_OK)
-        errx(1, "%s", error.message);
-    if (xfetch_open(&config, &cache, &error) != XFETCH_OK)
-        errx(1, "%s", error.message);
-}
-
 /* Replaces workers that die, until the master is told to stop. */
 static void supervise(unsigned count) {
     sigset_t signals = block_stop_signals();
@@ -141,7 +126,8 @@ int main(int argc, char **argv) {
     listener = FCGX_Init() == 0 ? FCGX_OpenSocket(socket_path, 1024) : -1;
     if (listener < 0)
         err(1, "cannot listen on %s", socket_path);
-    open_cache(!separate);
+    /* A region without a name is shared with the workers, which are forked after this. */
+    cache = open_cache(separate ? "memory://" : "shm://", (xfetch_config)XFETCH_CONFIG_INIT);
     metrics_open(workers, !separate);
     supervise(workers);
     xfetch_close(cache);

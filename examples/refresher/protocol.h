@@ -10,7 +10,7 @@
 #include <sys/un.h>
 
 #define MAX_KEY_SIZE 200
-#define DEFAULT_BACKEND "redis://127.0.0.1:6379"
+#define DEFAULT_BACKEND "redis://127.0.0.1:6379?prefix=news:"
 #define DEFAULT_SOCKET "refresher.sock"
 
 /* Whoever writes a value fixes how long it is kept, so both programs use this window. */

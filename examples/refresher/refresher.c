@@ -95,7 +95,7 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     sigset_t stop = block_stop_signals();
 
-    xfetch_cache *cache = open_cache(backend, 0);
+    xfetch_cache *cache = open_cache(backend, (xfetch_config)XFETCH_CONFIG_INIT);
     int listener = listen_at(path);
     keep_warm(cache, "news", XFETCH_AUTO, "near expiry");
     keep_warm(cache, "prices", PRICES_PERIOD_MS, "periodically");

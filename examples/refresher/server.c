@@ -72,7 +72,7 @@ int main(int argc, char **argv) {
                           {0}};
     parse_flags(argc, argv, "Prints the value of each key on standard input, one a line.", flags);
     struct sockaddr_un refresher = socket_address(path);
-    xfetch_cache *cache = open_cache(backend, 0);
+    xfetch_cache *cache = open_cache(backend, (xfetch_config)XFETCH_CONFIG_INIT);
 
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {

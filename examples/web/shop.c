@@ -18,7 +18,7 @@ struct shop shop = {.policy = XFETCH_POLICY_INIT, .database = ""};
 struct MHD_Daemon *shop_open(int argc, char **argv, unsigned mhd_flags,
                              MHD_AccessHandlerCallback handler,
                              MHD_RequestCompletedCallback completed) {
-    const char *backend = "memory";
+    const char *backend = "memory://";
     const char *host = "127.0.0.1";
     unsigned port = 8080;
     double ttl_s = 5;
@@ -40,7 +40,9 @@ struct MHD_Daemon *shop_open(int argc, char **argv, unsigned mhd_flags,
     shop.policy.strategy = XFETCH_STALE | XFETCH_BACKGROUND;
     shop.policy.ttl_ms = (uint64_t)(ttl_s * 1000);
     shop.policy.stale_if_error_ms = 60000;
-    shop.cache = open_cache(backend, 8);
+    xfetch_config config = XFETCH_CONFIG_INIT;
+    config.max_recomputes = 8;
+    shop.cache = open_cache(backend, config);
 
     struct MHD_Daemon *daemon =
         MHD_start_daemon(mhd_flags | MHD_USE_ERROR_LOG, (uint16_t)port, NULL, NULL, handler, NULL,
@@ -166,7 +168,7 @@ enum MHD_Result send_result(struct MHD_Connection *connection, unsigned code,
 enum MHD_Result send_other(struct MHD_Connection *connection, const char *method,
                            const char *path) {
     if (is_read(method) && strcmp(path, "/metrics") == 0) {
-        char text[8192];
+        char text[16384];
         xfetch_prometheus(shop.cache, "reports", text, sizeof text);
         return send_response(connection, MHD_HTTP_OK, "text/plain; version=0.0.4", copy_of(text));
     }
