@@ -1,14 +1,7 @@
 /* The ways to reach one server: addresses, passwords, ACL users, databases and credentials that
  * change. */
 #include "redis/listener.h"
-
-static test_server *server;
-
-static int stop_server(void **state) {
-    (void)state;
-    server_stop(server);
-    return 0;
-}
+#include "redis/own_server.h"
 
 static void unix_socket_ipv6_and_host_name_all_reach_the_server(void **state) {
     (void)state;

@@ -1,14 +1,7 @@
 /* What hosted services and proxies do: move a name, pause writes, hide commands and evict. */
 #include "redis/listener.h"
+#include "redis/own_server.h"
 #include "support/proxy.h"
-
-static test_server *server;
-
-static int stop_server(void **state) {
-    (void)state;
-    server_stop(server);
-    return 0;
-}
 
 /* The proxy stands for a name: connections that are open stay with the old server. */
 static void assert_name_is_followed(const char *demotion, const char *error) {

@@ -1,22 +1,8 @@
 /* The methods that look over a server: clear, list, inspect and check. */
-#include "redis/client.h"
+#include "redis/own_server.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
-
-static test_server *server;
-
-static int start_server(void **state) {
-    (void)state;
-    server = server_start(SERVER_REDIS, NULL);
-    return 0;
-}
-
-static int stop_server(void **state) {
-    (void)state;
-    server_stop(server);
-    return 0;
-}
 
 static client *open_under(const char *prefix) {
     xfetch_redis_options options = patient_options();

@@ -1,20 +1,7 @@
 /* Notices from one server. Those of a cluster and of Sentinel's master are tested with them. */
 #include "redis/listener.h"
+#include "redis/own_server.h"
 #include "support/proxy.h"
-
-static test_server *server;
-
-static int start_server(void **state) {
-    (void)state;
-    server = server_start(SERVER_REDIS, NULL);
-    return 0;
-}
-
-static int stop_server(void **state) {
-    (void)state;
-    server_stop(server);
-    return 0;
-}
 
 static void every_write_under_the_prefix_is_noticed_and_no_other(void **state) {
     (void)state;

@@ -1,16 +1,8 @@
 /* TLS: what is checked, pinning, files that change, Sentinel and Cluster. */
-#include "redis/client.h"
+#include "redis/own_server.h"
 #include "support/certificate.h"
 
 #include <unistd.h>
-
-static test_server *server;
-
-static int stop_server(void **state) {
-    (void)state;
-    server_stop(server);
-    return 0;
-}
 
 /* Starts a server that speaks TLS on its second port, and returns its certificate. */
 static test_certificate serve_tls(const char *hosts, const char *needs_client_certificate) {
