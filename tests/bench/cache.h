@@ -33,12 +33,17 @@ static inline void bench_require_ok(xfetch_status status) {
         bench_fail(xfetch_strerror(status));
 }
 
-static inline void bench_get(xfetch_cache *cache, const bench_key *key,
-                             const xfetch_policy *policy) {
+static inline void bench_get_with(xfetch_cache *cache, const bench_key *key,
+                                  const xfetch_policy *policy, xfetch_recompute_fn *recompute) {
     xfetch_value value;
-    bench_require_ok(xfetch_get(cache, key, sizeof *key, policy, bench_recompute, NULL, &value));
+    bench_require_ok(xfetch_get(cache, key, sizeof *key, policy, recompute, NULL, &value));
     bench_read(key, value.data);
     xfetch_release(&value);
+}
+
+static inline void bench_get(xfetch_cache *cache, const bench_key *key,
+                             const xfetch_policy *policy) {
+    bench_get_with(cache, key, policy, bench_recompute);
 }
 
 #endif

@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import sys
+import time
+import traceback
 from pathlib import Path
 
 import costs
@@ -10,7 +13,7 @@ import paths
 import servers
 import shared
 import speed
-from harness import SOURCE, options
+from harness import describe_run, options
 from workloads import PATTERNS
 
 JAVA = "g++ default-jdk-headless libcaffeine-java"
@@ -19,7 +22,7 @@ SERVERS = "libhiredis-dev libssl-dev redis-server memcached python3-dogpile.cach
 
 # By name: the function, the Debian packages and the programs that it needs.
 SECTIONS = {
-    "hits": (speed.hits, *PEERS),
+    "hits": (speed.hits, f"{PEERS[0]} gnuplot-nox", PEERS[1]),
     "paths": (paths.paths, "git valgrind", paths.PROGRAMS),
     "batches": (speed.batches, "g++ libtbb-dev", "many xfetch tbb"),
     "threads": (speed.threads, "", "xfetch"),
@@ -37,7 +40,6 @@ SECTIONS = {
 ON_REQUEST = {
     "hot": (speed.hot, "", "xfetch mutex"),
     "cell": (speed.cell, "", "xfetch floor"),
-    "chart": (speed.chart, f"{PEERS[0]} gnuplot-nox", PEERS[1]),
 }
 
 parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
@@ -50,8 +52,7 @@ add("--entries", type=int, default=10_000_000, help="growth: the final size (10 
 add("--work", choices=[*PATTERNS, "misses", "mixed"], default="hot", help="cell: its work")
 add("--threads", type=int, default=1, help="cell: its threads (1)")
 add("--against", type=Path, help="cell: another libxfetch.so to race")
-add("--svg", type=Path, default=SOURCE / "../../docs/hits.svg", help="chart: where it goes")
-add("--write", action="store_true", help="put the tables in docs/performance.md")
+add("--write", action="store_true", help="put the tables and the chart in docs/")
 add("--build", type=Path, help=argparse.SUPPRESS)
 add("--needs", action="store_true", help=argparse.SUPPRESS)
 parser.parse_intermixed_args(namespace=options)
@@ -62,14 +63,29 @@ for path in filter(None, [*options.trace, options.against]):
     if not path.is_file() or not path.stat().st_size:
         parser.error(f"{path} is missing or empty")
 try:
-    chosen = [(SECTIONS | ON_REQUEST)[name] for name in options.sections or SECTIONS]
+    chosen = {name: (SECTIONS | ON_REQUEST)[name] for name in options.sections or SECTIONS}
 except KeyError as name:
     parser.error(f"there is no section {name}")
 
+
+def succeeds(name, section):
+    """A section that fails does not cost an unattended run the others."""
+    began = time.monotonic()
+    try:
+        section()
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        return False
+    print(f"The section {name} took {time.monotonic() - began:.0f} s.\n", file=sys.stderr)
+    return True
+
+
 if options.needs:
-    print(*sorted({name for _, packages, _ in chosen for name in packages.split()}))
-    print(*{f"bench-{name}" for _, _, programs in chosen for name in programs.split()})
+    print(*sorted({name for _, packages, _ in chosen.values() for name in packages.split()}))
+    print(*{f"bench-{name}" for _, _, programs in chosen.values() for name in programs.split()})
 else:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    for section, _, _ in chosen:
-        section()
+    if not options.sections:
+        describe_run()
+    failed = [name for name, (section, _, _) in chosen.items() if not succeeds(name, section)]
+    sys.exit(f"These sections failed: {', '.join(failed)}" if failed else 0)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 import os
+import platform
 import re
 import statistics
 import subprocess
@@ -152,3 +153,12 @@ def table(title, header, rows):
         MANUAL.write_text(manual)
         if not found:
             print(f"Warning: {MANUAL.name} has no place for that table.\n")
+
+
+def describe_run():
+    processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    compiler = subprocess.check_output(["cc", "--version"], text=True).splitlines()[0]
+    row = [processor[1] if processor else platform.machine(), len(os.sched_getaffinity(0))]
+    row += [system, compiler, f"{options.rounds} of {options.ms} ms"]
+    table("The run", ["Processor", "Cores", "System", "Compiler", "Rounds"], [row])

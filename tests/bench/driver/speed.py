@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness import SOURCE, first_keys, keys_file, options, race, rate, ratio, table, warmed
+from harness import MANUAL, SOURCE, first_keys, keys_file, options, race, rate, ratio, table, warmed
 from workloads import LENGTH, PATTERNS
 
 CAFFEINE = ["caffeine", "caffeine-inline", "caffeine-ticker", "caffeine-ticker-inline"]
@@ -76,18 +76,19 @@ def hot():
 
 
 def hits():
-    return hit_tables("Hits", ["xfetch", "floor", "mutex", "tbb", "hyperclock", *CAFFEINE], PATTERNS)
+    results = hit_tables("Hits", ["xfetch", "floor", "mutex", "tbb", "hyperclock", *CAFFEINE], PATTERNS)
+    if options.write:
+        draw_chart(results)
 
 
-def chart():
-    results = hits()
+def draw_chart(results):
     names = subjects(results)
     rows = [["Work, threads", *names]]
     for label, count, rates in cells(results):
         rows.append([label, *(rate(rates[name, count]) for name in names)])
     data = options.build / "hits.tsv"
     data.write_text("".join("\t".join(row) + "\n" for row in rows))
-    subprocess.run(["gnuplot", "-c", SOURCE / "chart.gp", data, options.svg], check=True)
+    subprocess.run(["gnuplot", "-c", SOURCE / "chart.gp", data, MANUAL.with_name("hits.svg")], check=True)
 
 
 def batches():
