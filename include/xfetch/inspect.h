@@ -19,7 +19,7 @@ typedef enum xfetch_event_kind {
     XFETCH_EVENT_GET = 0,    /**< A get, or one key of a batch. */
     XFETCH_EVENT_PEEK,       /**< A peek. */
     XFETCH_EVENT_REFRESH,    /**< xfetch_refresh(), a background refresh, or a run of a schedule. */
-    XFETCH_EVENT_SET,        /**< A set. One with a TTL of 0 is an invalidation. */
+    XFETCH_EVENT_SET,        /**< A set. */
     XFETCH_EVENT_INVALIDATE, /**< An invalidation of a key. */
     XFETCH_EVENT_EXPIRE,     /**< An expire of a key. */
     XFETCH_EVENT_INVALIDATE_TAG, /**< An invalidation of the tag that is in `key`. */

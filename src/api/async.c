@@ -201,7 +201,8 @@ static xfetch_status mutate(xfetch_async *async, const void *data, size_t size, 
 xfetch_status xfetch_async_set(xfetch_async *async, const void *key, size_t key_size,
                                const xfetch_policy *policy, const void *data, size_t size,
                                xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){XF_MUTATE_SET, policy, data, size}, done, arg);
+    return mutate(async, key, key_size, (xf_write){XF_MUTATE_SET, policy, data, size, false}, done,
+                  arg);
 }
 
 xfetch_status xfetch_async_invalidate(xfetch_async *async, const void *key, size_t key_size,
@@ -212,4 +213,16 @@ xfetch_status xfetch_async_invalidate(xfetch_async *async, const void *key, size
 xfetch_status xfetch_async_expire(xfetch_async *async, const void *key, size_t key_size,
                                   xfetch_done_fn *done, void *arg) {
     return mutate(async, key, key_size, (xf_write){.mutation = XF_MUTATE_EXPIRE}, done, arg);
+}
+
+xfetch_status xfetch_async_invalidate_tag(xfetch_async *async, const void *tag, size_t tag_size,
+                                          xfetch_done_fn *done, void *arg) {
+    return mutate(async, tag, tag_size, (xf_write){.mutation = XF_MUTATE_REMOVE, .of_tag = true},
+                  done, arg);
+}
+
+xfetch_status xfetch_async_expire_tag(xfetch_async *async, const void *tag, size_t tag_size,
+                                      xfetch_done_fn *done, void *arg) {
+    return mutate(async, tag, tag_size, (xf_write){.mutation = XF_MUTATE_EXPIRE, .of_tag = true},
+                  done, arg);
 }

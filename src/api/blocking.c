@@ -97,4 +97,5 @@ static void drive(xf_blocking *call, int cancel_state) {
 
 void xf_blocking_run(xf_blocking *call) {
     drive(call, call->guard.cancel_state);
+    xf_driver_pass_tags_up(&call->driver, call->driver.parent);
 }

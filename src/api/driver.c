@@ -44,7 +44,9 @@ void xf_driver_init(xf_driver *driver, const xf_host *host, xfetch_cache *cache,
     driver->cache = cache;
     driver->generation = cache->fork.generation;
     driver->blocks = !host->resume;
+    driver->copies = parent ? parent->nested_copies : XF_ANY_COPIES;
     driver->parent = parent;
+    driver->inherited = (xf_tag_set){0};
     driver->requests = requests;
     driver->count = 0;
     driver->unfinished = 0;
@@ -70,6 +72,10 @@ xf_request *xf_driver_add(xf_driver *driver, xf_kind kind, xf_key key,
         xf_request_destroy(request);
         return NULL;
     }
+    bool only_serves = kind == XF_GET || kind == XF_PEEK || kind == XF_BACKGROUND;
+    request->op.copies =
+        only_serves && !(policy->strategy & XFETCH_DIRECT) ? driver->copies : XF_NO_COPIES;
+    request->needs_fresh = driver->caller.nested && request->op.tags;
     for (const xf_driver *outer = driver->parent; outer; outer = outer->parent)
         request->in_cycle |= xf_is_recomputing(&outer->caller, request);
     added->parked.owner = NULL;
@@ -151,6 +157,44 @@ static bool clear_to_run(xf_driver *driver) {
     return true;
 }
 
+/* A copy that goes into a stored value would be served for that value's whole TTL. So nested calls
+ * use none, unless an outage keeps every result out of the backend. */
+static void ready_jobs(xf_driver *driver) {
+    driver->nested_copies = XF_OUTAGE_COPIES;
+    XF_LIST_EACH (link, &driver->wanting[XF_RUN])
+        if (driven_of(link)->request.op.token != XF_TOKEN_OUTAGE)
+            driver->nested_copies = XF_NO_COPIES;
+}
+
+/* There is no telling which of a batch's jobs a nested get was for, so each inherits all. */
+static void hand_down_tags(xf_driver *driver, bool to_jobs) {
+    const xf_allocator *allocator = &driver->requests->request.job.allocator;
+    if (!driver->requests->request.op.tags)
+        return;
+    XF_LIST_EACH (link, &driver->wanting[XF_RUN])
+        if (to_jobs)
+            xf_tags_merge(&driven_of(link)->request.job.tags, allocator, &driver->inherited);
+    xf_tags_clear(&driver->inherited, allocator);
+}
+
+void xf_driver_inherit(xf_driver *heir, const xf_view *view, xfetch_source source, xf_taint taint) {
+    const xf_store *store = &heir->cache->engine.store;
+    if (!store->config.tags || !view->header)
+        return;
+    xf_tags_inherit(&heir->inherited, &store->allocator, view);
+    xf_tags_taint(&heir->inherited, taint);
+    heir->inherited.stale |= source == XFETCH_FROM_STALE || view->expiry & XFETCH_RECORD_EXPIRED;
+}
+
+void xf_driver_pass_tags_up(const xf_driver *driver, xf_driver *heir) {
+    for (size_t i = 0; heir && i < driver->count; i++) {
+        const xf_request *request = &driver->requests[i].request;
+        const xf_outcome *outcome = &request->outcome;
+        if (request->kind == XF_GET || request->kind == XF_PEEK)
+            xf_driver_inherit(heir, &outcome->view, outcome->source, outcome->taint);
+    }
+}
+
 size_t xf_driver_jobs(xf_driver *driver, xfetch_job **jobs) {
     size_t count = 0;
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
@@ -181,6 +225,7 @@ void xf_driver_end_jobs(xf_driver *driver, int code) {
     bool forked = xf_driver_forked(driver);
     if (!forked) /* a child has no backend to ask until it recovers */
         read_clock(driver);
+    hand_down_tags(driver, true);
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
         xf_request_end_job(&driven_of(link)->request, code, driver->now);
     if (forked)
@@ -191,6 +236,7 @@ void xf_driver_end_jobs(xf_driver *driver, int code) {
 }
 
 void xf_driver_drop_jobs(xf_driver *driver) {
+    hand_down_tags(driver, false);
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
         xf_request_drop_job(&driven_of(link)->request, XFETCH_CANCELLED);
     leave_jobs(driver);
@@ -256,8 +302,10 @@ xf_progress xf_driver_advance(xf_driver *driver) {
             action++;
         if (xf_is_io(action) && !perform(driver, action))
             return XF_AWAY;
-        if (action == XF_RUN && clear_to_run(driver))
+        if (action == XF_RUN && clear_to_run(driver)) {
+            ready_jobs(driver);
             return XF_JOBS_READY;
+        }
         if (action == XF_PARK && !collect(driver, true))
             return XF_PARKED;
     }

@@ -35,7 +35,12 @@ struct xf_driver {
     xfetch_cache *cache;
     unsigned generation;
     bool blocks;       /* its I/O is done within xf_driver_advance, so it is never XF_AWAY */
+    xf_copies copies;  /* the most that its requests may use */
     xf_driver *parent; /* whose callback this call is made from, while that is sure to last */
+
+    /* What its running callback's nested calls need. */
+    xf_copies nested_copies;
+    xf_tag_set inherited;
 
     xf_driven *requests;
     size_t count, unfinished;
@@ -90,6 +95,11 @@ void xf_driver_cancel(xf_driver *driver);
 size_t xf_driver_jobs(xf_driver *driver, xfetch_job **jobs);
 void xf_driver_end_jobs(xf_driver *driver, int code);
 void xf_driver_drop_jobs(xf_driver *driver);
+
+/* With config.tags, these give the jobs that `heir` is running the tags of a value that their
+ * callback got, or of all that a finished driver got. The second takes NULL for no heir. */
+void xf_driver_inherit(xf_driver *heir, const xf_view *view, xfetch_source source, xf_taint taint);
+void xf_driver_pass_tags_up(const xf_driver *driver, xf_driver *heir);
 
 /* Whether the callback forked, and this is the child. Its requests then have their answers, but
  * the parent alone commits them. */

@@ -3,12 +3,15 @@
 #ifndef XF_API_FRAME_H
 #define XF_API_FRAME_H
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <xfetch/xfetch.h>
 
 typedef struct xf_frame {
     struct xf_driver *driver;
     const xfetch_cache *cache;
     const struct xf_frame *outer;
+    const atomic_bool *ended; /* may be NULL; once set, the frame no longer counts */
 } xf_frame;
 
 void xf_frame_push(xf_frame *frame, struct xf_driver *driver, const xfetch_cache *cache);

@@ -1,6 +1,9 @@
 /* What a callback may do with its job. */
 #include "engine/job.h"
 
+#include "api/cache.h"
+#include "base/message.h"
+
 static xfetch_status note(xfetch_job *job, xfetch_status status) {
     if (job->fault == XFETCH_OK)
         job->fault = status;
@@ -53,6 +56,21 @@ void xfetch_job_set_ttl(xfetch_job *job, uint64_t ttl_ms, uint64_t max_stale_ms)
     }
     job->ttl_ms = ttl_ms;
     job->max_stale_ms = max_stale_ms;
+}
+
+xfetch_status xfetch_job_tag(xfetch_job *job, const void *tag, size_t tag_size) {
+    if (!job)
+        return XFETCH_INVALID;
+    if (!job->may_tag) {
+        xf_log(&(xfetch_config){.user = job->allocator.user, .log = job->log}, XFETCH_LOG_ERROR,
+               "key %s: xfetch_job_tag needs a cache that was opened with config.tags",
+               xf_quote(job->key, job->key_size).text);
+        return note(job, XFETCH_INVALID);
+    }
+    xfetch_status status = xf_check_key(&tag, tag_size);
+    if (status == XFETCH_OK && !xf_tags_name(&job->tags, &job->allocator, tag, tag_size))
+        status = XFETCH_NO_MEMORY;
+    return note(job, status);
 }
 
 const void *xfetch_job_previous(const xfetch_job *job, size_t *size) {

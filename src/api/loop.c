@@ -169,13 +169,38 @@ static void retire(void *arg) {
         dispose(call);
 }
 
-static void answer(xfetch_call *call) {
+static void deliver(xfetch_call *call) {
     xf_request *request = &call->only.request;
-    refresh_later(call);
     xfetch_value value;
     xfetch_status status =
         xf_request_answer(request, xf_store_record_ns(request->op.store), &value);
     fire_done(call, status == XFETCH_CANCELLED ? XFETCH_CLOSED : status, &value);
+}
+
+static void leave_frame(void *frame) {
+    xf_frame_pop(frame);
+}
+
+/* The `done` of a nested get often makes the next one, whose tags the job must inherit too. */
+static void deliver_within(xfetch_call *call, xf_driver *parent) {
+    xf_frame frame;
+    xf_frame_push(&frame, parent, parent->cache);
+    frame.ended = &call_of(parent)->finished;
+    pthread_cleanup_push(leave_frame, &frame);
+    deliver(call);
+    pthread_cleanup_pop(1);
+}
+
+/* A get whose parent is not a job of this loop can still reach one that is dispatching the loop. */
+static void answer(xfetch_call *call) {
+    xf_driver *driver = &call->driver, *parent = driver->parent;
+    refresh_later(call);
+    if (driver->caller.nested)
+        xf_driver_pass_tags_up(driver, parent ? parent : xf_enclosing_driver(driver->cache));
+    if (parent && call->only.request.op.tags)
+        deliver_within(call, parent);
+    else
+        deliver(call);
 }
 
 /* Cleanup handlers in this file also run when a user's callback throws. */

@@ -36,8 +36,8 @@ struct xfetch_call {
     xf_link post_link;
     bool returned; /* from the store, and having got as far as `returned_with` */
     xf_progress returned_with;
-    bool finished;
-    bool orphaned; /* the handle has closed, so its finish frees it */
+    atomic_bool finished; /* which a frame also reads */
+    bool orphaned;        /* the handle has closed, so its finish frees it */
     int code;
 };
 

@@ -80,16 +80,6 @@ static xfetch_status refresh_on_worker(xfetch_cache *cache, xf_key key, const xf
     return status;
 }
 
-static xfetch_status status_of_refresh(const xf_outcome *outcome) {
-    if (outcome->status != XFETCH_OK)
-        return outcome->status;
-    if (outcome->stored != XFETCH_OK)
-        return outcome->stored;
-    if (outcome->late)
-        return XFETCH_TIMEOUT;
-    return xf_record_not_found(outcome->view.header) ? XFETCH_NOT_FOUND : XFETCH_OK;
-}
-
 xfetch_status xfetch_refresh(xfetch_cache *cache, const void *key, size_t key_size,
                              const xfetch_policy *policy, xfetch_recompute_fn *recompute,
                              void *arg) {
@@ -108,7 +98,7 @@ xfetch_status xfetch_refresh(xfetch_cache *cache, const void *key, size_t key_si
     if (status != XFETCH_OK)
         return status;
     xf_blocking_run(&single.call);
-    status = status_of_refresh(&single.only.request.outcome);
+    status = xf_status_of_refresh(&single.only.request.outcome);
     xf_blocking_end(&single.call);
     return status;
 }

@@ -1,10 +1,22 @@
-/* xfetch_set, xfetch_invalidate and xfetch_expire. */
+/* The blocking writes: of a key, of a tag, and of the whole cache. */
 #include "api/write.h"
 
 #include "api/blocking.h"
+#include "engine/flight.h"
+
+static xfetch_event_kind event_kind_of(const xf_write *write) {
+    if (write->mutation == XF_MUTATE_SET)
+        return XFETCH_EVENT_SET;
+    if (write->mutation == XF_MUTATE_EXPIRE)
+        return write->of_tag ? XFETCH_EVENT_EXPIRE_TAG : XFETCH_EVENT_EXPIRE;
+    return write->of_tag ? XFETCH_EVENT_INVALIDATE_TAG : XFETCH_EVENT_INVALIDATE;
+}
 
 xfetch_status xf_write_prepare(const xf_write *write, xf_request *request) {
     request->op.mutation = write->mutation;
+    request->event_kind = event_kind_of(write);
+    if (write->of_tag)
+        xf_store_aim_at_tag(&request->op);
     if (write->mutation != XF_MUTATE_SET)
         return XFETCH_OK;
     if (!write->data && write->size > 0)
@@ -33,7 +45,7 @@ static xfetch_status mutate(xfetch_cache *cache, const void *data, size_t size, 
 
 xfetch_status xfetch_set(xfetch_cache *cache, const void *key, size_t key_size,
                          const xfetch_policy *policy, const void *data, size_t size) {
-    return mutate(cache, key, key_size, (xf_write){XF_MUTATE_SET, policy, data, size});
+    return mutate(cache, key, key_size, (xf_write){XF_MUTATE_SET, policy, data, size, false});
 }
 
 xfetch_status xfetch_invalidate(xfetch_cache *cache, const void *key, size_t key_size) {
@@ -42,4 +54,32 @@ xfetch_status xfetch_invalidate(xfetch_cache *cache, const void *key, size_t key
 
 xfetch_status xfetch_expire(xfetch_cache *cache, const void *key, size_t key_size) {
     return mutate(cache, key, key_size, (xf_write){.mutation = XF_MUTATE_EXPIRE});
+}
+
+xfetch_status xfetch_invalidate_tag(xfetch_cache *cache, const void *tag, size_t tag_size) {
+    return mutate(cache, tag, tag_size, (xf_write){.mutation = XF_MUTATE_REMOVE, .of_tag = true});
+}
+
+xfetch_status xfetch_expire_tag(xfetch_cache *cache, const void *tag, size_t tag_size) {
+    return mutate(cache, tag, tag_size, (xf_write){.mutation = XF_MUTATE_EXPIRE, .of_tag = true});
+}
+
+xfetch_status xfetch_clear(xfetch_cache *cache) {
+    xf_guard guard;
+    xfetch_status status = cache ? xf_enter(cache, &guard) : XFETCH_INVALID;
+    if (status != XFETCH_OK)
+        return status;
+    xf_store *store = &cache->engine.store;
+    uint64_t began_ns = xf_now_ns();
+    status = xf_store_clear(store);
+    if (status != XFETCH_INVALID && status != XFETCH_UNSUPPORTED)
+        xf_flights_revoke_all(&cache->engine);
+    xfetch_event event = {.kind = XFETCH_EVENT_CLEAR,
+                          .key = "",
+                          .status = status,
+                          .backend_ns = xf_now_ns() - began_ns};
+    if (store->config.on_event)
+        store->config.on_event(store->config.user, &event);
+    xf_leave(&guard);
+    return status;
 }

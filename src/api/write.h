@@ -10,6 +10,7 @@ typedef struct xf_write {
     const xfetch_policy *policy;
     const void *data;
     size_t size;
+    bool of_tag; /* the key names a tag */
 } xf_write;
 
 /* Tells a new XF_MUTATION request what to write. */

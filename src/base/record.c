@@ -2,14 +2,131 @@
 
 #include "base/checksum.h"
 
-static uint64_t checksum_of(const void *record, size_t value_size) {
+enum {
+    SECTION_HEADER_SIZE = 8,
+    SECTION_END = 0, /* the types */
+    SECTION_TAGS = 1,
+    REQUIRED = 1 /* a flag: a reader that does not know the type must refuse the record */
+};
+
+typedef struct section {
+    unsigned type, flags;
+    size_t size;
+} section;
+
+/* `covered` bytes follow the header: the value in version 1, and the sections too in version 2. */
+static uint64_t checksum_of(const void *record, size_t covered) {
     uint64_t seed = xf_xxh64(record, XFETCH_RECORD_EXPIRY_OFFSET, 0);
-    return xf_xxh64(xf_record_value(record), value_size, seed);
+    return xf_xxh64(xf_record_value(record), covered, seed);
 }
+
+/* ---- Sections ---- */
+
+static size_t padded(size_t size) {
+    return (size + 7) & ~(size_t)7;
+}
+
+static size_t first_section(size_t value_size) {
+    return padded(XF_RECORD_OVERHEAD + value_size);
+}
+
+static size_t next_section(size_t at, section here) {
+    return at + SECTION_HEADER_SIZE + padded(here.size);
+}
+
+static section section_at(const void *record, size_t at) {
+    return (section){(unsigned)xf_record_field(record, at, 2),
+                     (unsigned)xf_record_field(record, at + 2, 2),
+                     (size_t)xf_record_field(record, at + 4, 4)};
+}
+
+static void put_section(unsigned char *at, section here) {
+    xf_store_le(at, 2, here.type);
+    xf_store_le(at + 2, 2, here.flags);
+    xf_store_le(at + 4, 4, here.size);
+}
+
+/* The offset of the first section of a type, or else of the last section. */
+static size_t find_section(const void *record, size_t value_size, unsigned type) {
+    size_t at = first_section(value_size);
+    for (section here = section_at(record, at); here.type != type && here.type != SECTION_END;
+         here = section_at(record, at))
+        at = next_section(at, here);
+    return at;
+}
+
+xf_record_tags xf_record_find_tags(const void *record, size_t value_size) {
+    size_t at = find_section(record, value_size, SECTION_TAGS);
+    section tags = section_at(record, at);
+    return (xf_record_tags){(const unsigned char *)record + at + SECTION_HEADER_SIZE,
+                            tags.type == SECTION_TAGS ? tags.size / XF_RECORD_TAG_SIZE : 0};
+}
+
+size_t xf_record_sectioned_size(const void *record, size_t value_size) {
+    return find_section(record, value_size, SECTION_END) + SECTION_HEADER_SIZE +
+           XF_RECORD_CHECKSUM_SIZE;
+}
+
+/* `end` is the offset of the checksum. */
+static bool sections_are_sound(const unsigned char *record, size_t end) {
+    size_t last = end - SECTION_HEADER_SIZE;
+    if (end % 8 != 0 || last < first_section(0))
+        return false;
+    section closing = section_at(record, last);
+    if (closing.type != SECTION_END || closing.size > last - XF_RECORD_OVERHEAD ||
+        record[XFETCH_RECORD_HEADER_SIZE + closing.size] != 0)
+        return false;
+
+    bool tagged = false;
+    for (size_t at = first_section(closing.size); at < last;) {
+        section here = section_at(record, at);
+        if (here.type == SECTION_END || here.size > last - at - SECTION_HEADER_SIZE)
+            return false;
+        if (here.type == SECTION_TAGS ? tagged || here.size % XF_RECORD_TAG_SIZE != 0 ||
+                                            here.size / XF_RECORD_TAG_SIZE > XF_MOST_TAGS
+                                      : here.flags & REQUIRED)
+            return false;
+        tagged |= here.type == SECTION_TAGS;
+        at = next_section(at, here);
+    }
+    return true;
+}
+
+size_t xf_record_tagged_size(size_t value_size, size_t tag_count) {
+    return first_section(value_size) + SECTION_HEADER_SIZE + tag_count * XF_RECORD_TAG_SIZE +
+           SECTION_HEADER_SIZE + XF_RECORD_CHECKSUM_SIZE;
+}
+
+unsigned char *xf_record_begin_tagged(unsigned char *record, const void *plain, size_t value_size,
+                                      size_t tag_count) {
+    size_t at = first_section(value_size);
+    section tags = {SECTION_TAGS, REQUIRED, tag_count * XF_RECORD_TAG_SIZE};
+    memset(record + at - 8, 0, 8);
+    memcpy(record, plain, XF_RECORD_OVERHEAD + value_size);
+    record[0] = XF_RECORD_SECTIONED;
+    put_section(record + at, tags);
+    put_section(record + next_section(at, tags), (section){SECTION_END, 0, value_size});
+    return record + at + SECTION_HEADER_SIZE;
+}
+
+void xf_record_put_tag(unsigned char *tags, size_t index, xf_record_tag tag) {
+    unsigned char *at = tags + index * XF_RECORD_TAG_SIZE;
+    xf_store_le(at, 8, tag.hash);
+    xf_store_le(at + 8, 8, tag.hard);
+    xf_store_le(at + 16, 8, tag.soft);
+}
+
+void xf_record_finish_tagged(unsigned char *record, size_t size, bool checksum) {
+    size_t end = size - XF_RECORD_CHECKSUM_SIZE;
+    xf_store_le(record + end, XF_RECORD_CHECKSUM_SIZE,
+                checksum ? checksum_of(record, end - XFETCH_RECORD_HEADER_SIZE) : 0);
+}
+
+/* ---- Whole records ---- */
 
 void xf_record_seal(unsigned char *record, size_t value_size, const xf_header *header,
                     bool checksum) {
-    record[0] = XF_RECORD_VERSION;
+    record[0] = XF_RECORD_PLAIN;
     record[1] = header->not_found ? XF_RECORD_NOT_FOUND : XF_RECORD_VALUE;
     xf_store_le(record + 2, 5, xf_min(header->ttl_ms, XF_RECORD_MAX_MS));
     xf_store_le(record + 7, 5, xf_min(header->stale_ms, XF_RECORD_MAX_MS));
@@ -25,7 +142,7 @@ void xf_record_seal(unsigned char *record, size_t value_size, const xf_header *h
 
 bool xf_record_verify(const void *record, size_t size) {
     const unsigned char *bytes = record;
-    if (size < XF_RECORD_OVERHEAD + XF_RECORD_CHECKSUM_SIZE || bytes[0] != XF_RECORD_VERSION ||
+    if (size < XF_RECORD_OVERHEAD + XF_RECORD_CHECKSUM_SIZE ||
         (bytes[1] != XF_RECORD_VALUE && bytes[1] != XF_RECORD_NOT_FOUND))
         return false;
 
@@ -35,11 +152,20 @@ bool xf_record_verify(const void *record, size_t size) {
         return false;
 
     size_t end = size - XF_RECORD_CHECKSUM_SIZE;
-    return bytes[end - 1] == 0 && xf_load_le(bytes + end, XF_RECORD_CHECKSUM_SIZE) ==
-                                      checksum_of(record, end - XF_RECORD_OVERHEAD);
+    uint64_t checksum = xf_load_le(bytes + end, XF_RECORD_CHECKSUM_SIZE);
+    if (xf_record_is_plain(record))
+        return bytes[end - 1] == 0 && checksum == checksum_of(record, end - XF_RECORD_OVERHEAD);
+    return bytes[0] == XF_RECORD_SECTIONED && sections_are_sound(bytes, end) &&
+           checksum == checksum_of(record, end - XFETCH_RECORD_HEADER_SIZE);
 }
 
 void xf_record_expire(unsigned char *record, uint64_t now_ns) {
     xf_store_le(record + XFETCH_RECORD_EXPIRY_OFFSET, 8,
                 xf_min(xf_record_expiry_ns(record), now_ns) | XFETCH_RECORD_EXPIRED);
+}
+
+void xf_record_shorten(unsigned char *record, uint64_t expiry_ns) {
+    xf_store_le(record + 12, 4, 0);
+    if (xf_record_left_ns(record, expiry_ns) > 0)
+        xf_store_le(record + XFETCH_RECORD_EXPIRY_OFFSET, 8, expiry_ns);
 }

@@ -1,11 +1,16 @@
-/* The record format, version 1. Integers are little-endian; docs/format.md is its specification.
+/* The record format. Integers are little-endian; docs/format.md is its specification.
  *
  *    0  version          7  stale_ms (5)    16  written_ns (8), which is also the id
  *    1  kind            12  delta_us (4)    24  expiry_ns (8)
  *    2  ttl_ms (5)                          32  the value, then a zero byte
  *
  * A record that leaves the process ends with an 8-byte checksum. It skips the expiry, which a
- * backend rewrites in place; the expiry is checked against the TTL instead. */
+ * backend rewrites in place; the expiry is checked against the TTL instead.
+ *
+ * Version 2 is written only for a record with tags. After the zero byte it has padding to a
+ * multiple of 8, then sections, and always room for the checksum. A section is a type (2), flags
+ * (2), a size (4), and that many bytes, padded likewise. The last has type 0, no bytes, and the
+ * value's size. */
 #ifndef XF_BASE_RECORD_H
 #define XF_BASE_RECORD_H
 
@@ -16,11 +21,14 @@
 #include <xfetch/backend.h>
 
 enum {
-    XF_RECORD_VERSION = 1,
+    XF_RECORD_PLAIN = 1, /* the two versions */
+    XF_RECORD_SECTIONED = 2,
     XF_RECORD_VALUE = 'v',
     XF_RECORD_NOT_FOUND = 'n',
     XF_RECORD_OVERHEAD = XFETCH_RECORD_HEADER_SIZE + 1,
-    XF_RECORD_CHECKSUM_SIZE = 8
+    XF_RECORD_CHECKSUM_SIZE = 8,
+    XF_RECORD_TAG_SIZE = 24,
+    XF_MOST_TAGS = 4096
 };
 
 /* Longer durations are stored as this, which is 34 years. The expiry alone holds the exact TTL. */
@@ -34,18 +42,61 @@ typedef struct xf_header {
     uint64_t written_ns;
 } xf_header;
 
+/* A tag as a record carries it. The nonces are 0 in a result that never leaves the process. */
+typedef struct xf_record_tag {
+    uint64_t hash, hard, soft;
+} xf_record_tag;
+
+typedef struct xf_record_tags {
+    const unsigned char *bytes;
+    size_t count;
+} xf_record_tags;
+
 /* Writes all but the value, which is already in place. */
 void xf_record_seal(unsigned char *record, size_t value_size, const xf_header *header,
                     bool checksum);
 
-/* Whether bytes from outside the process are a whole record of this version. */
+/* Whether bytes from outside the process are a whole record that this release understands. */
 bool xf_record_verify(const void *record, size_t size);
+
+/* A record with tags is made in three steps. Allocate the size that the first gives. Begin it as a
+ * copy of a plain record, which gives the place to put the tags. Then finish it. */
+size_t xf_record_tagged_size(size_t value_size, size_t tag_count);
+unsigned char *xf_record_begin_tagged(unsigned char *record, const void *plain, size_t value_size,
+                                      size_t tag_count);
+void xf_record_put_tag(unsigned char *tags, size_t index, xf_record_tag tag);
+void xf_record_finish_tagged(unsigned char *record, size_t size, bool checksum);
+
+/* These two are for a sound record of version 2. */
+xf_record_tags xf_record_find_tags(const void *record, size_t value_size);
+size_t xf_record_sectioned_size(const void *record, size_t value_size);
 
 /* Makes a record stale as of `now_ns`, unless it expired earlier. */
 void xf_record_expire(unsigned char *record, uint64_t now_ns);
 
+/* Ends a record's TTL at `expiry_ns` at the latest. It also clears the recompute time, since a
+ * short life would otherwise be spent on early refreshes. The checksum no longer matches. */
+void xf_record_shorten(unsigned char *record, uint64_t expiry_ns);
+
 static inline uint64_t xf_record_field(const void *record, size_t offset, size_t size) {
     return xf_load_le((const unsigned char *)record + offset, size);
+}
+
+static inline bool xf_record_is_plain(const void *record) {
+    return xf_record_field(record, 0, 1) == XF_RECORD_PLAIN;
+}
+
+/* For a sound record of `size` bytes. One of version 1 has a checksum only if it left the process.
+ */
+static inline size_t xf_record_value_size(const void *record, size_t size, bool checksum) {
+    if (XF_LIKELY(xf_record_is_plain(record)))
+        return size - XF_RECORD_OVERHEAD - (checksum ? XF_RECORD_CHECKSUM_SIZE : 0);
+    return (size_t)xf_record_field(record, size - XF_RECORD_CHECKSUM_SIZE - 4, 4);
+}
+
+static inline xf_record_tag xf_record_tag_at(xf_record_tags tags, size_t index) {
+    const unsigned char *at = tags.bytes + index * XF_RECORD_TAG_SIZE;
+    return (xf_record_tag){xf_load_le(at, 8) | 1, xf_load_le(at + 8, 8), xf_load_le(at + 16, 8)};
 }
 
 static inline bool xf_record_not_found(const void *record) {

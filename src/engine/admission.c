@@ -49,6 +49,26 @@ void xf_permit_drop(xf_admission *admission, xf_caller *caller, bool *flag) {
     pthread_mutex_unlock(&admission->mutex);
 }
 
+static void wake_seeker(xf_seeker *seeker) {
+    xf_caller *caller = XF_CONTAINER(seeker, xf_caller, seeker);
+    caller->wake(caller, NULL);
+}
+
+xf_seeking xf_place_claim(xf_places *places, xf_caller *caller, bool *flag) {
+    if (!places->ours || caller->nested)
+        return XF_PLACED;
+    if (!*flag && caller->place_claims++ == 0)
+        caller->seeker.wake = wake_seeker;
+    *flag = true;
+    return xf_place_seek(places, &caller->seeker);
+}
+
+void xf_place_drop(xf_places *places, xf_caller *caller, bool *flag) {
+    if (*flag && --caller->place_claims == 0)
+        xf_place_leave(places, &caller->seeker);
+    *flag = false;
+}
+
 bool xf_waiter_enter(xf_admission *admission, xf_caller *caller, bool *flag) {
     if (*flag)
         return true;

@@ -3,7 +3,7 @@
 #ifndef XF_ENGINE_CALLER_H
 #define XF_ENGINE_CALLER_H
 
-#include "base/list.h"
+#include "store/places.h"
 
 typedef struct xf_request xf_request;
 
@@ -32,6 +32,9 @@ typedef struct xf_caller {
     /* Under the permits' mutex. */
     xf_link in_line;
     bool permitted;
+
+    size_t place_claims; /* requests that want or use its place under max_shared_recomputes */
+    xf_seeker seeker;
 } xf_caller;
 
 #endif

@@ -44,8 +44,11 @@ void xf_engine_stats(xf_engine *engine, xfetch_counters *counters) {
                                   .refusals = atomic_load(&engine->refusals),
                                   .waiting = atomic_load(&admission->waiters) +
                                              atomic_load(&admission->queued_waiters)};
-    for (size_t i = 0; i < XF_LANES; i++)
+    for (size_t i = 0; i < XF_LANES; i++) {
         counters->hits += atomic_load(&engine->lane[i].hits);
+        counters->near_hits += atomic_load(&engine->lane[i].near_hits);
+    }
+    counters->hits += counters->near_hits;
     for (size_t i = 0; i < XF_SHARDS; i++) {
         xf_lock(&engine->shards[i].mutex);
         add_counters(counters, &engine->shards[i].counters);

@@ -18,8 +18,9 @@ typedef struct xf_shard {
 /* What one thread writes on a hit. Atomic only because stats and close read it. */
 typedef struct xf_lane_state {
     alignas(XF_CACHE_LINE) _Atomic uint64_t hits;
-    _Atomic uint64_t draws; /* a random stream; 0 until its first use */
-    atomic_size_t calls;    /* in progress, which close waits for */
+    _Atomic uint64_t near_hits; /* which `hits` leaves out */
+    _Atomic uint64_t draws;     /* a random stream; 0 until its first use */
+    atomic_size_t calls;        /* in progress, which close waits for */
 } xf_lane_state;
 
 typedef struct xf_engine {

@@ -94,7 +94,10 @@ void xf_flight_abandon(xf_request *leader) {
 static bool accepts(const xf_request *waiter, const xf_request *leader, uint64_t stamp) {
     if (waiter->kind == XF_REFRESH)
         return waiter->began < leader->flight.started;
-    return leader->outcome.status != XFETCH_OK || waiter->began < stamp;
+    if (leader->outcome.status != XFETCH_OK)
+        return true;
+    bool is_copy = leader->flight.started == 0 && leader->op.from_copy;
+    return waiter->began < stamp && !(is_copy && waiter->op.copies == XF_NO_COPIES);
 }
 
 /* Without memory to share the record, the waiter reads it for itself. */
@@ -106,6 +109,7 @@ static void relay(xf_request *waiter, xf_request *leader) {
         to->status = from->status;
         to->error = from->error;
         to->stored = from->stored;
+        to->taint = from->taint;
         to->late = from->late;
     }
     dismiss(waiter);
@@ -221,7 +225,7 @@ static void revoke(xf_request *leader, bool may_have_value) {
      * knows which, so the commit is left to say. */
     if (leader->state == XF_QUEUED || leader->state == XF_POLLING)
         look_again(leader);
-    else if (leader->state == XF_ACQUIRING)
+    else if (leader->state == XF_ACQUIRING || leader->state == XF_PLACING)
         flight->phase = XF_PRIVATE;
     else
         lose_key(leader, XF_REVOKED);
@@ -313,6 +317,15 @@ void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) 
     }
     xf_node like = xf_key_node(xf_store_key(&engine->store, key, key_size));
     tell_shard(&engine->shards[xf_shard_of(like.hash)], &like, hint);
+}
+
+static void revoke_for_clear(xf_request *request) {
+    if (request->flight.phase != XF_NO_FLIGHT)
+        revoke(request, false);
+}
+
+void xf_flights_revoke_all(xf_engine *engine) {
+    tell_all(engine, revoke_for_clear);
 }
 
 static void wake_with_waiters(xf_request *leader) {

@@ -54,6 +54,9 @@ void xf_flight_lose_lease(xf_op *op);
 /* The host's `wake`: pollers of one key, or of all with NULL, ask for their lease again. */
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size);
 
+/* Rule 3, for every key. */
+void xf_flights_revoke_all(xf_engine *engine);
+
 /* From now on, requests that have yet to begin a recompute end with XFETCH_CLOSED. */
 void xf_flights_close(xf_engine *engine);
 

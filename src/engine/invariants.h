@@ -7,10 +7,10 @@
 
 static inline xf_action xf_action_of_state(const xf_request *request) {
     static const xf_action actions[] = {
-        [XF_STARTING] = XF_PARK, [XF_READING] = XF_READ,      [XF_WAITING] = XF_PARK,
-        [XF_QUEUED] = XF_PARK,   [XF_ACQUIRING] = XF_ACQUIRE, [XF_POLLING] = XF_PARK,
-        [XF_RUNNING] = XF_RUN,   [XF_COMMITTING] = XF_COMMIT, [XF_MUTATING] = XF_MUTATE,
-        [XF_FINISHED] = XF_DONE};
+        [XF_STARTING] = XF_PARK,   [XF_READING] = XF_READ,      [XF_WAITING] = XF_PARK,
+        [XF_QUEUED] = XF_PARK,     [XF_ACQUIRING] = XF_ACQUIRE, [XF_POLLING] = XF_PARK,
+        [XF_PLACING] = XF_PARK,    [XF_RUNNING] = XF_RUN,       [XF_COMMITTING] = XF_COMMIT,
+        [XF_MUTATING] = XF_MUTATE, [XF_FINISHED] = XF_DONE};
     return request->wait.rereading ? XF_READ : actions[request->state];
 }
 
@@ -20,7 +20,7 @@ static inline void xf_check_request(const xf_request *request, xf_action action)
     const xf_flight *flight = &request->flight;
     const xf_wait *wait = &request->wait;
     bool leads = state >= XF_QUEUED && state <= XF_COMMITTING;
-    bool has_token = state == XF_RUNNING || state == XF_COMMITTING;
+    bool has_token = state >= XF_PLACING && state <= XF_COMMITTING;
     xf_assert_held(&request->shard->mutex);
     XF_ASSERT(action == xf_action_of_state(request));
     XF_ASSERT(request->op.depth == 0);
@@ -35,6 +35,7 @@ static inline void xf_check_request(const xf_request *request, xf_action action)
 
     XF_ASSERT(!wait->rereading || state == XF_WAITING || state == XF_QUEUED);
     XF_ASSERT(!wait->claims_permit || (leads && state != XF_POLLING));
+    XF_ASSERT(!wait->claims_place || (leads && state != XF_POLLING));
     XF_ASSERT(!wait->counts_as_poller || leads);
     XF_ASSERT(!wait->counts_as_waiter || (state != XF_RUNNING && state != XF_FINISHED));
     XF_ASSERT(!flight->stuck || state == XF_RUNNING);

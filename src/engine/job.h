@@ -3,7 +3,7 @@
 #ifndef XF_ENGINE_JOB_H
 #define XF_ENGINE_JOB_H
 
-#include "store/view.h"
+#include "store/tagset.h"
 
 struct xfetch_job {
     xf_allocator allocator;
@@ -12,10 +12,13 @@ struct xfetch_job {
     const void *previous;
     size_t previous_size;
     uint64_t deadline_ns;
+    bool may_tag;
+    void (*log)(void *user, xfetch_log_level level, const char *message);
 
     xf_draft draft;
     bool not_found;
     uint64_t ttl_ms, max_stale_ms;
+    xf_tag_set tags;
     xfetch_status fault; /* of the first call that failed */
 };
 

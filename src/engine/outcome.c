@@ -9,11 +9,17 @@ void xf_stop_polling(xf_request *request) {
     request->wait.counts_as_poller = false;
 }
 
+void xf_drop_limits(xf_request *request) {
+    xf_engine *engine = request->engine;
+    xf_permit_drop(&engine->admission, request->caller, &request->wait.claims_permit);
+    xf_place_drop(&engine->store.places, request->caller, &request->wait.claims_place);
+}
+
 void xf_let_go(xf_request *request) {
     xf_flight_leave(request);
     xf_flight_abandon(request);
     xf_stop_polling(request);
-    xf_permit_drop(&request->engine->admission, request->caller, &request->wait.claims_permit);
+    xf_drop_limits(request);
 }
 
 xf_action xf_finish(xf_request *request, xfetch_source source) {

@@ -14,8 +14,9 @@ xf_action xf_finish_with_read(xf_request *request);
 /* With a failure; or with the record that the request read, where the policy lets it stand in. */
 xf_action xf_finish_failed(xf_request *request, xfetch_status status);
 
-/* Gives back the request's place in a flight and its claim on a permit, without ending it. */
+/* The first leaves the request's flight without ending the request, and does the other two. */
 void xf_let_go(xf_request *request);
+void xf_drop_limits(xf_request *request);
 void xf_stop_polling(xf_request *request);
 
 /* Whether a status means that the caller left, rather than that anything failed. */

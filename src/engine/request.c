@@ -20,6 +20,9 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
     request->caller = caller;
     request->policy = policy;
     request->kind = kind;
+    request->event_kind = kind == XF_GET    ? XFETCH_EVENT_GET
+                          : kind == XF_PEEK ? XFETCH_EVENT_PEEK
+                                            : XFETCH_EVENT_REFRESH;
     request->node = xf_key_node(key);
     xf_list_init(&request->flight.waiters);
     xf_list_init(&request->waiter_link);
@@ -34,11 +37,14 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
     }
     job->ttl_ms = XFETCH_AUTO;
     job->max_stale_ms = XFETCH_AUTO;
+    job->may_tag = engine->store.config.tags;
+    job->log = engine->store.config.log;
 
     xf_op *op = &request->op;
     xf_op_init(op, &engine->store, key);
     op->shared = kind != XF_GET || xf_policy_locks(policy);
     op->force = kind == XF_REFRESH;
+    op->tags = job->may_tag ? &job->tags : NULL;
     return XFETCH_OK;
 }
 
@@ -46,6 +52,8 @@ void xf_request_destroy(xf_request *request) {
     xf_op_destroy(&request->op);
     xf_record_drop(&request->job.draft.room);
     xf_view_drop(&request->outcome.view);
+    if (request->job.tags.slots)
+        xf_tags_clear(&request->job.tags, &request->job.allocator);
     if (request->job.key != request->short_key)
         xf_free(&request->job.allocator, (void *)request->job.key);
 }
@@ -138,4 +146,14 @@ xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_
     }
     value->error = outcome->error;
     return status;
+}
+
+xfetch_status xf_status_of_refresh(const xf_outcome *outcome) {
+    if (outcome->status != XFETCH_OK)
+        return outcome->status;
+    if (outcome->stored != XFETCH_OK)
+        return outcome->stored;
+    if (outcome->late)
+        return XFETCH_TIMEOUT;
+    return xf_record_not_found(outcome->view.header) ? XFETCH_NOT_FOUND : XFETCH_OK;
 }

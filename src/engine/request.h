@@ -40,6 +40,7 @@ typedef enum xf_state {
     XF_QUEUED,
     XF_ACQUIRING,
     XF_POLLING,
+    XF_PLACING,
     XF_RUNNING,
     XF_COMMITTING,
     XF_MUTATING,
@@ -82,7 +83,7 @@ typedef struct xf_wait {
     bool rereading;   /* it keeps its place and its state meanwhile */
     bool looked_last; /* it has made the read that comes before a timeout */
     /* What it holds, and must give back. */
-    bool claims_permit, counts_as_waiter, counts_as_poller;
+    bool claims_permit, claims_place, counts_as_waiter, counts_as_poller;
 } xf_wait;
 
 typedef struct xf_outcome {
@@ -91,6 +92,7 @@ typedef struct xf_outcome {
     xf_view view;
     xfetch_source source;
     xfetch_status stored; /* what kept the result out of the backend, if anything did */
+    xf_taint taint;       /* what keeps it from being built into a stored value */
     bool late;            /* its callback ran past recompute_ms */
     bool discarded;       /* its result had lost its token */
     bool wants_refresh;   /* XFETCH_BACKGROUND: the caller is to start an XF_BACKGROUND request */
@@ -104,7 +106,9 @@ struct xf_request {
     xf_caller *caller;
     const xfetch_policy *policy;
     xf_kind kind;
-    bool in_cycle; /* made from a callback that is recomputing the same key */
+    bool in_cycle;    /* made from a callback that is recomputing the same key */
+    bool needs_fresh; /* its value goes into a tagged one, so a stale one is only a last resort */
+    xfetch_event_kind event_kind;
     uint64_t replaces_id, period_ms;
 
     atomic_bool cancelled;
@@ -128,6 +132,8 @@ struct xf_request {
     bool saw_overrun; /* and is to log it */
     xf_time job_began;
     uint64_t job_ns;
+    uint64_t spent_ns[XF_DONE]; /* on each action, if there is an `on_event` hook */
+    xf_action last_action;
     xfetch_job job;
     xf_op op;
 
@@ -161,12 +167,20 @@ void xf_request_drop_job(xf_request *request, xfetch_status why);
 /* After XF_DONE, once. */
 xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_value *value);
 
+/* The same for an XF_REFRESH, which has no value to give. */
+xfetch_status xf_status_of_refresh(const xf_outcome *outcome);
+
 static inline bool xf_request_waited(const xf_request *request) {
     return request->wait.since_ns != 0;
 }
 
 static inline bool xf_is_io(xf_action action) {
     return action < XF_RUN;
+}
+
+static inline bool xf_is_on_tag(const xf_request *request) {
+    return request->event_kind == XFETCH_EVENT_INVALIDATE_TAG ||
+           request->event_kind == XFETCH_EVENT_EXPIRE_TAG;
 }
 
 /* The routine that an I/O action names. */

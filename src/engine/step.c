@@ -1,17 +1,19 @@
 /* The protocol. A request is in one of these states, named for what it is waiting to hear:
  *
- * | State      | It waits for             | It holds              | Next                         |
- * |------------|--------------------------|-----------------------|------------------------------|
- * | STARTING   | its first step, a worker |                       | READING, MUTATING            |
- * | READING    | the store's read         |                       | WAITING, QUEUED, ACQUIRING   |
- * | WAITING    | another request's flight | a place in its list   | READING, ACQUIRING           |
- * | QUEUED     | a permit                 | a flight              | ACQUIRING                    |
- * | ACQUIRING  | the store's acquire      | a flight, a permit    | RUNNING, POLLING, COMMITTING |
- * | POLLING    | another process's lease  | a flight              | QUEUED, ACQUIRING            |
- * | RUNNING    | its callback             | those two and a token | COMMITTING                   |
- * | COMMITTING | the store's commit       | a flight, a token     |                              |
- * | MUTATING   | the store's write        |                       |                              |
+ * | State      | It waits for             | It holds              | Next                       |
+ * |------------|--------------------------|-----------------------|----------------------------|
+ * | STARTING   | its first step, a worker |                       | READING, MUTATING          |
+ * | READING    | the store's read         |                       | WAITING, QUEUED, ACQUIRING |
+ * | WAITING    | another request's flight | a link in its list    | READING, ACQUIRING         |
+ * | QUEUED     | a permit, or a place     | a flight              | ACQUIRING                  |
+ * | ACQUIRING  | the store's acquire      | a flight, a permit    | RUNNING, POLLING, PLACING  |
+ * | POLLING    | another process's lease  | a flight              | QUEUED, ACQUIRING          |
+ * | PLACING    | a first try for a place  | flight, permit, token | RUNNING, COMMITTING        |
+ * | RUNNING    | its callback             | those three, a place  | COMMITTING                 |
+ * | COMMITTING | the store's commit       | a flight, a token     | QUEUED, if it had no place |
+ * | MUTATING   | the store's write        |                       |                            |
  *
+ * A permit counts against max_recomputes, and a place against max_shared_recomputes.
  * Any state but RUNNING may lead to FINISHED, which holds nothing. invariants.h checks all this.
  *
  * The rules, which docs/architecture.md explains:
@@ -28,6 +30,7 @@
  * caller's next action. */
 #include "engine/step.h"
 
+#include "engine/event.h"
 #include "engine/flight.h"
 #include "engine/invariants.h"
 #include "engine/outcome.h"
@@ -45,6 +48,7 @@ enum {
 };
 
 static xf_action start(xf_request *request);
+static xf_action acquire(xf_request *request);
 
 static xf_action ask(xf_request *request, xf_state state, xf_action action) {
     request->state = state;
@@ -64,7 +68,7 @@ static bool has_fresh(const xf_request *request) {
 }
 
 static bool can_serve(const xf_request *request) {
-    return request->kind == XF_GET &&
+    return request->kind == XF_GET && (!request->needs_fresh || has_fresh(request)) &&
            xf_servable(request->policy, &request->op.view, request->now.record_ns);
 }
 
@@ -75,10 +79,6 @@ static bool is_optional(const xf_request *request) {
 
 static uint64_t next_in_sequence(const xf_request *request) {
     return ++request->shard->sequence;
-}
-
-static void drop_permit(xf_request *request) {
-    xf_permit_drop(&request->engine->admission, request->caller, &request->wait.claims_permit);
 }
 
 static xf_action start_again(xf_request *request) {
@@ -99,13 +99,21 @@ static xf_action postpone(xf_request *request) {
 
 /* ---- Committing ---- */
 
+/* One that found no place keeps its flight and its turn, unless a write has come meanwhile. */
+static xf_action after_giving_token_back(xf_request *request) {
+    if (request->caller->yielding)
+        return postpone(request);
+    bool intact = request->flight.phase == (request->op.shared ? XF_OPEN : XF_PRIVATE);
+    return request->wait.claims_place && intact ? acquire(request) : start_again(request);
+}
+
 static xf_action after_commit(xf_request *request) {
     xf_op *op = &request->op;
     xf_outcome *outcome = &request->outcome;
     if (xf_is_interruption(outcome->status))
         return xf_finish_failed(request, outcome->status);
-    if (request->flight.started == 0) /* it only gave the token back */
-        return request->caller->yielding ? postpone(request) : start_again(request);
+    if (request->flight.started == 0)
+        return after_giving_token_back(request);
 
     bool vouched = op->held && op->commit != XFETCH_COMMIT_KEEP;
     outcome->stored = op->status;
@@ -113,9 +121,13 @@ static xf_action after_commit(xf_request *request) {
     request->shard->counters.discarded += outcome->discarded;
     if (op->commit == XFETCH_COMMIT_FAILURE)
         outcome->backoff_ms = op->failure.backoff_ms;
+    if (!vouched)
+        xf_tags_taint(&request->job.tags, XF_TAINT_DISCARDED);
+    outcome->taint = outcome->status == XFETCH_OK ? request->job.tags.taint : XF_UNTAINTED;
     xf_view_move(&outcome->view, &op->result);
 
-    xf_flight_land(request, vouched ? request->flight.sent : request->flight.started);
+    xf_flight_land(request,
+                   vouched && !op->doubted ? request->flight.sent : request->flight.started);
     return outcome->status == XFETCH_OK ? xf_finish(request, XFETCH_FROM_RECOMPUTE)
                                         : xf_finish_failed(request, outcome->status);
 }
@@ -150,7 +162,7 @@ static xf_action commit_failure(xf_request *request) {
 
 static xf_action after_run(xf_request *request) {
     xf_count_job(request);
-    drop_permit(request);
+    xf_drop_limits(request);
     request->op.late = xf_flight_end_job(request);
     if (request->flight.phase == XF_REVOKED)
         return give_token_back(request);
@@ -159,10 +171,24 @@ static xf_action after_run(xf_request *request) {
     return starts_backoff(request) ? commit_failure(request) : give_token_back(request);
 }
 
+static xf_seeking claim_place(xf_request *request) {
+    return xf_place_claim(&request->engine->store.places, request->caller,
+                          &request->wait.claims_place);
+}
+
+/* The place comes after the token, so that a caller who waits for another's recompute takes none.
+ * But nobody stands in line with a token: the holder of a place might need that very key. */
 static xf_action run(xf_request *request) {
     request->outcome.status = interruption(request);
     if (request->outcome.status != XFETCH_OK || request->caller->yielding)
         return give_token_back(request);
+    xf_seeking seeking = claim_place(request);
+    if (seeking == XF_REFUSED)
+        return give_token_back(request);
+    if (seeking == XF_ASKING) {
+        request->wait.wake_ns = XF_NEVER;
+        return ask(request, XF_PLACING, XF_PARK);
+    }
 
     xf_flight *flight = &request->flight;
     flight->started = next_in_sequence(request);
@@ -245,12 +271,13 @@ static xf_action park_on_flight(xf_request *request) {
                     : xf_after_ms(request->now.steady_ns, xf_hold_ms(leader->policy)));
 }
 
-static uint64_t next_poll_ns(const xf_request *request) {
+static uint64_t next_poll_ns(xf_request *request, bool watched) {
     uint64_t now_ns = request->now.steady_ns;
-    if (request->look_again)
-        return now_ns;
+    if (!request->wait.counts_as_poller)
+        atomic_fetch_add(&request->engine->pollers, 1);
+    request->wait.counts_as_poller = true;
     uint64_t pause_ms = xf_min(xf_max(waited_ms(request) / 8, POLL_MIN_MS), POLL_MAX_MS);
-    if (request->engine->store.methods.watch)
+    if (watched)
         pause_ms *= POLL_WATCHED_FACTOR;
     uint64_t crowded_ms = atomic_load(&request->engine->pollers) / POLLS_PER_MS;
     if (crowded_ms <= pause_ms)
@@ -260,6 +287,18 @@ static uint64_t next_poll_ns(const xf_request *request) {
 }
 
 /* ---- Acquiring ---- */
+
+/* Another process may store the value meanwhile, and nobody would say so. */
+static xf_action wait_for_place(xf_request *request) {
+    xf_flight_wake_nested(request);
+    if (request->kind != XF_GET)
+        return park(request, XF_QUEUED, XF_NEVER);
+    if (request->now.steady_ns >= request->wait.wake_ns) {
+        request->wait.wake_ns = XF_NEVER;
+        request->look_again = true;
+    }
+    return park(request, XF_QUEUED, next_poll_ns(request, false));
+}
 
 /* The permit comes before the lease, so that no lease is held by a caller standing in line. */
 static xf_action acquire(xf_request *request) {
@@ -274,6 +313,8 @@ static xf_action acquire(xf_request *request) {
         xf_flight_wake_nested(request);
         return park(request, XF_QUEUED, XF_NEVER);
     }
+    if (request->wait.claims_place && claim_place(request) != XF_PLACED)
+        return wait_for_place(request);
     op->waited = xf_request_waited(request);
     op->impatient = op->waited && waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
     op->hold_ms = xf_hold_ms(policy);
@@ -310,11 +351,9 @@ static xf_action poll_later(xf_request *request) {
         request->flight.phase = XF_OPEN;
         request->look_again = true;
     }
-    drop_permit(request);
-    if (!request->wait.counts_as_poller)
-        atomic_fetch_add(&request->engine->pollers, 1);
-    request->wait.counts_as_poller = true;
-    return park(request, XF_POLLING, next_poll_ns(request));
+    xf_drop_limits(request);
+    uint64_t next_ns = next_poll_ns(request, request->engine->store.methods.watch != NULL);
+    return park(request, XF_POLLING, request->look_again ? request->now.steady_ns : next_ns);
 }
 
 /* Rule 1. After waiting on another process, only another acquire says how that ended. */
@@ -446,9 +485,10 @@ static xf_action after_read(xf_request *request) {
     return xf_finish_failed(request, xf_was_read(status) ? XFETCH_NOT_FOUND : status);
 }
 
-/* Rule 3. The store has revoked the token. */
+/* Rule 3. The store has revoked the token. A tag's flights learn of its write when they commit. */
 static xf_action after_mutation(xf_request *request) {
-    xf_flights_revoke(request);
+    if (!xf_is_on_tag(request))
+        xf_flights_revoke(request);
     request->outcome.status = request->op.status;
     return xf_finish(request, XFETCH_FROM_NONE);
 }
@@ -463,10 +503,16 @@ static xf_action start(xf_request *request) {
 }
 
 static xf_action resume(xf_request *request) {
-    static xf_action (*const next[])(xf_request *) = {
-        [XF_STARTING] = start,     [XF_READING] = after_read,      [XF_WAITING] = after_wait,
-        [XF_QUEUED] = after_queue, [XF_ACQUIRING] = after_acquire, [XF_POLLING] = after_poll,
-        [XF_RUNNING] = after_run,  [XF_COMMITTING] = after_commit, [XF_MUTATING] = after_mutation};
+    static xf_action (*const next[])(xf_request *) = {[XF_STARTING] = start,
+                                                      [XF_READING] = after_read,
+                                                      [XF_WAITING] = after_wait,
+                                                      [XF_QUEUED] = after_queue,
+                                                      [XF_ACQUIRING] = after_acquire,
+                                                      [XF_POLLING] = after_poll,
+                                                      [XF_PLACING] = run,
+                                                      [XF_RUNNING] = after_run,
+                                                      [XF_COMMITTING] = after_commit,
+                                                      [XF_MUTATING] = after_mutation};
     bool reread = request->wait.rereading;
     request->wait.rereading = false;
     if (request->answered)
@@ -482,6 +528,9 @@ static void log_overrun(const xf_request *request) {
 }
 
 xf_action xf_step(xf_request *request, xf_time now) {
+    bool reports = request->engine->store.config.on_event != NULL;
+    if (reports)
+        xf_event_note_time(request, now);
     xf_lock(&request->shard->mutex);
     request->now = now;
     if (request->began == 0)
@@ -493,6 +542,9 @@ xf_action xf_step(xf_request *request, xf_time now) {
     xf_unlock(&request->shard->mutex);
     if (saw_overrun)
         log_overrun(request);
+    request->last_action = action;
+    if (reports && action == XF_DONE)
+        xf_event_report(request);
     return action;
 }
 

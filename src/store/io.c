@@ -174,6 +174,7 @@ void xf_io_send(xf_op *op, xfetch_operation_kind kind) {
     io->status = XFETCH_BACKEND_FAILED;
     io->lease.answer = XFETCH_LEASE_UNKNOWN;
     io->holder = 0;
+    io->server = 0;
     io->wanted = reads && op->cancelled ? still_wanted : NULL;
     xf_list_append(&op->batch->sending, &op->link);
 }

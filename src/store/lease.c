@@ -2,6 +2,7 @@
 
 #include "store/marker.h"
 #include "store/plain.h"
+#include "store/read.h"
 #include "store/records.h"
 #include "store/store.h"
 
@@ -100,24 +101,35 @@ static void take_lease(xf_op *op) {
     op->failure.count = op->io.lease.failures;
     op->lease.lease_ms = op->io.lease.lease_ms;
     measure_round_trip(op);
+    xf_outage_note_answer(op);
     xf_renewal_start(op);
-    if (!op->waited) {
+    if (!xf_view_may_be_old(op)) {
         grant(op, XF_TOKEN_LEASE);
         return;
     }
     xf_then(op, after_second_read);
-    xf_read_record(op);
+    xf_read_checked(op);
 }
 
 static void after_acquire(xf_op *op);
+
+/* To the backend, a record is fresh whatever has become of its tags. */
+static void after_checking_found(xf_op *op) {
+    bool current = op->fetched.header && !(op->fetched.expiry & XFETCH_RECORD_EXPIRED);
+    xf_adopt_fetched(op);
+    if (current)
+        answer(op, XF_FOUND);
+    else
+        send_acquire(op, after_acquire);
+}
 
 static void take_found(xf_op *op) {
     xfetch_record *record = &op->io.lease.record;
     bool has_id = record->size >= XFETCH_RECORD_HEADER_SIZE;
     uint64_t id = has_id ? xf_record_id(record->data) : 0;
     if (xf_decode(op, record, &op->fetched) == XFETCH_OK) {
-        xf_adopt_fetched(op);
-        answer(op, XF_FOUND);
+        xf_then(op, after_checking_found);
+        xf_check_fetched(op);
     } else if (op->force) {
         xf_plain_acquire(op, XF_TOKEN_OUTAGE);
     } else {
@@ -142,7 +154,7 @@ static void meet_holder(xf_op *op) {
         return;
     }
     const xf_store *store = op->store;
-    if (store->methods.watch)
+    if (store->methods.watch && op->shared)
         store->methods.watch(store->backend, op->key.data, op->key.size);
     answer(op, XF_HELD);
 }
@@ -319,6 +331,8 @@ static void commit_under_marker(xf_op *op) {
 }
 
 void xf_lease_commit(xf_op *op) {
+    op->lease.holder = 0;
+    op->lease.handovers = 0;
     if (op->token == XF_TOKEN_LEASE) {
         xf_renewal_stop(op);
         commit_with_lease(op);

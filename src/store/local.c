@@ -160,6 +160,7 @@ void xf_gate_enter(xf_op *op, bool exclusive) {
     xf_local_hold *lists = lists_of(shard, op);
     op->local.exclusive = exclusive;
     bool enters = xf_list_empty(&lists->line) && may_enter(lists, op);
+    op->local.inside = enters;
     xf_list_append(enters ? &lists->writers : &lists->line, &op->local.gate_link);
     xf_unlock(&shard->mutex);
     if (enters)
@@ -171,6 +172,9 @@ void xf_gate_leave(xf_op *op, xf_gate_work work) {
     xf_local_hold *lists = lists_of(shard, op);
     xf_list_remove(&op->local.claim_link);
     xf_list_remove(&op->local.gate_link);
+    shard->awaited -= op->local.awaited;
+    op->local.awaited = false;
+    op->local.inside = false;
     if (work != XF_DID_NOTHING) {
         xf_backoff_forget(&shard->backoffs, op->key.hash, &op->store->allocator);
         XF_LIST_EACH (link, &lists->claims) {
@@ -181,8 +185,43 @@ void xf_gate_leave(xf_op *op, xf_gate_work work) {
     while (!xf_list_empty(&lists->line) && may_enter(lists, gate_user(lists->line.next))) {
         xf_link *next = xf_list_pop(&lists->line);
         xf_list_append(&lists->writers, next);
+        gate_user(next)->local.inside = true;
         xf_op_wake(gate_user(next), op->batch);
     }
     take_lists_back(shard, op);
     xf_unlock(&shard->mutex);
+}
+
+void xf_gate_pass(xf_op *op) {
+    xf_gate_leave(op, XF_DID_NOTHING);
+    xf_return(op);
+}
+
+/* ---- Clearing ---- */
+
+static void revoke_or_await(xf_local_shard *shard, xf_local_hold *claim) {
+    if (!claim->inside) {
+        claim->revoked = true;
+    } else if (!claim->awaited) {
+        claim->awaited = true;
+        shard->awaited++;
+    }
+}
+
+void xf_local_clear(xf_local *local, const xf_allocator *allocator) {
+    for (xf_local_shard *shard = local->shards; shard < local->shards + XF_SHARDS; shard++) {
+        xf_lock(&shard->mutex);
+        xf_backoffs_clear(&shard->backoffs, allocator);
+        for (xf_node *node = NULL; (node = xf_table_next(&shard->keys, node));)
+            XF_LIST_EACH (link, &XF_CONTAINER(node, xf_local_hold, node)->claims)
+                revoke_or_await(shard, &claimant(link)->local);
+        /* Polling here spares every commit the check for somebody to wake. */
+        while (shard->awaited > 0) {
+            xf_unlock(&shard->mutex);
+            struct timespec pause = xf_timespec(XF_MS / 4);
+            nanosleep(&pause, NULL);
+            xf_lock(&shard->mutex);
+        }
+        xf_unlock(&shard->mutex);
+    }
 }

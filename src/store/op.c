@@ -85,3 +85,82 @@ void xf_batch_run(xf_batch *batch) {
         batch->now = xf_store_now(batch->store);
     }
 }
+
+/* ---- Children ---- */
+
+bool xf_children_new(xf_op *op, size_t count) {
+    op->children = xf_alloc_zeroed(&op->store->allocator, count * sizeof *op->children);
+    op->child_count = op->children ? (unsigned)count : 0;
+    for (size_t i = 0; i < op->child_count; i++)
+        xf_op_init(&op->children[i], op->store, op->key);
+    return op->children != NULL;
+}
+
+static void finish_child(xf_op *child) {
+    xf_op *parent = child->parent;
+    xf_batch *batch = child->batch;
+    if (atomic_fetch_sub(&parent->children_away, 1) == 1)
+        xf_op_wake(parent, batch);
+}
+
+void xf_children_start(xf_op *op, xf_stage *routine) {
+    atomic_store(&op->children_away, op->child_count + 1);
+    for (size_t i = 0; i < op->child_count; i++) {
+        xf_op *child = &op->children[i];
+        child->parent = op;
+        child->batch = op->batch;
+        child->home = op->home;
+        child->quiet = op->quiet;
+        xf_then(child, finish_child);
+        routine(child);
+    }
+}
+
+void xf_children_join(xf_op *op) {
+    if (atomic_fetch_sub(&op->children_away, 1) == 1)
+        xf_return(op);
+}
+
+void xf_children_free(xf_op *op) {
+    for (size_t i = 0; i < op->child_count; i++)
+        xf_op_destroy(&op->children[i]);
+    xf_free(&op->store->allocator, op->children);
+    op->children = NULL;
+    op->child_count = 0;
+}
+
+/* ---- Detached operations ---- */
+
+void xf_detached_init(xf_detached *detached) {
+    *detached = (xf_detached){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    xf_cond_init(&detached->drained);
+}
+
+void xf_detached_drain(xf_detached *detached) {
+    pthread_mutex_lock(&detached->mutex);
+    while (detached->count > 0)
+        pthread_cond_wait(&detached->drained, &detached->mutex);
+    pthread_mutex_unlock(&detached->mutex);
+}
+
+void *xf_detached_new(xf_store *store, size_t size, xf_key key) {
+    xf_op *op = xf_alloc_zeroed(&store->allocator, size + key.size);
+    if (!op)
+        return NULL;
+    key.data = memcpy((char *)op + size, key.data, key.size);
+    xf_op_init(op, store, key);
+    pthread_mutex_lock(&store->detached.mutex);
+    store->detached.count++;
+    pthread_mutex_unlock(&store->detached.mutex);
+    return op;
+}
+
+void xf_detached_free(xf_op *op) {
+    xf_store *store = op->store;
+    xf_op_destroy(op);
+    xf_free(&store->allocator, op);
+    pthread_mutex_lock(&store->detached.mutex);
+    if (--store->detached.count == 0)
+        pthread_cond_signal(&store->detached.drained);
+    pthread_mutex_unlock(&store->detached.mutex);
+}

@@ -1,5 +1,7 @@
 #include "store/peek.h"
 
+#include "store/read.h"
+
 static xf_peeked peek_memory(xf_store *store, unsigned lane, xf_key key, xf_view *view) {
     xfetch_record record;
     if (!xf_memory_get(store->memory, lane, key.hash, key.data, key.size, &record))
@@ -11,6 +13,8 @@ static xf_peeked peek_memory(xf_store *store, unsigned lane, xf_key key, xf_view
 /* Whatever is wrong with the backend or the record is left for a read to count and to log. */
 static xf_peeked peek_backend(xf_store *store, xf_key key, xf_view *view) {
     xfetch_record record = {0};
+    if (xf_any_unconfirmed(&store->unconfirmed) && xf_is_unconfirmed(&store->unconfirmed, key))
+        return XF_PEEK_UNKNOWN;
     xfetch_status status = store->methods.peek(store->backend, key.data, key.size, &record);
     if (status != XFETCH_OK)
         return status == XFETCH_NOT_FOUND ? XF_PEEK_ABSENT : XF_PEEK_UNKNOWN;
@@ -18,16 +22,45 @@ static xf_peeked peek_backend(xf_store *store, xf_key key, xf_view *view) {
                                                                         : XF_PEEK_UNKNOWN;
 }
 
-xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_view *view,
-                        uint64_t *now_ns) {
-    xf_peeked peeked = XF_PEEK_UNKNOWN;
+xf_peeked xf_peek_unchecked(xf_store *store, unsigned lane, xf_key key, xf_view *view) {
     if (store->memory)
-        peeked = peek_memory(store, lane, key, view);
-    else if (store->methods.peek)
-        peeked = peek_backend(store, key, view);
-    if (peeked == XF_PEEK_FOUND)
-        *now_ns = xf_store_record_ns(store);
-    return peeked;
+        return peek_memory(store, lane, key, view);
+    return store->methods.peek ? peek_backend(store, key, view) : XF_PEEK_UNKNOWN;
+}
+
+/* In memory, a tagged record notes in the place of its checksum that its tags were found current.
+ * The note lasts until any tag is written, or for about a second: the tags' keys must be read now
+ * and then, or they would be evicted. A value that goes into another is always checked, since a tag
+ * that has been evicted would keep that one from being stored. */
+static xf_verdict check_in_memory(xf_store *store, unsigned lane, xf_copies copies, xf_view *view,
+                                  uint64_t now_ns) {
+    xfetch_record record = xf_view_record(view, false);
+    _Atomic uint64_t *checked = xf_copy_extra(&record, sizeof *checked);
+    uint64_t note = atomic_load(&store->changes.count) << 25 | (now_ns >> 30 & 0xffffff) << 1 | 1;
+    if (copies == XF_ANY_COPIES && atomic_load(checked) == note)
+        return XF_TAGS_CURRENT;
+    xf_verdict verdict = xf_check_by_peeking(store, lane, view);
+    atomic_store(checked, verdict == XF_TAGS_CURRENT ? note : 0);
+    return verdict;
+}
+
+xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_copies copies, xf_view *view,
+                        uint64_t *now_ns) {
+    bool near = store->copies && copies == XF_ANY_COPIES;
+    xf_peeked peeked = !near ? xf_peek_unchecked(store, lane, key, view)
+                       : xf_near_peek(store, lane, key, view) ? XF_PEEK_FOUND
+                                                              : XF_PEEK_UNKNOWN;
+    if (peeked != XF_PEEK_FOUND)
+        return peeked;
+    *now_ns = xf_store_record_ns(store);
+    if (near || xf_record_is_plain(view->header))
+        return XF_PEEK_FOUND;
+    xf_verdict verdict = store->memory ? check_in_memory(store, lane, copies, view, *now_ns)
+                                       : xf_check_by_peeking(store, lane, view);
+    if (verdict < XF_TAGS_UNKNOWN)
+        return XF_PEEK_FOUND;
+    xf_view_drop(view);
+    return XF_PEEK_UNKNOWN;
 }
 
 void xf_store_prefetch(const xf_store *store, const xf_key *keys, size_t count) {

@@ -11,8 +11,11 @@ typedef enum xf_peeked {
 } xf_peeked;
 
 /* `lane` is the calling thread's. With a record comes the time on its clock. */
-xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_view *view,
+xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_copies copies, xf_view *view,
                         uint64_t *now_ns);
+
+/* What the backend has, with no near copy and no look at tags. */
+xf_peeked xf_peek_unchecked(xf_store *store, unsigned lane, xf_key key, xf_view *view);
 
 /* The clock of the records in memory. It may be up to XF_COARSE_LAG_NS behind. */
 static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
@@ -26,6 +29,10 @@ static XF_ALWAYS_INLINE bool xf_store_peek_quickly(xf_store *store, unsigned lan
     if (XF_UNLIKELY(
             !xf_memory_get_quickly(store->memory, lane, key.hash, key.data, key.size, &record)))
         return false;
+    if (XF_UNLIKELY(!xf_record_is_plain(record.data))) {
+        xf_record_drop(&record);
+        return false;
+    }
     *view = xf_memory_view(&record);
     return true;
 }

@@ -1,5 +1,6 @@
 #include "store/plain.h"
 
+#include "store/read.h"
 #include "store/records.h"
 #include "store/store.h"
 
@@ -15,6 +16,8 @@ static void after_recheck(xf_op *op) {
                  xf_view_mark(&op->fetched) != op->seen_mark;
     if (xf_was_read(op->status))
         xf_adopt_fetched(op);
+    if (!found && !op->force && xf_kept_exists(op->store))
+        found = xf_outage_recall(op);
     if (found)
         answer(op, XF_FOUND);
     else
@@ -24,16 +27,21 @@ static void after_recheck(xf_op *op) {
 /* The claim comes before the read, so that a write is either seen by one or revokes the other. */
 void xf_plain_acquire(xf_op *op, xf_token token) {
     op->token = token;
+    op->outage.changes = atomic_load(&op->store->changes.count);
     xf_claim(op);
-    if (!op->shared && !op->waited) {
+    if (!op->shared && !xf_view_may_be_old(op)) {
         answer(op, XF_GRANTED);
         return;
     }
     xf_then(op, after_recheck);
-    xf_fetch_record(op);
+    xf_fetch_checked(op);
 }
 
 static void leave_after_commit(xf_op *op) {
+    if (op->held && op->commit == XFETCH_COMMIT_STORE && op->status == XFETCH_BACKEND_FAILED)
+        xf_outage_keep(op);
+    else if (op->held && xf_kept_exists(op->store))
+        xf_kept_remove(op->store, op->key);
     xf_gate_leave(op, op->held ? XF_DID_COMMIT : XF_DID_NOTHING);
     xf_return(op);
 }
@@ -63,14 +71,13 @@ void xf_plain_commit(xf_op *op) {
     xf_gate_enter(op, true);
 }
 
-/* Claims are revoked even when the write failed, since it may have landed. */
-static void leave_after_mutation(xf_op *op) {
-    xf_gate_leave(op, XF_DID_MUTATE);
-    xf_return(op);
+/* ---- Writes ---- */
+
+static void enter_to_write(xf_op *op) {
+    xf_gate_enter(op, op->mutation == XF_MUTATE_EXPIRE && !op->store->methods.expire);
 }
 
-static void mutate_at_gate(xf_op *op) {
-    xf_then(op, leave_after_mutation);
+static void write_at_gate(xf_op *op) {
     if (op->mutation == XF_MUTATE_SET)
         xf_write_record(op, &op->result);
     else if (op->mutation == XF_MUTATE_EXPIRE)
@@ -79,7 +86,20 @@ static void mutate_at_gate(xf_op *op) {
         xf_remove_record(op);
 }
 
+/* Claims are revoked even when the write failed, since it may have landed. */
+static void leave_and_revoke(xf_op *op) {
+    xf_gate_leave(op, XF_DID_MUTATE);
+    xf_return(op);
+}
+
 void xf_plain_mutate(xf_op *op) {
-    xf_then(op, mutate_at_gate);
-    xf_gate_enter(op, op->mutation == XF_MUTATE_EXPIRE && !op->store->methods.expire);
+    xf_then(op, leave_and_revoke);
+    xf_then(op, write_at_gate);
+    enter_to_write(op);
+}
+
+void xf_plain_write(xf_op *op) {
+    xf_then(op, xf_gate_pass);
+    xf_then(op, write_at_gate);
+    enter_to_write(op);
 }

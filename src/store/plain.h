@@ -14,4 +14,7 @@ void xf_plain_commit(xf_op *op);
 /* A routine for every kind of backend, since any key may have a claim on it. */
 void xf_plain_mutate(xf_op *op);
 
+/* The same, but it leaves claims alone. */
+void xf_plain_write(xf_op *op);
+
 #endif

@@ -9,16 +9,23 @@ void xf_warn(const xf_op *op, const char *what) {
 }
 
 xfetch_status xf_tally(xf_op *op, xfetch_status status) {
-    if (status == XFETCH_OK)
+    if (status == XFETCH_OK) {
+        xf_outage_note_answer(op);
         return status;
+    }
     if (status == XFETCH_TOO_LARGE) {
         XF_COUNT(op->store, too_large);
         xf_warn(op, "the value is too large for the backend");
         return status;
     }
-    if (!op->io.wanted || op->io.wanted(&op->io))
+    bool wanted = !op->io.wanted || op->io.wanted(&op->io);
+    if (wanted && !op->quiet)
         XF_COUNT(op->store, backend_errors);
-    return status == XFETCH_NO_MEMORY ? status : XFETCH_BACKEND_FAILED;
+    if (status == XFETCH_NO_MEMORY)
+        return status;
+    if (wanted)
+        xf_outage_note_failure(op);
+    return XFETCH_BACKEND_FAILED;
 }
 
 /* ---- Reading ---- */
@@ -39,8 +46,13 @@ xfetch_status xf_decode(xf_op *op, xfetch_record *record, xf_view *view) {
 
 static void after_fetch(xf_op *op) {
     xfetch_status status = op->io.status;
+    xfetch_record *record = &op->io.lease.record;
+    bool has_id = status == XFETCH_OK && record->size >= XFETCH_RECORD_HEADER_SIZE;
+    op->fetched_id = has_id ? xf_record_id(record->data) : 0;
+    if (xf_was_read(status))
+        xf_outage_note_answer(op);
     if (status == XFETCH_OK)
-        op->status = xf_decode(op, &op->io.lease.record, &op->fetched);
+        op->status = xf_decode(op, record, &op->fetched);
     else if (status == XFETCH_NOT_FOUND)
         op->status = status;
     else
@@ -55,26 +67,27 @@ void xf_fetch_record(xf_op *op) {
 
 void xf_adopt_fetched(xf_op *op) {
     xf_view_move(&op->view, &op->fetched);
+    op->from_copy = false;
     op->seen_mark = xf_view_mark(&op->view);
     if (op->view.header)
         op->seen_id = xf_view_id(&op->view);
 }
 
-static void after_read(xf_op *op) {
+void xf_adopt_if_read(xf_op *op) {
     if (xf_was_read(op->status))
         xf_adopt_fetched(op);
     xf_return(op);
 }
 
-void xf_read_record(xf_op *op) {
-    xf_then(op, after_read);
+void xf_read_unchecked(xf_op *op) {
+    xf_then(op, xf_adopt_if_read);
     xf_fetch_record(op);
 }
 
 /* ---- Writing ---- */
 
 static void after_write(xf_op *op) {
-    op->status = op->io.status == XFETCH_NOT_FOUND ? XFETCH_OK : xf_tally(op, op->io.status);
+    op->status = xf_tally(op, op->io.status == XFETCH_NOT_FOUND ? XFETCH_OK : op->io.status);
     xf_return(op);
 }
 
@@ -137,7 +150,10 @@ static void rewrite_as_expired(xf_op *op) {
         xf_return(op);
         return;
     }
-    xf_record_expire(memcpy(bytes, old.data, old.size), now_ns);
+    /* Readers write to the end of a tagged record in memory, as peek.c explains. */
+    size_t live = op->store->memory && !xf_record_is_plain(old.data) ? XF_RECORD_CHECKSUM_SIZE : 0;
+    memset(bytes + old.size - live, 0, live);
+    xf_record_expire(memcpy(bytes, old.data, old.size - live), now_ns);
     xf_view expired = xf_view_of(&copy, op->fetched.size);
     xf_view_move(&op->fetched, &expired);
     if (xf_record_death_ns(bytes) > now_ns)

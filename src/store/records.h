@@ -8,8 +8,11 @@
 /* Reads into `op->fetched`, which the caller must then move or drop. Damage is XFETCH_NOT_FOUND. */
 void xf_fetch_record(xf_op *op);
 
-/* Reads into `op->view`. */
-void xf_read_record(xf_op *op);
+/* Reads into `op->view`. Like the fetch, it does not look at tags, which is the job of read.h. */
+void xf_read_unchecked(xf_op *op);
+
+/* The stage that ends a read, by moving what was fetched to `op->view`. */
+void xf_adopt_if_read(xf_op *op);
 
 /* Writes a record. One that does not fit is XFETCH_TOO_LARGE, and takes the old one with it. */
 void xf_write_record(xf_op *op, const xf_view *record);
@@ -30,7 +33,8 @@ void xf_adopt_fetched(xf_op *op);
 /* Makes `record` the argument of the next request, which stores it. */
 void xf_offer_record(xf_op *op, const xf_view *record);
 
-/* Counts a failure, and reduces what a backend says to the statuses that users are promised. */
+/* Notes how a request went, and reduces what a backend says to the statuses that users are
+ * promised. */
 xfetch_status xf_tally(xf_op *op, xfetch_status status);
 
 void xf_warn(const xf_op *op, const char *what);

@@ -13,20 +13,7 @@ typedef struct xf_renewal {
     xf_op op;
     xf_op *holder; /* NULL once the holder has stopped */
     uint64_t sent_ns;
-    char key[];
 } xf_renewal;
-
-void xf_renewals_init(xf_renewals *renewals) {
-    *renewals = (xf_renewals){.mutex = PTHREAD_MUTEX_INITIALIZER};
-    xf_cond_init(&renewals->drained);
-}
-
-void xf_renewals_drain(xf_renewals *renewals) {
-    pthread_mutex_lock(&renewals->mutex);
-    while (renewals->in_flight > 0)
-        pthread_cond_wait(&renewals->drained, &renewals->mutex);
-    pthread_mutex_unlock(&renewals->mutex);
-}
 
 static uint64_t lease_end_ns(const xf_lease_hold *lease) {
     return xf_after_ms(lease->sent_ns, lease->lease_ms);
@@ -68,13 +55,11 @@ static void tell_holder(const xf_renewal *renewal, xf_op *holder) {
 static void after_renewal(xf_op *op) {
     xf_renewal *renewal = XF_CONTAINER(op, xf_renewal, op);
     xf_store *store = op->store;
-    pthread_mutex_lock(&store->renewals.mutex);
+    pthread_mutex_lock(&store->renewals);
     if (renewal->holder)
         tell_holder(renewal, renewal->holder);
-    xf_free(&store->allocator, renewal);
-    if (--store->renewals.in_flight == 0)
-        pthread_cond_signal(&store->renewals.drained);
-    pthread_mutex_unlock(&store->renewals.mutex);
+    pthread_mutex_unlock(&store->renewals);
+    xf_detached_free(op);
 }
 
 static void send_renewal(xf_op *op) {
@@ -85,21 +70,17 @@ static void begin_renewal(xf_batch *batch, xf_op *holder) {
     xf_store *store = holder->store;
     xf_lease_hold *lease = &holder->lease;
     uint64_t now_ns = batch->now.steady_ns;
-    xf_key key = holder->key;
-    xf_renewal *renewal = xf_alloc_zeroed(&store->allocator, sizeof *renewal + key.size);
+    xf_renewal *renewal = xf_detached_new(store, sizeof *renewal, holder->key);
     if (!renewal) {
         renew_later(holder, now_ns);
         return;
     }
-    key.data = memcpy(renewal->key, key.data, key.size);
-    xf_op_init(&renewal->op, store, key);
     renewal->op.io.lease.token = lease->token;
     renewal->op.io.lease.lease_ms =
         xf_min(lease->lease_ms, xf_span(now_ns, lease->until_ns) / XF_MS + 1);
     renewal->holder = holder;
     renewal->sent_ns = now_ns;
     lease->renewal = renewal;
-    store->renewals.in_flight++;
     xf_batch_start(batch, &renewal->op, send_renewal, after_renewal);
 }
 
@@ -107,13 +88,13 @@ static void renew_due(xf_timer *const *timers, size_t count) {
     xf_store *store = XF_CONTAINER(timers[0], xf_op, lease.timer)->store;
     xf_batch batch;
     xf_batch_init(&batch, store, xf_store_now(store));
-    pthread_mutex_lock(&store->renewals.mutex);
+    pthread_mutex_lock(&store->renewals);
     for (size_t i = 0; i < count; i++) {
         xf_op *holder = XF_CONTAINER(timers[i], xf_op, lease.timer);
         if (holder->lease.renewing)
             begin_renewal(&batch, holder);
     }
-    pthread_mutex_unlock(&store->renewals.mutex);
+    pthread_mutex_unlock(&store->renewals);
     xf_batch_run(&batch);
 }
 
@@ -129,11 +110,11 @@ void xf_renewal_start(xf_op *op) {
 
 void xf_renewal_stop(xf_op *op) {
     xf_store *store = op->store;
-    pthread_mutex_lock(&store->renewals.mutex);
+    pthread_mutex_lock(&store->renewals);
     op->lease.renewing = false;
     if (op->lease.renewal)
         op->lease.renewal->holder = NULL;
     op->lease.renewal = NULL;
-    pthread_mutex_unlock(&store->renewals.mutex);
+    pthread_mutex_unlock(&store->renewals);
     xf_timers_cancel(&store->timers, &op->lease.timer);
 }

@@ -6,17 +6,6 @@
 
 #include "store/op.h"
 
-typedef struct xf_renewals {
-    pthread_mutex_t mutex; /* guards the rest, and each renewed lease; taken before a shard's */
-    pthread_cond_t drained;
-    size_t in_flight;
-} xf_renewals;
-
-void xf_renewals_init(xf_renewals *renewals);
-
-/* Waits for the renewals in flight, once no lease is left. */
-void xf_renewals_drain(xf_renewals *renewals);
-
 /* For a lease that was just granted. */
 void xf_renewal_start(xf_op *op);
 

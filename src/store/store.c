@@ -1,8 +1,6 @@
 #include "store/store.h"
 
-#include "store/lease.h"
-#include "store/plain.h"
-#include "store/records.h"
+#include "store/reserved.h"
 
 enum {
     BACKOFF_SHARE = 16 /* of memory_bytes, which failing keys may take on top of it */
@@ -14,72 +12,161 @@ static void stay_silent(void *user, xfetch_log_level level, const char *message)
     (void)message;
 }
 
-static void ignore_change(const xfetch_host *host, const void *key, size_t key_size) {
-    (void)host;
-    (void)key;
-    (void)key_size;
+/* The host's `changed`. */
+static void take_notice(const xfetch_host *host, const void *key, size_t key_size) {
+    xf_store *store = XF_CONTAINER(host, xf_store, host);
+    uint64_t hash;
+    if (!store->copies)
+        return;
+    if (!key)
+        xf_changes_note_all(&store->changes);
+    else if (xf_reserved_number(key, key_size, XF_KEY_TAG, &hash))
+        xf_changes_note_tag(&store->changes, hash);
+    else
+        xf_near_drop(store, xf_store_key(store, key, key_size));
+    XF_COUNT(store, notices);
 }
 
-static void start(xf_store *store) {
+/* The journal's ring and the places' bits are allocated once, and reused after a fork. */
+static void start(xf_store *store, uint64_t *ring, uint64_t *place_bits) {
     xf_timers_init(&store->timers);
-    xf_renewals_init(&store->renewals);
+    store->renewals = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    xf_detached_init(&store->detached);
     xf_io_init(&store->io, store);
     xf_local_init(&store->local, store->config.memory_bytes / BACKOFF_SHARE);
+    xf_journal_init(&store->journal, ring);
+    xf_places_init(&store->places, store, place_bits);
+    xf_near_init(&store->near);
+    xf_unconfirmed_init(&store->unconfirmed, store);
+}
+
+/* Memory is as near as it gets, and without leases a limit can only be this process's. */
+static xfetch_config effective_config(const xfetch_config *given, const xf_store *store) {
+    xfetch_config config = *given;
+    config.allocate = store->allocator.allocate;
+    config.deallocate = store->allocator.deallocate;
+    config.log = config.log ? config.log : stay_silent;
+    if (!config.backend)
+        config.near_ms = 0;
+    if (!store->methods.acquire && config.max_shared_recomputes > 0) {
+        if (config.max_recomputes == 0 || config.max_recomputes > config.max_shared_recomputes)
+            config.max_recomputes = config.max_shared_recomputes;
+        config.max_shared_recomputes = 0;
+    }
+    return config;
+}
+
+/* Opens the table of records or of near copies, if the store has either. */
+static bool open_memory(xf_store *store, xfetch_config config) {
+    store->lanes = &store->own_lanes;
+    if (config.backend && store->config.near_ms == 0)
+        return true;
+    if (config.backend)
+        config.memory_bytes -= xf_kept_bytes(&config);
+    xf_memory *memory = xf_memory_new(&config, &store->hasher);
+    *(config.backend ? &store->copies : &store->memory) = memory;
+    if (memory)
+        store->lanes = xf_memory_lanes(memory);
+    return memory != NULL;
 }
 
 bool xf_store_init(xf_store *store, const xfetch_config *config,
                    const xfetch_backend_methods *methods,
                    void (*wake)(const xfetch_host *host, const void *key, size_t key_size)) {
     xf_hasher_init(&store->hasher);
-    store->lanes = &store->own_lanes;
-    if (!config->backend) {
-        store->memory = xf_memory_new(config, &store->hasher);
-        if (!store->memory)
-            return false;
-        store->lanes = xf_memory_lanes(store->memory);
-    }
     store->backend = config->backend;
     store->methods = *methods;
     store->allocator = xf_allocator_of(config);
-    store->config = *config;
-    store->config.allocate = store->allocator.allocate;
-    store->config.deallocate = store->allocator.deallocate;
-    store->config.log = config->log ? config->log : stay_silent;
-    store->host = (xfetch_host){&store->config, wake, ignore_change};
-    start(store);
+    store->config = effective_config(config, store);
+    store->host = (xfetch_host){&store->config, wake, take_notice};
+
+    bool needs_ring = config->tags && !methods->perform;
+    size_t place_bytes = xf_places_bytes(&store->config);
+    uint64_t *ring =
+        needs_ring ? xf_alloc(&store->allocator, XF_JOURNAL_LENGTH * sizeof *ring) : NULL;
+    uint64_t *place_bits = place_bytes > 0 ? xf_alloc(&store->allocator, place_bytes) : NULL;
+    if ((needs_ring && !ring) || (place_bytes > 0 && !place_bits) || !open_memory(store, *config)) {
+        xf_free(&store->allocator, ring);
+        xf_free(&store->allocator, place_bits);
+        return false;
+    }
+    start(store, ring, place_bits);
     return true;
+}
+
+static void listen_for_notices(xf_store *store) {
+    if (store->copies && store->methods.listen)
+        store->methods.listen(store->backend);
 }
 
 void xf_store_attach(xf_store *store) {
     if (store->methods.attach)
         store->methods.attach(store->backend, &store->host);
+    listen_for_notices(store);
+}
+
+static void each_memory(xf_store *store, void (*act)(xf_memory *memory)) {
+    xf_memory *memories[] = {store->memory, store->copies, atomic_load(&store->kept)};
+    for (size_t i = 0; i < sizeof memories / sizeof *memories; i++)
+        if (memories[i])
+            act(memories[i]);
 }
 
 void xf_store_after_fork(xf_store *store) {
+    uint64_t *ring = store->journal.ring, *place_bits = store->places.ours;
     memset(&store->counts, 0, offsetof(xf_store, own_lanes) - offsetof(xf_store, counts));
-    start(store);
-    if (store->memory)
-        xf_memory_after_fork(store->memory);
+    start(store, ring, place_bits);
+    each_memory(store, xf_memory_after_fork);
     if (store->methods.after_fork)
         store->methods.after_fork(store->backend);
+    listen_for_notices(store);
 }
 
 void xf_store_destroy(xf_store *store) {
+    if (store->places.ours)
+        xf_places_close(&store->places);
     xf_timers_stop(&store->timers);
-    xf_renewals_drain(&store->renewals);
+    xf_detached_drain(&store->detached);
+    xf_unconfirmed_close(&store->unconfirmed);
     xf_io_stop(&store->io);
     if (store->methods.close)
         store->methods.close(store->backend);
-    if (store->memory)
-        xf_memory_free(store->memory);
+    each_memory(store, xf_memory_free);
+    xf_near_destroy(&store->near, &store->allocator);
     xf_local_destroy(&store->local, &store->allocator);
+    xf_free(&store->allocator, store->journal.ring);
+    xf_free(&store->allocator, store->places.ours);
+}
+
+xfetch_status xf_store_clear(xf_store *store) {
+    if (!store->memory && !store->methods.clear)
+        return XFETCH_UNSUPPORTED;
+    xf_local_clear(&store->local, &store->allocator);
+    xfetch_status status = store->memory ? XFETCH_OK : store->methods.clear(store->backend);
+    if (status == XFETCH_INVALID || status == XFETCH_UNSUPPORTED)
+        return status;
+    if (status == XFETCH_BACKEND_FAILED)
+        XF_COUNT(store, backend_errors);
+    xf_changes_note_all(&store->changes);
+    each_memory(store, xf_memory_clear);
+    return status;
 }
 
 void xf_store_stats(xf_store *store, xfetch_counters *counters) {
-    counters->too_large = atomic_load(&store->counts.too_large);
-    counters->damaged = atomic_load(&store->counts.damaged);
-    counters->backend_errors = atomic_load(&store->counts.backend_errors);
-    counters->leases_lost = atomic_load(&store->counts.leases_lost);
+#define REPORT(name) counters->name = atomic_load(&store->counts.name)
+    REPORT(too_large);
+    REPORT(damaged);
+    REPORT(backend_errors);
+    REPORT(leases_lost);
+    REPORT(unconfirmed_lost);
+    REPORT(notices);
+    REPORT(outage_answers);
+    REPORT(shared_waits);
+    REPORT(tag_misses);
+    REPORT(tag_overflows);
+    REPORT(tag_overruns);
+#undef REPORT
+    counters->unconfirmed = atomic_load(&store->unconfirmed.count);
     if (store->memory)
         xf_memory_usage(store->memory, counters);
     if (store->methods.usage)
@@ -98,36 +185,4 @@ xf_time xf_store_now(const xf_store *store) {
     uint64_t steady_ns = xf_now_ns();
     bool one_clock = store->memory && !store->config.now_ns;
     return (xf_time){steady_ns, one_clock ? steady_ns : xf_store_record_ns(store)};
-}
-
-/* ---- The protocol ---- */
-
-void xf_store_adopt(xf_op *op, xf_view *view) {
-    op->status = view->header ? XFETCH_OK : XFETCH_NOT_FOUND;
-    xf_view_move(&op->fetched, view);
-    xf_adopt_fetched(op);
-}
-
-void xf_store_get(xf_op *op) {
-    xf_read_record(op);
-}
-
-void xf_store_acquire(xf_op *op) {
-    if (op->shared && op->store->methods.acquire)
-        xf_lease_acquire(op);
-    else
-        xf_plain_acquire(op, XF_TOKEN_LOCAL);
-}
-
-void xf_store_commit(xf_op *op) {
-    op->status = XFETCH_OK;
-    op->held = false;
-    if (op->token == XF_TOKEN_LOCAL || op->token == XF_TOKEN_OUTAGE)
-        xf_plain_commit(op);
-    else
-        xf_lease_commit(op);
-}
-
-void xf_store_mutate(xf_op *op) {
-    xf_plain_mutate(op);
 }

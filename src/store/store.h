@@ -7,7 +7,13 @@
  *     commit    ends a grant, and says whether its token held
  *     mutate    sets, removes or expires, and revokes the key's tokens
  *
- * All but the first are routines for xf_batch_start, with arguments and outcomes in op.h. */
+ * All but the first are routines for xf_batch_start, with arguments and outcomes in op.h. They pass
+ * down through these layers, of which a cache pays only for those that it uses:
+ *
+ *     near.h                copies in this process
+ *     shared.h              unconfirmed writes (unconfirmed.h) and tags (read.h, tagging.h)
+ *     lease.h or plain.h    the right to store a result; the second also serves in an outage
+ *     records.h, io.h       one request to the backend */
 #ifndef XF_STORE_STORE_H
 #define XF_STORE_STORE_H
 
@@ -15,8 +21,12 @@
 #include "base/hash.h"
 #include "base/lanes.h"
 #include "store/io.h"
-#include "store/local.h"
+#include "store/journal.h"
+#include "store/near.h"
+#include "store/outage.h"
+#include "store/places.h"
 #include "store/renewal.h"
+#include "store/unconfirmed.h"
 
 /* Counts an event that happens outside the engine's locks. */
 #define XF_COUNT(store, name) atomic_fetch_add(&(store)->counts.name, 1)
@@ -24,6 +34,7 @@
 struct xf_store {
     /* Fixed once open. */
     xf_memory *memory; /* NULL when there is a backend */
+    xf_memory *copies; /* NULL without near copies */
     xf_lanes *lanes;   /* gives each thread its own cache lines */
     xf_hasher hasher;
     xfetch_config config;    /* with every hook filled in, but for the clock */
@@ -31,16 +42,25 @@ struct xf_store {
     xfetch_backend_methods methods;
     xf_allocator allocator;
     xfetch_host host;
+    _Atomic(xf_memory *) kept; /* set once, when it is first needed; see kept.h */
 
     /* A forked child starts these afresh. */
     alignas(XF_CACHE_LINE) struct {
-        _Atomic uint64_t too_large, damaged, backend_errors, leases_lost;
+        _Atomic uint64_t too_large, damaged, backend_errors, leases_lost, unconfirmed_lost, notices,
+            outage_answers, shared_waits, tag_misses, tag_overflows, tag_overruns;
     } counts;
     _Atomic uint64_t round_trip_ms;
     xf_timers timers;
-    xf_renewals renewals;
+    pthread_mutex_t renewals; /* guards each renewed lease; taken before a shard's */
+    xf_detached detached;
     xf_io io;
     xf_local local;
+    xf_journal journal;
+    xf_places places;
+    xf_near near;
+    alignas(XF_CACHE_LINE) xf_unconfirmed unconfirmed;
+    alignas(XF_CACHE_LINE) xf_outages outages;
+    xf_changes changes;
 
     xf_lanes own_lanes; /* unless it shares those of a table in memory */
 };
@@ -78,7 +98,11 @@ static inline xf_view xf_store_seal(const xf_store *store, xf_draft *draft,
 
 /* Records in memory have no checksum, and need no checking. */
 static inline xf_view xf_memory_view(const xfetch_record *record) {
-    return xf_view_of(record, record->size - XF_RECORD_OVERHEAD);
+    return xf_view_of(record, xf_record_value_size(record->data, record->size, false));
+}
+
+static inline bool xf_kept_exists(const xf_store *store) {
+    return atomic_load(&store->kept) != NULL;
 }
 
 /* Whether a read's status tells what the key holds, even if that is nothing. */
@@ -93,5 +117,11 @@ void xf_store_get(xf_op *op);
 void xf_store_acquire(xf_op *op);
 void xf_store_commit(xf_op *op);
 void xf_store_mutate(xf_op *op);
+
+/* Makes a new operation's mutation act on the tag that its key names. */
+void xf_store_aim_at_tag(xf_op *op);
+
+/* Removes every record, and revokes every token. It blocks, with cancellation held. */
+xfetch_status xf_store_clear(xf_store *store);
 
 #endif

@@ -9,7 +9,7 @@ xfetch_status xf_view_check(const xf_allocator *allocator, xfetch_record *record
     }
     if (!xf_record_align(allocator, record))
         return XFETCH_NO_MEMORY;
-    *view = xf_view_of(record, record->size - XF_RECORD_OVERHEAD - XF_RECORD_CHECKSUM_SIZE);
+    *view = xf_view_of(record, xf_record_value_size(record->data, record->size, true));
     return XFETCH_OK;
 }
 
@@ -24,9 +24,10 @@ bool xf_view_share(const xf_allocator *allocator, xf_view *view, xf_view *copy) 
 }
 
 xfetch_record xf_view_record(const xf_view *view, bool checksum) {
-    return (xfetch_record){.data = view->header,
-                           .size = XF_RECORD_OVERHEAD + view->size +
-                                   (checksum ? XF_RECORD_CHECKSUM_SIZE : 0)};
+    size_t size = xf_record_is_plain(view->header)
+                      ? XF_RECORD_OVERHEAD + view->size + (checksum ? XF_RECORD_CHECKSUM_SIZE : 0)
+                      : xf_record_sectioned_size(view->header, view->size);
+    return (xfetch_record){.data = view->header, .size = size};
 }
 
 xfetch_status xf_draft_fill(xf_draft *draft, const xf_allocator *allocator, const void *data,

@@ -39,6 +39,12 @@ static inline uint64_t xf_view_id(const xf_view *view) {
     return view->header ? xf_record_id(view->header) : 0;
 }
 
+static inline xf_record_tags xf_view_tags(const xf_view *view) {
+    return view->header && !xf_record_is_plain(view->header)
+               ? xf_record_find_tags(view->header, view->size)
+               : (xf_record_tags){0};
+}
+
 static inline uint64_t xf_view_expiry_ns(const xf_view *view) {
     return view->expiry & ~XFETCH_RECORD_EXPIRED;
 }
