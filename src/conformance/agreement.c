@@ -88,8 +88,7 @@ static void expect_same_record(twin *t) {
     xfetch_status status = trial->methods->get(trial->backend, t->key.data, t->key.size, &got);
     bool same = status == (t->stored ? XFETCH_OK : XFETCH_NOT_FOUND);
     if (same && t->stored)
-        same = got.data && got.size == sizeof t->record &&
-               xf_record_id(got.data) == xf_record_id(&t->record) &&
+        same = got.size == sizeof t->record && xf_record_id(got.data) == xf_record_id(&t->record) &&
                !((xf_record_field(got.data, XFETCH_RECORD_EXPIRY_OFFSET, 8) ^
                   xf_record_field(&t->record, XFETCH_RECORD_EXPIRY_OFFSET, 8)) &
                  XFETCH_RECORD_EXPIRED);

@@ -196,7 +196,7 @@ static void expect_tags(const step *s) {
 
 /* So that callers who expire one key at once do not all race to write the same bytes. */
 static bool is_expired_and_idle(const xf_item *stored) {
-    return !stored->written_ns &&
+    return stored->record && !stored->written_ns &&
            xf_record_field(stored->record, XFETCH_RECORD_EXPIRY_OFFSET, 8) & XFETCH_RECORD_EXPIRED;
 }
 
