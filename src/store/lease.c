@@ -119,6 +119,8 @@ static void after_checking_found(xf_op *op) {
     xf_adopt_fetched(op);
     if (current)
         answer(op, XF_FOUND);
+    else if (op->seen_id == op->io.lease.seen_id) /* asking again would never end */
+        xf_plain_acquire(op, XF_TOKEN_OUTAGE);
     else
         send_acquire(op, after_acquire);
 }
