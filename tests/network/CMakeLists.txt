@@ -1,6 +1,6 @@
 # The promises on a network that is slow, uneven or broken, made by support/proxy.h.
 #
-#     test-network-leases|load|faults [PART-OF-A-TEST'S-NAME]
+#     test-network-leases|load|faults|outages [PART-OF-A-TEST'S-NAME]
 #     test-network-ownership [SECONDS [SEED]]
 
 xfetch_add_test(network-proxy SOURCES proxy.c LIBRARIES xf_test_support xf_test_server)
@@ -18,4 +18,5 @@ foreach(topic leases load faults)
 endforeach()
 # Its servers must lease 10,000 keys within one lease, which they cannot while starved of CPU.
 set_tests_properties(network-leases PROPERTIES RUN_SERIAL ON)
+xfetch_add_test(network-outages SOURCES outages.c LIBRARIES xf_test_network)
 xfetch_add_test(network-ownership SOURCES ownership.c LIBRARIES xf_test_network)
