@@ -7,6 +7,7 @@ import time
 import traceback
 from pathlib import Path
 
+import coherence
 import costs
 import distance
 import paths
@@ -34,6 +35,7 @@ SECTIONS = {
     "open": (costs.unused, "", "probe"),
     "network": (servers.network, SERVERS, "remote batch raw_redis raw_memcached"),
     "distance": (distance.distance, "libhiredis-dev libssl-dev redis-server memcached", "distance"),
+    "coherence": (coherence.coherence, "libhiredis-dev libssl-dev redis-server memcached", "coherence"),
     "fleet": (servers.fleet, SERVERS, "member"),
     "shm": (shared.shm, shared.PACKAGES, shared.PROGRAMS),
 }

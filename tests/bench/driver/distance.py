@@ -9,13 +9,18 @@ KINDS = "redis", "memcached"
 THREADS = 200
 
 
+def columns(name, *arguments):
+    """Runs a program that prints lines of numbers."""
+    words = [program(name), *map(str, arguments)]
+    lines = subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    return zip(*(map(float, line.split()) for line in lines))
+
+
 def rates(kind, work, delay_ms):
     """Each round's rate for xfetch, and for the bare socket. A far server gets fewer, longer rounds."""
     round_ms = max(options.ms, 8 * delay_ms)
     rounds = max(2, options.rounds * options.ms // round_ms)
-    words = [program("distance"), kind, work, delay_ms, rounds, round_ms]
-    lines = subprocess.run(list(map(str, words)), stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    return zip(*(map(float, line.split()) for line in lines))
+    return columns("distance", kind, work, delay_ms, rounds, round_ms)
 
 
 def thousands(rounds):
