@@ -1,7 +1,7 @@
 # Real processes against real Redis and memcached servers, and on shared memory.
 #
 #     test-fleet-holders|outages|renewal [PART-OF-A-TEST'S-NAME]
-#     test-fleet-histories [SECONDS [SEED]]
+#     test-fleet-histories [SECONDS [SEED [PART-OF-A-TEST'S-NAME]]]
 #     GLIBC_TUNABLES=glibc.malloc.tcache_count=0 test-fleet-soak [SECONDS]
 
 if(NOT TARGET xfetch::redis OR NOT TARGET xfetch::memcached)

@@ -45,12 +45,12 @@ void site_stop(site *place) {
         unlink(place->path);
 }
 
-void site_delay(site *place, proxy_delay delay) {
-    place->proxy = proxy_start(server_port(place->server), delay);
-}
-
 static int port_of(const site *place) {
     return place->proxy ? proxy_port(place->proxy) : server_port(place->server);
+}
+
+void site_delay(site *place, proxy_delay delay) {
+    place->proxy = proxy_start(port_of(place), delay);
 }
 
 const char *site_name(server_kind kind) {

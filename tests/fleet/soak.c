@@ -1,5 +1,6 @@
-/* Runs traffic on memory, Redis and memcached through one fault after another, and fails unless the
- * process stays flat in memory, descriptors and threads.
+/* Runs traffic on memory, shared memory, Redis and memcached through one fault after another, with
+ * near copies, tags and the limit for the fleet, and fails unless the process stays flat in memory,
+ * descriptors and threads.
  *
  *     GLIBC_TUNABLES=glibc.malloc.tcache_count=0 test-fleet-soak [SECONDS]
  *
@@ -21,7 +22,8 @@
 #include <unistd.h>
 
 enum {
-    SITES = 2,
+    SERVERS = 2, /* the first of the sites, and the only ones that faults reach */
+    SITES = SERVERS + 1,
     CACHES = SITES + 1,
     WORKERS = 2,
     POOL_SIZE = 2,
@@ -138,29 +140,29 @@ static bool stayed_flat(const sample *early, const sample *late) {
 /* ---- Faults ---- */
 
 static void freeze(const site *sites) {
-    for (size_t i = 0; i < SITES; i++)
+    for (size_t i = 0; i < SERVERS; i++)
         server_freeze(sites[i].server);
     nap_ms(2 * TIMEOUT_MS);
-    for (size_t i = 0; i < SITES; i++)
+    for (size_t i = 0; i < SERVERS; i++)
         server_thaw(sites[i].server);
 }
 
 static void restart(const site *sites) {
-    for (size_t i = 0; i < SITES; i++)
+    for (size_t i = 0; i < SERVERS; i++)
         server_kill(sites[i].server);
     nap_ms(50);
-    for (size_t i = 0; i < SITES; i++)
+    for (size_t i = 0; i < SERVERS; i++)
         server_restart(sites[i].server);
 }
 
 static void flush(const site *sites) {
-    for (size_t i = 0; i < SITES; i++)
+    for (size_t i = 0; i < SERVERS; i++)
         site_flush(&sites[i]);
 }
 
 static void cut(const site *sites) {
-    for (size_t i = 0; i < 5 * SITES; i++, nap_ms(10))
-        site_cut(&sites[i % SITES]);
+    for (size_t i = 0; i < 5 * SERVERS; i++, nap_ms(10))
+        site_cut(&sites[i % SERVERS]);
 }
 
 /* ---- The run ---- */
@@ -230,6 +232,9 @@ static xfetch_cache *open_cache(const site *place) {
     config.memory_bytes = 1 << 20;
     config.memory_entries = 24; /* full within the first cycle */
     config.max_recomputes = 4;
+    config.max_shared_recomputes = place ? 3 : 0;
+    config.near_ms = 20;
+    config.tags = 1;
     config.workers = WORKERS;
     config.allocate = allocate;
     config.deallocate = deallocate;
@@ -260,7 +265,8 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: %s [SECONDS]\n", argv[0]);
         return 2;
     }
-    site sites[SITES] = {site_start(SERVER_REDIS), site_start(SERVER_MEMCACHED)};
+    site sites[SITES] = {site_start(SERVER_REDIS), site_start(SERVER_MEMCACHED),
+                         site_start(SITE_SHM)};
     for (size_t i = 0; i < SITES; i++) {
         sites[i].timeout_ms = TIMEOUT_MS;
         sites[i].pool_size = POOL_SIZE;
@@ -280,7 +286,7 @@ int main(int argc, char **argv) {
     REQUIRE(count_descriptors() == before.values[DESCRIPTORS]);
     AWAIT(count_threads("").threads <= before.values[THREADS]); /* a joined one lingers briefly */
     for (size_t i = 0; i < SITES; i++)
-        server_stop(sites[i].server);
+        site_stop(&sites[i]);
     puts(flat ? "flat" : "not flat");
     return flat ? EXIT_SUCCESS : EXIT_FAILURE;
 }

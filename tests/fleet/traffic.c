@@ -12,6 +12,7 @@
 enum {
     PAUSE_MS = 30, /* between a thread's calls, at most */
     HOT_KEYS = 12,
+    HOT_TAGS = 6,
     SCHEDULED_KEYS = 4,
     BATCH = 8,
     MOST_OPEN_JOBS = 64,
@@ -40,6 +41,11 @@ static key choose_key(traffic *t) {
     return below(t, 4) == 0 ? make_key("once", t->draws++) : make_key("hot", below(t, HOT_KEYS));
 }
 
+/* As with keys, a quarter are never used again. */
+static key choose_tag(traffic *t) {
+    return below(t, 4) == 0 ? make_key("rare", t->draws++) : make_key("tag", below(t, HOT_TAGS));
+}
+
 static void *retain(void *arg) {
     ((traffic *)arg)->retained++;
     return arg;
@@ -50,8 +56,11 @@ static void release(void *arg) {
 }
 
 static xfetch_policy choose_policy(traffic *t) {
-    static const unsigned strategies[] = {XFETCH_LOCK, XFETCH_EARLY, XFETCH_STALE,
+    static const unsigned strategies[] = {XFETCH_LOCK,
+                                          XFETCH_EARLY,
+                                          XFETCH_STALE,
                                           XFETCH_LOCK | XFETCH_EARLY,
+                                          XFETCH_LOCK | XFETCH_DIRECT,
                                           XFETCH_STALE | XFETCH_EARLY | XFETCH_BACKGROUND};
     xfetch_policy policy = XFETCH_POLICY_INIT;
     policy.strategy = strategies[below(t, COUNT(strategies))];
@@ -71,6 +80,10 @@ static int give_result(traffic *t, xfetch_job *job, traffic_kind kind) {
     t->recomputes[kind]++;
     size_t key_size;
     const void *name = xfetch_job_key(job, &key_size);
+    for (uint64_t count = below(t, 3); count > 0; count--) {
+        key tag = choose_tag(t);
+        REQUIRE(xfetch_job_tag(job, tag.text, tag.size) == XFETCH_OK);
+    }
     switch (below(t, 16)) {
     case 0:
         return ORIGIN_ERROR;
@@ -97,6 +110,18 @@ static void check_answer(const key *asked, xfetch_status status, xfetch_value *v
 
 /* ---- Calls that block ---- */
 
+static int recompute_part(xfetch_job *job, void *arg) {
+    return give_result(arg, job, TRAFFIC_NESTED);
+}
+
+static void get_part(traffic *t) {
+    key k = make_key("part", below(t, HOT_KEYS));
+    xfetch_policy policy = choose_policy(t);
+    xfetch_value value;
+    check_answer(&k, xfetch_get(t->cache, k.text, k.size, &policy, recompute_part, t, &value),
+                 &value);
+}
+
 /* Ending the thread costs a caller's pace for a moment, and makes the library replace a worker. */
 static int recompute_as(traffic *t, xfetch_job *job, traffic_kind kind) {
     uint64_t fate = below(t, 32);
@@ -104,6 +129,8 @@ static int recompute_as(traffic *t, xfetch_job *job, traffic_kind kind) {
         pthread_exit(NULL);
     if (fate < 8)
         nap_ms(OVERRUN_MS);
+    else if (fate < 16)
+        get_part(t);
     return give_result(t, job, kind);
 }
 
@@ -171,9 +198,20 @@ static void write_one(traffic *t, const key *k, const xfetch_policy *policy) {
                              : xfetch_invalidate(t->cache, k->text, k->size));
 }
 
+static void write_many(traffic *t, const key *unused, const xfetch_policy *policy) {
+    (void)unused, (void)policy;
+    key tag = choose_tag(t);
+    uint64_t which = below(t, 16);
+    xfetch_status status = which == 0  ? xfetch_clear(t->cache)
+                           : which < 8 ? xfetch_expire_tag(t->cache, tag.text, tag.size)
+                                       : xfetch_invalidate_tag(t->cache, tag.text, tag.size);
+    if (which > 0 || status != XFETCH_UNSUPPORTED)
+        check_write(status);
+}
+
 static void *make_a_few_calls(void *arg) {
     static void (*const calls[])(traffic *, const key *, const xfetch_policy *) = {
-        get_one, get_one, get_one, get_one, get_batch, refresh, reschedule, write_one};
+        get_one, get_one, get_one, get_one, get_batch, refresh, reschedule, write_one, write_many};
     traffic *t = arg;
     for (int i = 0; i < 10 && !t->pausing; i++) {
         nap_ms(below(t, PAUSE_MS));
@@ -244,6 +282,12 @@ static void submit(event_loop *loop) {
     if (below(t, 8) == 0) {
         REQUIRE(xfetch_async_set(loop->async, k.text, k.size, &policy, k.text, k.size, on_written,
                                  loop) == XFETCH_OK);
+        return;
+    }
+    if (below(t, 16) == 0) {
+        key tag = choose_tag(t);
+        REQUIRE(xfetch_async_invalidate_tag(loop->async, tag.text, tag.size, on_written, loop) ==
+                XFETCH_OK);
         return;
     }
     request *asker = malloc(sizeof *asker);

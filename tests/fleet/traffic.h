@@ -1,5 +1,6 @@
-/* Paced traffic of every kind on one cache: blocking, batched, background, scheduled and from an
- * event loop, with callbacks that fail, overrun and end their threads. Every answer is checked. */
+/* Paced traffic of every kind on one cache: blocking, batched, nested, background, scheduled and
+ * from an event loop, with tags, and with callbacks that fail, overrun and end their threads. Every
+ * answer is checked. */
 #ifndef FLEET_TRAFFIC_H
 #define FLEET_TRAFFIC_H
 
@@ -17,6 +18,7 @@ typedef enum traffic_kind {
     TRAFFIC_BACKGROUND,
     TRAFFIC_SCHEDULED,
     TRAFFIC_ASYNC,
+    TRAFFIC_NESTED,
     TRAFFIC_KINDS
 } traffic_kind;
 

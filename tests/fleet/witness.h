@@ -20,6 +20,7 @@ typedef struct orders {
 } orders;
 
 typedef struct ledger {
+    xfetch_config config; /* of every witness */
     atomic_bool closing;
     orders orders[MOST_WITNESSES];
     atomic_uint connections_cut;
@@ -30,7 +31,7 @@ typedef struct ledger {
 /* It runs until the ledger is closing. */
 pid_t witness_start(ledger *book, const site *place, uint32_t process, uint64_t seed);
 
-void ledger_add_fault(ledger *book, history_kind kind, uint32_t process, uint64_t start_ns,
-                      uint64_t end_ns);
+history_event *ledger_add_fault(ledger *book, history_kind kind, uint32_t process,
+                                uint64_t start_ns, uint64_t end_ns);
 
 #endif

@@ -15,6 +15,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS ${src}/api/*.c ${src}/engine/*.c ${src}
 add_library(xf_simulated_core OBJECT ${core_sources})
 target_include_directories(xf_simulated_core PRIVATE ${PROJECT_SOURCE_DIR}/include ${src})
 target_compile_definitions(xf_simulated_core PRIVATE XF_CHECKED=1)
+# The journal of tags is short, so that a recompute can outlast it.
+target_compile_definitions(xf_simulated_core PRIVATE XF_JOURNAL_LENGTH=4)
 target_compile_options(xf_simulated_core PRIVATE
     -fexceptions -include ${CMAKE_CURRENT_SOURCE_DIR}/prelude.h)
 set_target_properties(xf_simulated_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -4,11 +4,12 @@
 #include "simulation/server.h"
 #include "simulation/system.h"
 
-#include <inttypes.h>
+#include <ctype.h>
 
 enum {
     MAX_AT_ONCE = 64, /* operations in one call */
-    MAX_STRAGGLERS = 8
+    MAX_STRAGGLERS = 8,
+    TIMEOUT_MS = 200
 };
 
 typedef struct client {
@@ -18,6 +19,7 @@ typedef struct client {
     const xfetch_host *host; /* NULL once it is closed */
     unsigned submitted;      /* operations that are not yet done */
     unsigned notifying;      /* threads that are in a method of the host */
+    bool listening;
     unsigned storing[MAX_KEYS];
     size_t straggler_count;
     struct straggler {
@@ -49,9 +51,10 @@ static void tell_outcome(const process *p, const xfetch_operation *operation) {
     static const char *const answers[] = {"unknown", "ok",   "found",    "backoff",
                                           "held",    "lost", "too large"};
     const xfetch_lease *lease = &operation->lease;
+    const unsigned char *bytes = lease->key;
     char key[32] = "k";
-    for (size_t i = 0; i < lease->key_size && i < 12; i++)
-        sprintf(key + strlen(key), "%x", ((const unsigned char *)lease->key)[i]);
+    for (size_t i = key_of(operation) == HISTORY_ALL ? 7 : 0; i < lease->key_size && i < 18; i++)
+        sprintf(key + strlen(key), isgraph(bytes[i]) ? "%c" : "%x", bytes[i]);
     tell("p%u     %s     server: %s%s: %s", p->number, key, kinds[operation->kind],
          operation->kind == XFETCH_OP_COMMIT ? commits[lease->commit] : "",
          is_about_a_lease(operation) ? answers[lease->answer] : xfetch_strerror(operation->status));
@@ -66,7 +69,7 @@ static void apply(const process *sender, xfetch_operation *operation) {
 /* ---- The network ---- */
 
 static bool reachable(const process *p) {
-    return world.now_ns >= p->unreachable_until_ns;
+    return world.now_ns >= p->unreachable_until_ns && world.now_ns >= p->silent_until_ns;
 }
 
 static void travel(const process *p, const xfetch_operation *operation) {
@@ -76,6 +79,11 @@ static void travel(const process *p, const xfetch_operation *operation) {
         note_fault(LATE, HISTORY_DELAY, p->number, key_of(operation), delay_ns);
     }
     fiber_spend(delay_ns);
+}
+
+/* On a silent link, a request fails only when its time is up. */
+static void time_out(const process *p) {
+    fiber_spend(xf_min(xf_span(world.now_ns, p->silent_until_ns), TIMEOUT_MS * XF_MS));
 }
 
 static bool lost(tally what, const process *p, const xfetch_operation *operation) {
@@ -160,6 +168,7 @@ static void carry_out(void *arg) {
         c->storing[key]++;
     travel(c->process, operation);
     if ((!operation->wanted || operation->wanted(operation)) && !exchange(c, operation)) {
+        time_out(c->process);
         world.tallies[UNFENCED] += operation->kind == XFETCH_OP_ACQUIRE;
         world.tallies[COMMIT_UNKNOWN] += operation->kind == XFETCH_OP_COMMIT;
         if (world.timeline)
@@ -296,6 +305,19 @@ static void commit(xfetch_backend *backend, xfetch_lease *const *leases, size_t 
     perform_leases(backend, XFETCH_OP_COMMIT, leases, count);
 }
 
+/* Other operations take effect between one key and the next, and a fault may leave the rest. */
+static xfetch_status clear(xfetch_backend *backend) {
+    const process *p = client_of(backend)->process;
+    const xfetch_operation scan = about(XFETCH_OP_REMOVE, NULL, 0);
+    size_t cursor = 0;
+    do {
+        travel(p, &scan);
+        if (!reachable(p) || lost(REQUEST_LOST, p, &scan))
+            return XFETCH_BACKEND_FAILED;
+    } while (server_clear_next(&cursor));
+    return XFETCH_OK;
+}
+
 static uint64_t now_ns(xfetch_backend *backend) {
     (void)backend;
     return system_wall_ns();
@@ -304,6 +326,7 @@ static uint64_t now_ns(xfetch_backend *backend) {
 /* ---- Word from the server ---- */
 
 typedef struct notice {
+    bool of_write; /* and not of a free lease */
     const void *key;
     size_t key_size;
 } notice;
@@ -312,7 +335,11 @@ static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
     server_watch(client_of(backend)->process, key, key_size);
 }
 
-static void deliver_wake(void *arg) {
+static void listen(xfetch_backend *backend) {
+    client_of(backend)->listening = true;
+}
+
+static void deliver(void *arg) {
     client *c = &clients[fiber_process()->number];
     notice heard = *(notice *)arg;
     process_free(NULL, arg);
@@ -320,17 +347,28 @@ static void deliver_wake(void *arg) {
     if (!c->host)
         return;
     c->notifying++;
-    c->host->wake(c->host, one_in(4) ? NULL : heard.key, heard.key_size);
+    world.tallies[NOTICE] += heard.of_write;
+    (heard.of_write ? c->host->changed : c->host->wake)(c->host, one_in(4) ? NULL : heard.key,
+                                                        heard.key_size);
     c->notifying--;
     fiber_wake_all(c);
 }
 
-void backend_wake(process *p, const void *key, size_t key_size) {
-    if (happens(WAKE_LOST))
-        return;
+static void send_notice(process *p, notice what) {
     notice *sent = process_allocate(p, sizeof *sent);
-    *sent = (notice){key, key_size};
-    fiber_detach(fiber_start(p, deliver_wake, sent));
+    *sent = what;
+    fiber_detach(fiber_start(p, deliver, sent));
+}
+
+void backend_wake(process *p, const void *key, size_t key_size) {
+    if (!happens(WAKE_LOST))
+        send_notice(p, (notice){false, key, key_size});
+}
+
+void backend_announce(const void *key, size_t key_size) {
+    for (const client *c = clients; c < clients + world.settings.processes; c++)
+        if (c->listening && !c->process->dead && reachable(c->process) && !happens(NOTICE_LOST))
+            send_notice(c->process, (notice){true, key, key_size});
 }
 
 /* ---- Life cycle ---- */
@@ -346,6 +384,7 @@ static void close_backend(xfetch_backend *backend) {
     while (c->notifying > 0)
         fiber_wait(c, XF_NEVER);
     c->host = NULL;
+    c->listening = false;
 }
 
 xfetch_backend *backend_open(process *p) {
@@ -362,7 +401,9 @@ xfetch_backend *backend_open(process *p) {
                                           .get_many = s->get_many ? get_many : NULL,
                                           .attach = attach,
                                           .close = close_backend,
-                                          .peek = s->peek ? peek : NULL};
+                                          .peek = s->peek ? peek : NULL,
+                                          .listen = s->listen ? listen : NULL,
+                                          .clear = clear};
     if (s->backend >= BACKEND_LEASES) {
         c->methods.acquire = acquire;
         c->methods.renew = renew;

@@ -11,6 +11,9 @@ xfetch_backend *backend_open(process *p);
 /* Sends word that a lease is free. The key must last as long as the world. */
 void backend_wake(process *p, const void *key, size_t key_size);
 
+/* Tells every process that listens that the key may have been written. */
+void backend_announce(const void *key, size_t key_size);
+
 /* Whether the process has sent a record for the key, and has had no reply yet. */
 bool backend_is_storing(const process *p, uint32_t key);
 

@@ -108,6 +108,7 @@ xfetch_policy random_policy(void) {
     xfetch_policy policy = XFETCH_POLICY_INIT;
     policy.strategy = (unsigned)(one_in(3) ? XFETCH_LOCK : 1 + below(7));
     policy.strategy |= one_in(3) && policy.strategy != XFETCH_LOCK ? XFETCH_BACKGROUND : 0;
+    policy.strategy |= happens(DIRECT) ? XFETCH_DIRECT : 0;
     policy.ttl_ms = PICK(0, 5, 20, 100, 1000, 60000, 60000, XFETCH_FOREVER);
     policy.beta = (double)PICK(1, 1, 20);
     policy.jitter = one_in(6) ? 0.5 : 0;
@@ -135,10 +136,23 @@ static history_kind random_kind(void) {
     return HISTORY_GET;
 }
 
+static void maybe_write_many_keys(call *c) {
+    if (world.settings.tag_writes && one_in(world.settings.tag_writes)) {
+        c->kind = one_in(3) ? HISTORY_EXPIRE : HISTORY_INVALIDATE;
+        c->tag = (unsigned char)(1 << below(MAX_TAGS));
+        world.tallies[TAG_WRITE]++;
+    } else if (happens(CLEAR)) {
+        c->kind = HISTORY_INVALIDATE;
+        c->clears = true;
+    }
+}
+
 call *call_new(process *p, call *outer) {
     history_kind kind = !outer || one_in(4) ? random_kind() : HISTORY_GET;
     call *c = add_call(p, outer && kind == HISTORY_BACKGROUND ? HISTORY_GET : kind);
     c->outer = outer;
+    if (!outer)
+        maybe_write_many_keys(c);
     c->policy = world.settings.mixed_policies ? random_policy() : world.settings.policy;
     uint64_t first_key = below(world.settings.keys);
     for (size_t i = 0; i < MAX_KEYS; i++)
@@ -147,21 +161,42 @@ call *call_new(process *p, call *outer) {
     return c;
 }
 
+call *call_new_get(const call *like) {
+    call *c = add_call(like->process, HISTORY_GET);
+    c->policy = like->policy;
+    memcpy(c->keys, like->keys, sizeof c->keys);
+    c->process->unfinished++;
+    return c;
+}
+
 /* ---- The history ---- */
 
 static void tell_beginning(const call *c, const history_event *event) {
     const xfetch_policy *policy = &c->policy;
+    if (event->key == HISTORY_ALL) {
+        TELL_OF(event, "%s begins: tags %#x", c->clears ? "clear" : history_kind_name(c->kind),
+                c->tag);
+        return;
+    }
     TELL_OF(event,
-            "%s%s%s%s begins:%s%s%s%s, in ms ttl %g stale %g if-error %g wait %g recompute %g "
+            "%s%s%s%s begins:%s%s%s%s%s, in ms ttl %g stale %g if-error %g wait %g recompute %g "
             "backoff %g",
             c->outer ? "nested " : "", c->loop ? "async " : "", c->key_count > 1 ? "batch " : "",
             history_kind_name(c->kind), policy->strategy & XFETCH_LOCK ? " LOCK" : "",
             policy->strategy & XFETCH_EARLY ? " EARLY" : "",
             policy->strategy & XFETCH_STALE ? " STALE" : "",
-            policy->strategy & XFETCH_BACKGROUND ? " BACKGROUND" : "", (double)policy->ttl_ms,
+            policy->strategy & XFETCH_BACKGROUND ? " BACKGROUND" : "",
+            event->direct ? " DIRECT" : "", (double)policy->ttl_ms,
             (double)(policy->stale_ms == XFETCH_AUTO ? policy->ttl_ms : policy->stale_ms),
             (double)policy->stale_if_error_ms, (double)policy->wait_ms,
             (double)policy->recompute_ms, (double)policy->backoff_ms);
+}
+
+static bool fleet_is_full(void) {
+    unsigned limit = world.settings.config.max_shared_recomputes, callbacks = 0;
+    for (size_t i = 0; i < MAX_PROCESSES; i++)
+        callbacks += world.processes[i].callbacks;
+    return limit && callbacks >= limit;
 }
 
 static void count_beginning(const call *c) {
@@ -171,6 +206,7 @@ static void count_beginning(const call *c) {
     bool writes = c->kind >= HISTORY_SET;
     world.tallies[GET] += c->kind == HISTORY_GET;
     world.tallies[QUEUED] += c->kind == HISTORY_GET && limit && p->callbacks == limit;
+    world.tallies[FLEET_FULL] += c->kind == HISTORY_GET && fleet_is_full();
     world.tallies[AT_GATE] += plain && writes && backend_is_storing(p, c->keys[0]);
     world.tallies[TWO_PART_WRITE] += plain && c->kind == HISTORY_EXPIRE;
 }
@@ -178,9 +214,12 @@ static void count_beginning(const call *c) {
 void call_begin(call *c) {
     c->start_ns = instant_ns();
     for (size_t i = 0; i < c->key_count; i++) {
-        history_event *event = begin_event(c->kind, c->process->number, c->keys[i]);
+        uint32_t key = c->tag || c->clears ? HISTORY_ALL : c->keys[i];
+        history_event *event = begin_event(c->kind, c->process->number, key);
         c->events[c->keys[i]] = event;
         event->policy = c->policy;
+        event->direct = c->kind != HISTORY_PEEK && c->policy.strategy & XFETCH_DIRECT;
+        event->tag = c->tag;
         event->nested = c->outer;
         event->batch = c->key_count > 1 ? event_number(call_event(c)) : 0;
         event->job.ttl_ms = c->policy.ttl_ms;
@@ -200,7 +239,8 @@ static void count_answer(const history_event *event) {
                                      [XFETCH_TOO_LARGE] = GOT_TOO_LARGE,
                                      [XFETCH_CLOSED] = GOT_CLOSED,
                                      [XFETCH_CANCELLED] = GOT_CANCELLED};
-    if (event->status == XFETCH_INVALID || event->status == XFETCH_NO_MEMORY)
+    if (event->status == XFETCH_INVALID || event->status == XFETCH_NO_MEMORY ||
+        event->status == XFETCH_UNSUPPORTED)
         world_fail(7, "a valid call was refused");
     if (event->status != XFETCH_OK)
         world.tallies[statuses[event->status]]++;

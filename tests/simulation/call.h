@@ -20,7 +20,9 @@ typedef struct call {
     unsigned char keys[MAX_KEYS];
     size_t key_count;                /* more than one in a batch */
     history_event *events[MAX_KEYS]; /* by key */
-    struct call *outer;              /* whose callback made this call */
+    unsigned char tag;               /* as a bit, of a write by tag; otherwise 0 */
+    bool clears;
+    struct call *outer; /* whose callback made this call */
     uint64_t start_ns;
     unsigned callbacks;
     bool retained, released, ended;
@@ -41,6 +43,9 @@ xfetch_policy random_policy(void);
 
 /* A call of a random kind, or with `outer` mostly a get. It is unfinished until call_end. */
 call *call_new(process *p, call *outer);
+
+/* A get with the key and the policy of another call. */
+call *call_new_get(const call *like);
 
 void call_begin(call *c);
 history_event *call_event(const call *c);
@@ -66,7 +71,7 @@ size_t make_value(history_event *event, value_bytes *bytes);
 uint64_t version_in(const void *data);
 
 #define TELL_OF(event, format, ...)                                                                \
-    TELL("p%u #%-2" PRIu64 " k%u " format, (event)->process, event_number(event), (event)->key,    \
-         __VA_ARGS__)
+    TELL("p%u #%-2" PRIu64 " k%c " format, (event)->process, event_number(event),                  \
+         (event)->key == HISTORY_ALL ? '*' : '0' + (int)(event)->key, __VA_ARGS__)
 
 #endif

@@ -39,6 +39,11 @@ static void read_many(call *c) {
 static xfetch_status change(call *c) {
     xfetch_cache *cache = c->process->cache;
     value_bytes bytes;
+    if (c->clears)
+        return xfetch_clear(cache);
+    if (c->tag)
+        return (c->kind == HISTORY_EXPIRE ? xfetch_expire_tag : xfetch_invalidate_tag)(cache,
+                                                                                       &c->tag, 1);
     switch (c->kind) {
     case HISTORY_SET:
         return xfetch_set(cache, c->keys, 1, &c->policy, &bytes, make_value(call_event(c), &bytes));
@@ -107,6 +112,14 @@ static void cancel_later(void *arg) {
     }
 }
 
+static void read_back(call *write) {
+    write->thread = NULL;
+    if (write->kind < HISTORY_SET || write->process->closing || fiber_cancelled() ||
+        !calls_have_room() || !happens(READ_BACK))
+        return;
+    call_and_wait(call_new_get(write));
+}
+
 static void run_thread(void *arg) {
     call *c = arg;
     if (c->process->closing) {
@@ -116,6 +129,7 @@ static void run_thread(void *arg) {
     } else {
         c->thread = fiber_self();
         call_and_wait(c);
+        read_back(c);
     }
 }
 

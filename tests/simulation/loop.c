@@ -10,7 +10,7 @@ void loops_reset(void) {
 }
 
 bool loop_can_make(const call *c) {
-    return c->kind == HISTORY_GET || c->kind >= HISTORY_SET;
+    return c->kind == HISTORY_GET || (c->kind >= HISTORY_SET && !c->clears);
 }
 
 void loop_await_closed(const loop *l) {
@@ -32,6 +32,10 @@ static void done(xfetch_status status, xfetch_value *value, void *arg) {
 
 static xfetch_status submit(xfetch_async *async, call *c) {
     value_bytes bytes;
+    if (c->tag && c->kind == HISTORY_EXPIRE)
+        return xfetch_async_expire_tag(async, &c->tag, 1, done, c);
+    if (c->tag)
+        return xfetch_async_invalidate_tag(async, &c->tag, 1, done, c);
     switch (c->kind) {
     case HISTORY_SET:
         return xfetch_async_set(async, c->keys, 1, &c->policy, &bytes,

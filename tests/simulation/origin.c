@@ -51,9 +51,9 @@ static void end_run(void *arg) {
         event->job.end_ns = instant_ns();
         if (event->kind == HISTORY_BACKGROUND)
             event->end_ns = event->job.end_ns;
-        TELL_OF(event, "%s v%" PRIu64 "%s, ttl %g", outcomes[event->job.outcome],
+        TELL_OF(event, "%s v%" PRIu64 "%s, ttl %g, tags %#x", outcomes[event->job.outcome],
                 event->job.version, event->job.not_found ? ", not found" : "",
-                (double)event->job.ttl_ms);
+                (double)event->job.ttl_ms, event->job.tags);
     }
 }
 
@@ -67,12 +67,26 @@ static uint64_t duration_ns(run *r) {
     return happens(HANGING) ? 20 * XF_SECOND : up_to(PICK(4, 40) * XF_MS);
 }
 
-static void give_result(const call *c, xfetch_job *job, history_event *event) {
+/* Tags are named last of all, which is the hardest case: a write may have come and gone by then. */
+static void name_tags(const run *r, xfetch_job *job, history_job *noted) {
+    noted->tags = one_in(r->inner ? 2 : 8) ? 0 : 1 + (unsigned)below((1 << MAX_TAGS) - 1);
+    for (unsigned char tag = 1; tag < 1 << MAX_TAGS; tag *= 2)
+        if (noted->tags & tag && xfetch_job_tag(job, &tag, 1) != XFETCH_OK)
+            world_fail(7, "a tag was refused");
+    if (r->inner && r->inner->kind == HISTORY_GET) {
+        noted->input = event_number(call_event(r->inner));
+        world.tallies[INHERITED]++;
+    }
+}
+
+static void give_result(const run *r, xfetch_job *job, history_event *event) {
     history_job *noted = &event->job;
+    if (world.settings.config.tags)
+        name_tags(r, job, noted);
     noted->not_found = happens(NOT_FOUND);
     if (noted->not_found) {
         xfetch_job_set_not_found(job);
-        noted->ttl_ms = c->policy.not_found_ttl_ms;
+        noted->ttl_ms = r->call->policy.not_found_ttl_ms;
     } else {
         value_bytes bytes;
         xfetch_job_set(job, &bytes, make_value(event, &bytes));
@@ -90,7 +104,7 @@ static void give_result(const call *c, xfetch_job *job, history_event *event) {
 static int conclude(const run *r) {
     int error = r->times_out || happens(FAILING) ? (int)r->events[0]->job.version : 0;
     for (size_t i = 0; i < r->count && !error; i++)
-        give_result(r->call, r->jobs[i], r->events[i]);
+        give_result(r, r->jobs[i], r->events[i]);
     for (size_t i = 0; i < r->count; i++) {
         r->events[i]->job.error = error;
         r->events[i]->job.outcome = error ? HISTORY_FAILURE : HISTORY_RESULT;

@@ -21,6 +21,7 @@ static void choose_backend(settings *s) {
     s->watch = one_in(2);
     s->get_many = one_in(2);
     s->peek = s->latency_ns == 0 && one_in(2);
+    s->listen = one_in(2);
     s->strict_leases = one_in(2);
     s->keeps_records = one_in(2);
     world.tallies[WITH_MEMORY + s->backend]++;
@@ -36,20 +37,50 @@ static void choose_config(xfetch_config *config) {
     config->deallocate = process_free;
 }
 
+static void choose_features(settings *s) {
+    s->config.near_ms = one_in(3) ? PICK(2, 10, 50, 1000) : 0;
+    s->config.outage_ms = PICK(0, 30, 1000, 1000);
+    s->config.max_shared_recomputes =
+        s->backend >= BACKEND_LEASES && one_in(5) ? (unsigned)PICK(1, 1, 2) : 0;
+    s->config.tags = one_in(3);
+    s->tag_writes = s->config.tags ? (unsigned)PICK(2, 3, 6, 20) : 0;
+    world.tallies[WITH_NEAR_COPIES] += s->config.near_ms > 0;
+    world.tallies[WITH_FLEET_LIMIT] += s->config.max_shared_recomputes > 0;
+    world.tallies[WITH_TAGS] += s->tag_writes > 0;
+    TELL("near_ms %g, outage_ms %g, max_shared_recomputes %u, tags %d", (double)s->config.near_ms,
+         (double)s->config.outage_ms, s->config.max_shared_recomputes, s->config.tags);
+}
+
+/* One key is invalidated faster than it can be recomputed, and nothing else goes wrong. Chance
+ * alone would hardly ever keep that up for long enough to starve a process. */
+static void churn_one_key(settings *s) {
+    memset(s->odds, 0, sizeof s->odds);
+    s->odds[SLOW] = s->odds[READ_BACK] = 1000;
+    s->odds[INVALIDATE] = 900;
+    s->keys = 1;
+    s->gap_ns = 1500 * XF_MS;
+    s->mixed_policies = false;
+    s->policy.strategy = XFETCH_LOCK;
+    s->policy.ttl_ms = s->policy.wait_ms = s->policy.recompute_ms = 6000;
+}
+
 static void choose_settings(void) {
     settings *s = &world.settings;
     choose_backend(s);
     choose_config(&s->config);
+    choose_features(s);
     s->keys = (uint32_t)PICK(1, 1, 2, MAX_KEYS);
     s->time_slice = (unsigned)PICK(6, 30, 200);
     s->gap_ns = PICK(2, 5, 20, 100, 1500) * XF_MS;
     s->mixed_policies = one_in(2);
-    s->policy = random_policy();
     uint64_t rarity = PICK(2, 3, 5, 10);
     for (size_t i = 0; i < TALLIES; i++) {
         unsigned most = tally_rows[i].most_odds;
         s->odds[i] = most && one_in(rarity) ? most >> below(3) : 0;
     }
+    s->policy = random_policy();
+    if (one_in(50))
+        churn_one_key(s);
     TELL("one of the %s: %u processes, %u keys, max_recomputes %u, max_waiters %u, %u workers",
          tally_rows[WITH_MEMORY + s->backend].words, s->processes, s->keys,
          s->config.max_recomputes, s->config.max_waiters, s->config.workers);
@@ -118,6 +149,11 @@ static void harm_process(process *p) {
         uint64_t outage_ns = spell_ns();
         note_fault(UNREACHABLE, HISTORY_OUTAGE, p->number, HISTORY_ALL, outage_ns);
         p->unreachable_until_ns = xf_max(p->unreachable_until_ns, world.now_ns + outage_ns);
+    } else if (remote && happens(SILENT)) {
+        uint64_t silence_ns = spell_ns();
+        note_fault(SILENT, HISTORY_DELAY, p->number, HISTORY_ALL, silence_ns);
+        note_fault(SILENT, HISTORY_OUTAGE, p->number, HISTORY_ALL, silence_ns);
+        p->silent_until_ns = xf_max(p->silent_until_ns, world.now_ns + silence_ns);
     } else if (happens(LOOP_CLOSED)) {
         loops_close_one(p);
     } else if (!p->closing && happens(CLOSED)) {
@@ -167,12 +203,17 @@ static history_verdict judge(void) {
                     .count = world.event_count,
                     .leases = s->backend >= BACKEND_LEASES,
                     .names_holders = s->backend >= BACKEND_PERFORM,
+                    .shares_tags = s->backend >= BACKEND_PERFORM,
+                    .max_shared_recomputes = s->config.max_shared_recomputes,
+                    .near_ms = s->config.near_ms,
+                    .outage_ms = s->config.outage_ms,
                     .max_recomputes = s->config.max_recomputes,
                     .workers = s->config.workers,
                     .slack_ns = SLACK_NS,
                     .io_ns = SLACK_NS + 12 * s->latency_ns,
                     .prompt_ns = 250 * XF_MS, /* the slowest poll, and some round trips */
-                    .takeover_ns = 2 * XF_SECOND};
+                    .takeover_ns = 2 * XF_SECOND,
+                    .retry_ns = 2 * XF_SECOND};
     return history_check(&past);
 }
 

@@ -82,6 +82,7 @@ static void free_lease(entry *e) {
         if (e->watchers >> i & 1)
             backend_wake(&world.processes[i], e->key, e->key_size);
     e->watchers = 0;
+    backend_announce(e->key, e->key_size);
 }
 
 static void forget_failures(entry *e) {
@@ -124,7 +125,10 @@ static xfetch_status set(entry *e, const xfetch_lease *lease) {
 }
 
 static xfetch_status swap(entry *e, const xfetch_lease *lease) {
-    return field(e, XFETCH_RECORD_ID_OFFSET) == lease->seen_id ? set(e, lease) : XFETCH_BUSY;
+    if (field(e, XFETCH_RECORD_ID_OFFSET) == lease->seen_id)
+        return set(e, lease);
+    world.tallies[SWAP_REFUSED]++;
+    return XFETCH_BUSY;
 }
 
 static xfetch_status remove_key(entry *e) {
@@ -227,6 +231,13 @@ void server_apply(const process *sender, xfetch_operation *operation) {
         lease->answer = commit(e, lease);
         break;
     }
+}
+
+bool server_clear_next(size_t *cursor) {
+    if (*cursor == entry_count)
+        return false;
+    remove_key(&entries[(*cursor)++]);
+    return true;
 }
 
 void server_watch(const process *p, const void *key, size_t key_size) {

@@ -19,6 +19,9 @@ uint32_t key_number(const void *key, size_t key_size);
 /* Gives the operation its outcome. A record in that is the server's, until the next operation. */
 void server_apply(const process *sender, xfetch_operation *operation);
 
+/* Removes one key, as a scan does. Returns false when none is left. The cursor starts at 0. */
+bool server_clear_next(size_t *cursor);
+
 /* Asks for one backend_wake, when the key's lease is next freed. */
 void server_watch(const process *p, const void *key, size_t key_size);
 

@@ -10,6 +10,7 @@
     X(STALLED, 4, "thread stalled")                                                                \
     X(CLOSED, 30, "cache closed")                                                                  \
     X(UNREACHABLE, 150, "backend unreachable")                                                     \
+    X(SILENT, 100, "link silent")                                                                  \
     X(EVICTED, 200, "key evicted")                                                                 \
     X(FLUSHED, 100, "backend flushed")                                                             \
     X(DAMAGED, 300, "record damaged")                                                              \
@@ -19,6 +20,7 @@
     X(REPLY_LOST, 60, "reply lost")                                                                \
     X(STRAGGLED, 60, "request lands after its timeout")                                            \
     X(WAKE_LOST, 500, "wake-up lost")                                                              \
+    X(NOTICE_LOST, 1000, "notice of a write lost")                                                 \
     X(SPURIOUS_WAKE, 200, "thread woken for no reason")                                            \
     X(CANCELLED, 300, "call cancelled")                                                            \
     X(THREAD_EXITED, 100, "callback ends its worker")                                              \
@@ -37,6 +39,9 @@
     X(SET, 200, "set")                                                                             \
     X(INVALIDATE, 300, "invalidate")                                                               \
     X(EXPIRE, 200, "expire")                                                                       \
+    X(CLEAR, 100, "clear")                                                                         \
+    X(DIRECT, 300, "policy with XFETCH_DIRECT")                                                    \
+    X(READ_BACK, 1000, "get straight after a write")                                               \
     X(REFRESH, 200, "refresh")                                                                     \
     X(SCHEDULED, 200, "schedule")
 
@@ -46,6 +51,9 @@
     X(WITH_LEASES, 0, "worlds with leases")                                                        \
     X(WITH_PERFORM, 0, "worlds with perform")                                                      \
     X(WITH_SUBMIT, 0, "worlds with submit")                                                        \
+    X(WITH_NEAR_COPIES, 0, "worlds with near copies")                                              \
+    X(WITH_FLEET_LIMIT, 0, "worlds with max_shared_recomputes")                                    \
+    X(WITH_TAGS, 0, "worlds with tags")                                                            \
     X(GET, 0, "get")                                                                               \
     X(BACKGROUND, 0, "background refresh")                                                         \
     X(RECOMPUTE, 0, "recompute")                                                                   \
@@ -65,6 +73,11 @@
     X(TWO_PART_WRITE, 0, "write of two requests")                                                  \
     X(AT_GATE, 0, "write begun while its key was being stored")                                    \
     X(QUEUED, 0, "get begun with max_recomputes reached")                                          \
+    X(FLEET_FULL, 0, "get begun with max_shared_recomputes reached")                               \
+    X(TAG_WRITE, 0, "invalidate or expire by tag")                                                 \
+    X(INHERITED, 0, "recompute that inherits tags")                                                \
+    X(SWAP_REFUSED, 0, "swap refused")                                                             \
+    X(NOTICE, 0, "notice of a write")                                                              \
     X(FURTHER_CALLBACK, 0, "batch with a further callback")                                        \
     X(FROM_CACHE, 0, "answer from the cache")                                                      \
     X(FROM_STALE, 0, "answer from a stale window")                                                 \

@@ -14,6 +14,7 @@ enum {
     MAX_PROCESSES = 4,
     MAX_LOOPS = 2, /* in each process */
     MAX_KEYS = 3,
+    MAX_TAGS = 2,
     MAX_EVENTS = 4096
 };
 
@@ -26,7 +27,7 @@ typedef struct process {
     uint32_t number;
     xfetch_cache *cache;
     bool dead, closing, closed;
-    uint64_t paused_until_ns, unreachable_until_ns;
+    uint64_t paused_until_ns, unreachable_until_ns, silent_until_ns;
     unsigned unfinished; /* calls, and arguments that the cache has retained */
     unsigned callbacks;  /* that are running, and borrow no permit */
     xf_link blocks;      /* its memory, which nobody frees if it is killed */
@@ -46,13 +47,14 @@ typedef enum backend_kind {
 typedef struct settings {
     uint32_t processes, keys;
     backend_kind backend;
-    bool watch, get_many, peek; /* the backend has these methods */
+    bool watch, get_many, peek, listen; /* the backend has these methods */
     bool strict_leases;  /* a token is lost when its lease ends, and not only when it is replaced */
     bool keeps_records;  /* for longer than it is asked to */
     uint64_t latency_ns; /* the longest that a request or a reply takes, unless it is late */
     unsigned time_slice; /* a thread is overtaken within so many lock and atomic operations */
     xfetch_config config;
-    uint64_t gap_ns; /* the scale of the time between calls */
+    uint64_t gap_ns;     /* the scale of the time between calls */
+    unsigned tag_writes; /* one call in so many invalidates or expires a tag; or 0 */
     bool mixed_policies;
     xfetch_policy policy;
     unsigned odds[TALLIES]; /* in a thousand, wherever the thing can happen */
