@@ -60,6 +60,7 @@ add_subdirectory(backends/redis)
 add_subdirectory(backends/memcached)
 add_subdirectory(conformance)
 add_subdirectory(url)
+add_subdirectory(command)
 
 if(XFETCH_INSTALL)
     include(CMakePackageConfigHelpers)

@@ -49,6 +49,7 @@ package_is_present() {
     ninja-build) command -v ninja ;;
     nutcracker) PATH=$PATH:/usr/sbin command -v nutcracker ;;
     postgresql) command -v psql ;;
+    prometheus) command -v promtool ;;
     redis-tools) command -v redis-cli ;;
     lib* | python3-* | build-essential | default-* | dpkg-dev) ;;
     *) command -v "$1" ;;
