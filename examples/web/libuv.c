@@ -14,7 +14,7 @@
 
 typedef struct request {
     struct MHD_Connection *connection;
-    const char *changed_key; /* To invalidate once the database has replied. */
+    const char *changed_tag; /* To invalidate once the database has replied. */
     bool suspended, answered;
     xfetch_status status; /* The cache's answer, while code is 0. */
     xfetch_value value;
@@ -88,13 +88,13 @@ static void on_result(const PGconn *database, PGresult *result, void *arg) {
     request *r = arg;
     r->code = result_code(database, result);
     r->result = result;
-    if (!r->changed_key) {
+    if (!r->changed_tag) {
         answer(r);
         return;
     }
     /* Even after an error: the write may have committed before its reply was lost. */
-    xfetch_status status = xfetch_async_invalidate(server.async, r->changed_key,
-                                                   strlen(r->changed_key), on_invalidated, r);
+    xfetch_status status = xfetch_async_invalidate_tag(server.async, r->changed_tag,
+                                                       strlen(r->changed_tag), on_invalidated, r);
     if (status != XFETCH_OK)
         on_invalidated(status, NULL, r);
 }
@@ -103,7 +103,7 @@ static void on_result(const PGconn *database, PGresult *result, void *arg) {
 
 static void begin(request *r, route wanted, const char *path) {
     if (wanted == ROUTE_PRICE) {
-        r->changed_key = path;
+        r->changed_tag = path;
         query_start(price_statement(r->connection, path), on_result, r);
     } else if (shop.uncached) {
         query_start(report_statement(path), on_result, r);

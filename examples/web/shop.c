@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define PRODUCTS "/products/"
+#define SEARCH "/search/"
 
 struct shop shop = {.policy = XFETCH_POLICY_INIT, .database = ""};
 
@@ -42,6 +43,7 @@ struct MHD_Daemon *shop_open(int argc, char **argv, unsigned mhd_flags,
     shop.policy.stale_if_error_ms = 60000;
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.max_recomputes = 8;
+    config.tags = 1;
     shop.cache = open_cache(backend, config);
 
     struct MHD_Daemon *daemon =
@@ -66,6 +68,14 @@ static bool is_product(const char *path) {
     return strncmp(path, PRODUCTS, strlen(PRODUCTS)) == 0 && is_number(path + strlen(PRODUCTS));
 }
 
+static bool is_search(const char *path) {
+    if (strncmp(path, SEARCH, strlen(SEARCH)) != 0)
+        return false;
+    const char *word = path + strlen(SEARCH);
+    size_t size = strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789");
+    return size >= 1 && size <= 32 && !word[size];
+}
+
 static bool is_read(const char *method) {
     return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
 }
@@ -75,16 +85,24 @@ static const char *price_of(struct MHD_Connection *connection) {
 }
 
 route shop_route(struct MHD_Connection *connection, const char *method, const char *path) {
-    if (is_product(path) && is_read(method))
+    if ((is_product(path) || is_search(path)) && is_read(method))
         return ROUTE_REPORT;
     if (is_product(path) && strcmp(method, "POST") == 0 && is_number(price_of(connection)))
         return ROUTE_PRICE;
     return ROUTE_OTHER;
 }
 
+/* Each gives the page, and then its tags with spaces between them. */
 statement report_statement(const char *path) {
+    if (is_search(path))
+        return (statement){"SELECT coalesce(json_agg(products ORDER BY id), '[]'),"
+                           "    string_agg('" PRODUCTS "' || id, ' ')"
+                           " FROM products, count_report() WHERE strpos(lower(name), $1) > 0",
+                           1,
+                           {path + strlen(SEARCH)}};
     return (statement){"SELECT json_build_object('name', name, 'price', price, 'sold',"
-                       "    (SELECT sum(quantity) FROM sales WHERE product_id = $1))"
+                       "    (SELECT sum(quantity) FROM sales WHERE product_id = $1)),"
+                       "    '" PRODUCTS "' || id"
                        " FROM products, count_report() WHERE id = $1",
                        1,
                        {path + strlen(PRODUCTS)}};
@@ -107,13 +125,16 @@ unsigned result_code(const PGconn *database, const PGresult *result) {
 
 int give_report(xfetch_job *job, const PGconn *database, const PGresult *result) {
     unsigned code = result_code(database, result);
-    if (code == MHD_HTTP_OK)
-        xfetch_job_set(job, PQgetvalue(result, 0, 0), (size_t)PQgetlength(result, 0, 0));
-    else if (code == MHD_HTTP_NOT_FOUND)
+    if (code == MHD_HTTP_NOT_FOUND)
         xfetch_job_set_not_found(job);
-    else
-        return (int)code;
-    return 0;
+    if (code != MHD_HTTP_OK)
+        return code == MHD_HTTP_NOT_FOUND ? 0 : (int)code;
+    for (const char *tag = PQgetvalue(result, 0, 1); *tag; tag += strspn(tag, " ")) {
+        size_t size = strcspn(tag, " ");
+        xfetch_job_tag(job, tag, size);
+        tag += size;
+    }
+    return xfetch_job_set(job, PQgetvalue(result, 0, 0), (size_t)PQgetlength(result, 0, 0));
 }
 
 static enum MHD_Result send_response(struct MHD_Connection *connection, unsigned code,
@@ -172,7 +193,7 @@ enum MHD_Result send_other(struct MHD_Connection *connection, const char *method
         xfetch_prometheus(shop.cache, "reports", text, sizeof text);
         return send_response(connection, MHD_HTTP_OK, "text/plain; version=0.0.4", copy_of(text));
     }
-    return send_response(connection, is_product(path) ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_NOT_FOUND,
-                         "text/plain",
-                         copy_of("GET /products/ID, POST /products/ID?price=N or GET /metrics\n"));
+    return send_response(
+        connection, is_product(path) ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_NOT_FOUND, "text/plain",
+        copy_of("GET /products/ID, /search/WORD or /metrics; POST /products/ID?price=N\n"));
 }

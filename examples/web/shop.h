@@ -1,8 +1,12 @@
 /* What the two web servers share: flags, routes, SQL and responses.
  *
  *   GET  /products/ID           a slow sales report, cached under its path
- *   POST /products/ID?price=N   changes the price, then invalidates the report
+ *   GET  /search/WORD           the products whose names hold the word, cached likewise
+ *   POST /products/ID?price=N   changes the price, then invalidates every page that shows it
  *   GET  /metrics               the cache's counters, for Prometheus
+ *
+ * Nobody could list the searches that show a product. So each page carries a tag for every product
+ * on it, which is that product's path, and a write invalidates the tag.
  */
 #ifndef EXAMPLES_SHOP_H
 #define EXAMPLES_SHOP_H

@@ -30,14 +30,15 @@ static enum MHD_Result get_report(struct MHD_Connection *connection, const char 
     return send_value(connection, status, &value);
 }
 
-/* Runs a statement for one request, and then invalidates `changed_key` unless that is NULL. */
+/* Runs a statement for one request, and then invalidates `changed_tag` unless that is NULL. */
 static enum MHD_Result ask_database(struct MHD_Connection *connection, statement s,
-                                    const char *changed_key) {
+                                    const char *changed_tag) {
     PGconn *database;
     PGresult *result = execute(&database, s);
     unsigned code = result_code(database, result);
     /* Even after an error: the write may have committed before its reply was lost. */
-    if (changed_key && xfetch_invalidate(shop.cache, changed_key, strlen(changed_key)) != XFETCH_OK)
+    if (changed_tag &&
+        xfetch_invalidate_tag(shop.cache, changed_tag, strlen(changed_tag)) != XFETCH_OK)
         code = MHD_HTTP_SERVICE_UNAVAILABLE;
     enum MHD_Result sent = send_result(connection, code, result);
     PQclear(result);
