@@ -60,3 +60,17 @@ need_source() {
     (cd "$state" && quietly "${apt[@]}" source --download-only "$1")
     quietly dpkg-source --extract "$state"/*.dsc "$2"
 }
+
+# extract_samples DIRECTORY PAGE...: writes each block of C, C++ or Python to PAGE-LINE.c, .cpp or
+# .py there. Its #line makes a compiler's complaint point into the page, and is a comment in Python.
+extract_samples() {
+    awk -v samples="$1" '
+        /^ *```/ && file { close(file); file = ""; next }
+        file { print >file }
+        /^ *```(c|cpp|python) *$/ {
+            page = FILENAME
+            gsub("/", "-", page)
+            file = sprintf("%s/%s-%04d.%s", samples, page, FNR, /python/ ? "py" : substr($1, 4))
+            printf "#line %d \"%s\"\n", FNR + 1, FILENAME >file
+        }' "${@:2}"
+}
