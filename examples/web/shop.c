@@ -134,7 +134,8 @@ int give_report(xfetch_job *job, const PGconn *database, const PGresult *result)
         xfetch_job_tag(job, tag, size);
         tag += size;
     }
-    return xfetch_job_set(job, PQgetvalue(result, 0, 0), (size_t)PQgetlength(result, 0, 0));
+    xfetch_job_set(job, PQgetvalue(result, 0, 0), (size_t)PQgetlength(result, 0, 0));
+    return 0;
 }
 
 static enum MHD_Result send_response(struct MHD_Connection *connection, unsigned code,

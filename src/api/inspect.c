@@ -178,12 +178,12 @@ typedef struct listing {
 
 static void visit_collected(listing *l) {
     xfetch_inspection *pointers[KEYS_AT_ONCE];
-    for (size_t i = 0; i < l->count; i++)
+    for (size_t i = 0; i < KEYS_AT_ONCE; i++)
         pointers[i] = &l->inspections[i];
     if (l->count > 0)
         read_keys(&l->visitor.engine->store, pointers, l->count);
     for (size_t i = 0; i < l->count; i++) {
-        xfetch_status status = visit_key(&l->visitor, pointers[i]);
+        xfetch_status status = visit_key(&l->visitor, &l->inspections[i]);
         if (l->status == XFETCH_OK && !xf_was_read(status))
             l->status = status;
     }

@@ -1,8 +1,11 @@
 /* Opens the cache and runs one action on it. `check` is here, since it takes over the log. */
+#include "backends/net/parameters.h"
 #include "command/command.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
-#include <strings.h>
+#include <unistd.h>
 #include <xfetch/url.h>
 
 static void report(xfetch_log_level level, const char *topic, const char *message, void *arg) {
@@ -23,9 +26,25 @@ static void log_line(void *user, xfetch_log_level level, const char *message) {
         complain(0, "%s", message);
 }
 
+/* Opening a mistyped path would make an empty region. One made before its program starts could
+ * have the wrong size or owner, and keep that program from opening it. */
+static bool names_missing_region(xf_text url) {
+    char path[PATH_MAX] = "";
+    size_t size = sizeof path - 1;
+    if (!xf_is_any_case(xf_text_cut(&url, ':'), "shm") || !xf_text_starts(url, "//"))
+        return false;
+    url = xf_text_skip(url, 2);
+    return xf_is_path(url) &&
+           xf_percent_decode(xf_text_cut(&url, '?'), "path", path, &size, NULL) == XFETCH_OK &&
+           access(path, F_OK) != 0 && errno == ENOENT;
+}
+
 static int open_and_run(arguments *a) {
     bool gets = a->action->run == run_get;
-    if (!gets && a->action->run != run_check && strncasecmp(a->url, "memory:", 7) == 0)
+    xf_text url = xf_text_trim(xf_text_of(a->url));
+    if (!gets && names_missing_region(url))
+        return complain(EXIT_FAILED, "there is no region at that path");
+    if (!gets && a->action->run != run_check && xf_is_any_case(xf_text_cut(&url, ':'), "memory"))
         return complain(EXIT_UNSUPPORTED, "only its own process can see a cache in memory://");
 
     xfetch_config config = XFETCH_CONFIG_INIT;
