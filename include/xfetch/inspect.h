@@ -64,7 +64,8 @@ typedef enum xfetch_freshness {
 
 /** One tag of a value. */
 typedef struct xfetch_tag_state {
-    /** Its first 256 bytes. NULL once the tag has been invalidated, which forgets its name. */
+    /** Its first 256 bytes. An invalidation forgets the name: it is NULL until the tag is used
+     * again. */
     const void *name;
     size_t name_size; /**< In bytes. */
 } xfetch_tag_state;

@@ -6,9 +6,6 @@
 #include "base/workers.h"
 #include "engine/engine.h"
 
-/* Starts the keys that the library keeps for itself. */
-#define XF_OWN_PREFIX "\377xfetch:"
-
 /* The work that nobody waits for. See background.h. */
 typedef struct xf_background {
     xf_workers workers;

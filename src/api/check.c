@@ -3,9 +3,9 @@
 #include "api/cache.h"
 #include "backends/common/finding.h"
 #include "base/random.h"
+#include "store/reserved.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 enum {
     KEEP_MS = 60000, /* what a check that fails halfway leaves behind lasts this long */
@@ -109,16 +109,16 @@ static void try_operations(probe *p) {
 static void examine(xf_store *store, xf_findings findings) {
     uint64_t secrets[2];
     xf_random_secrets(secrets, 2);
-    char key[64];
-    int key_size = snprintf(key, sizeof key, XF_OWN_PREFIX "check:%" PRIx64, secrets[0]);
+    char room[XF_RESERVED_KEY_SIZE];
+    xf_key key = xf_reserved_key(store, XF_KEY_PROBE, secrets[0], room);
     alignas(max_align_t) unsigned char record[XF_RECORD_OVERHEAD + XF_RECORD_CHECKSUM_SIZE];
     xf_header header = {.ttl_ms = KEEP_MS, .written_ns = xf_store_record_ns(store)};
     xf_record_seal(record, 0, &header, true);
 
     probe p = {.store = store,
                .findings = findings,
-               .lease = {.key = key,
-                         .key_size = (size_t)key_size,
+               .lease = {.key = key.data,
+                         .key_size = key.size,
                          .token = secrets[1] | 1,
                          .lease_ms = KEEP_MS,
                          .force = 1,

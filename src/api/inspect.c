@@ -1,10 +1,12 @@
 /* xfetch_inspect and xfetch_list. They read the backend directly, so they disturb no request, near
  * copy or counter. */
 #include "api/cache.h"
+#include "backends/common/holder.h"
 #include "engine/request.h"
 #include "store/marker.h"
-
-#include "backends/common/holder.h"
+#include "store/read.h"
+#include "store/reserved.h"
+#include "store/tag.h"
 
 enum {
     KEYS_AT_ONCE = 64, /* one round trip's worth of a list */
@@ -18,13 +20,24 @@ typedef struct visitor {
     bool ended; /* by `visit` */
 } visitor;
 
-static void read_keys(xf_store *store, xfetch_inspection *const *inspections, size_t count) {
-    if (store->methods.inspect) {
-        store->methods.inspect(store->backend, inspections, count);
+/* ---- Reading ---- */
+
+static xfetch_inspection inspection_of(const void *key, size_t key_size) {
+    return (xfetch_inspection){
+        .read = {.key = key, .key_size = key_size, .status = XFETCH_BACKEND_FAILED}};
+}
+
+/* `count` is KEYS_AT_ONCE at most. Each inspection must then go to take_record. */
+static void read_keys(xf_store *store, xfetch_inspection *inspections, size_t count) {
+    if (store->methods.inspect && count > 0) {
+        xfetch_inspection *pointers[KEYS_AT_ONCE];
+        for (size_t i = 0; i < count; i++)
+            pointers[i] = &inspections[i];
+        store->methods.inspect(store->backend, pointers, count);
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        xfetch_read *read = &inspections[i]->read;
+        xfetch_read *read = &inspections[i].read;
         uint64_t hash = xf_store_key(store, read->key, read->key_size).hash;
         if (!store->memory)
             read->status =
@@ -36,45 +49,88 @@ static void read_keys(xf_store *store, xfetch_inspection *const *inspections, si
     }
 }
 
+/* Leaves `view` empty for a key that has no record, or a damaged one. */
+static xfetch_status take_record(xf_store *store, xfetch_read *read, xf_view *view) {
+    if (read->status == XFETCH_OK && store->memory)
+        *view = xf_memory_view(&read->record);
+    else if (read->status == XFETCH_OK &&
+             xf_view_check(&store->allocator, &read->record, view) == XFETCH_NO_MEMORY)
+        return XFETCH_NO_MEMORY;
+    if (xf_was_read(read->status))
+        return XFETCH_OK;
+    return read->status == XFETCH_NO_MEMORY ? XFETCH_NO_MEMORY : XFETCH_BACKEND_FAILED;
+}
+
+/* ---- Tags ---- */
+
+/* One block, in which `states` follows `keys`. The names point into the keys' records. */
+typedef struct tag_list {
+    size_t count;
+    xf_view *keys;
+    xfetch_tag_state *states;
+} tag_list;
+
+static xfetch_status read_tags(xf_store *store, xf_record_tags tags, tag_list *list) {
+    if (tags.count == 0)
+        return XFETCH_OK;
+    list->keys = xf_alloc_zeroed(&store->allocator,
+                                 tags.count * (sizeof *list->keys + sizeof *list->states));
+    if (!list->keys)
+        return XFETCH_NO_MEMORY;
+    list->states = (void *)(list->keys + tags.count);
+
+    xfetch_status status = XFETCH_OK;
+    while (status == XFETCH_OK && list->count < tags.count) {
+        char rooms[KEYS_AT_ONCE][XF_RESERVED_KEY_SIZE];
+        xfetch_inspection inspections[KEYS_AT_ONCE];
+        size_t count = (size_t)xf_min(tags.count - list->count, KEYS_AT_ONCE);
+        for (size_t i = 0; i < count; i++) {
+            uint64_t hash = xf_record_tag_at(tags, list->count + i).hash;
+            xf_key key = xf_reserved_key(store, XF_KEY_TAG, hash, rooms[i]);
+            inspections[i] = inspection_of(key.data, key.size);
+        }
+        read_keys(store, inspections, count);
+        for (size_t i = 0; i < count; i++, list->count++) {
+            xfetch_status taken =
+                take_record(store, &inspections[i].read, &list->keys[list->count]);
+            status = status == XFETCH_OK ? taken : status;
+            xf_tag_key key = xf_tag_key_of(&list->keys[list->count]);
+            list->states[list->count] = (xfetch_tag_state){key.name, key.name_size};
+        }
+    }
+    return status;
+}
+
+static void free_tags(xf_store *store, tag_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        xf_view_drop(&list->keys[i]);
+    xf_free(&store->allocator, list->keys);
+}
+
 /* ---- One key ---- */
 
 static uint64_t left_ms(uint64_t from_ns, uint64_t until_ns) {
     return until_ns == XF_NEVER ? XFETCH_FOREVER : xf_span(from_ns, until_ns) / XF_MS;
 }
 
-static void describe_result(const xf_view *view, uint64_t now_ns, xfetch_key_state *state) {
+static void describe_result(xf_view *view, const tag_list *tags, uint64_t now_ns,
+                            xfetch_key_state *state) {
     const void *header = view->header;
-    uint64_t expiry_ns = xf_view_expiry_ns(view), death_ns = xf_record_death_ns(header);
-    bool fresh = xf_view_left_ns(view, now_ns) > 0;
+    bool killed = xf_check_against(view, tags->keys) == XF_TAGS_DEAD;
+    uint64_t expiry_ns = killed ? 0 : xf_view_expiry_ns(view);
+    uint64_t death_ns = killed ? 0 : xf_after_ms(expiry_ns, xf_record_stale_ms(header));
+    bool fresh = !killed && xf_view_left_ns(view, now_ns) > 0;
     state->freshness = fresh               ? XFETCH_KEY_FRESH
                        : now_ns < death_ns ? XFETCH_KEY_STALE
                                            : XFETCH_KEY_DEAD;
+    state->tags = tags->states;
+    state->tag_count = tags->count;
     state->not_found = xf_record_not_found(header);
     state->size = view->size;
     state->age_ms = xf_span(xf_record_written_ns(header), now_ns) / XF_MS;
     state->ttl_left_ms = fresh ? left_ms(now_ns, expiry_ns) : 0;
     state->stale_left_ms = expiry_ns == XF_NEVER ? 0 : left_ms(xf_max(now_ns, expiry_ns), death_ns);
     state->recompute_us = xf_record_delta_ns(header) / XF_US;
-}
-
-/* Takes the record, and leaves a sound one in `view`. */
-static xfetch_status describe_record(xf_store *store, xfetch_record *record, xf_view *view,
-                                     xfetch_key_state *state) {
-    xfetch_status status = XFETCH_OK;
-    if (store->memory)
-        *view = xf_memory_view(record);
-    else
-        status = xf_view_check(&store->allocator, record, view);
-    if (status == XFETCH_NO_MEMORY)
-        return status;
-
-    if (status == XFETCH_NOT_FOUND)
-        state->freshness = XFETCH_KEY_DAMAGED;
-    else if (xf_is_marker(view))
-        state->freshness = XFETCH_KEY_UNSTORABLE;
-    else
-        describe_result(view, xf_store_record_ns(store), state);
-    return XFETCH_OK;
 }
 
 /* A recompute that holds no lease shows only here. */
@@ -106,13 +162,10 @@ static void describe_own_failures(xf_store *store, xf_key key, xfetch_key_state 
     state->backoff_ms = op.failure.backoff_ms;
 }
 
-/* Takes the inspection's record. Returns XFETCH_NOT_FOUND when there is nothing to tell. */
-static xfetch_status visit_key(visitor *v, xfetch_inspection *inspection) {
-    xf_store *store = &v->engine->store;
-    xfetch_read *read = &inspection->read;
-    if (!xf_was_read(read->status))
-        return read->status == XFETCH_NO_MEMORY ? XFETCH_NO_MEMORY : XFETCH_BACKEND_FAILED;
-
+static xfetch_key_state describe(xf_engine *engine, const xfetch_inspection *inspection,
+                                 xf_view *view, const tag_list *tags) {
+    xf_store *store = &engine->store;
+    const xfetch_read *read = &inspection->read;
     xf_key key = xf_store_key(store, read->key, read->key_size);
     xfetch_key_state state = {.key = key.data,
                               .key_size = key.size,
@@ -122,25 +175,38 @@ static xfetch_status visit_key(visitor *v, xfetch_inspection *inspection) {
                               .error = inspection->error,
                               .backoff_ms = inspection->backoff_ms};
     if (state.holder.pid == 0)
-        describe_own_recompute(v->engine, key, &state);
+        describe_own_recompute(engine, key, &state);
     if (!store->methods.inspect)
         describe_own_failures(store, key, &state);
 
-    xf_view view = {0};
-    xfetch_status status = read->status == XFETCH_OK
-                               ? describe_record(store, &read->record, &view, &state)
-                               : XFETCH_OK;
-    if (status == XFETCH_OK && !state.freshness && !state.held && !state.failures)
-        status = XFETCH_NOT_FOUND;
-    if (status == XFETCH_OK && !v->ended)
-        v->ended = v->visit(&state, v->arg) != 0;
-    xf_view_drop(&view);
-    return status;
+    if (xf_is_marker(view))
+        state.freshness = XFETCH_KEY_UNSTORABLE;
+    else if (view->header)
+        describe_result(view, tags, xf_store_record_ns(store), &state);
+    else if (read->status == XFETCH_OK)
+        state.freshness = XFETCH_KEY_DAMAGED;
+    return state;
 }
 
-static xfetch_inspection inspection_of(const void *key, size_t key_size) {
-    return (xfetch_inspection){
-        .read = {.key = key, .key_size = key_size, .status = XFETCH_BACKEND_FAILED}};
+/* Takes the inspection's record. Returns XFETCH_NOT_FOUND when there is nothing to tell. */
+static xfetch_status visit_key(visitor *v, xfetch_inspection *inspection) {
+    xf_store *store = &v->engine->store;
+    xfetch_read *read = &inspection->read;
+    xf_view view = {0};
+    tag_list tags = {0};
+    xfetch_status status = take_record(store, read, &view);
+    if (status == XFETCH_OK && !v->ended)
+        status = read_tags(store, xf_view_tags(&view), &tags);
+    if (status == XFETCH_OK && !v->ended) {
+        xfetch_key_state state = describe(v->engine, inspection, &view, &tags);
+        if (state.freshness != XFETCH_KEY_ABSENT || state.held || state.failures > 0)
+            v->ended = v->visit(&state, v->arg) != 0;
+        else
+            status = XFETCH_NOT_FOUND;
+    }
+    free_tags(store, &tags);
+    xf_view_drop(&view);
+    return status;
 }
 
 static xfetch_status begin(xfetch_cache *cache, const void **key, size_t key_size,
@@ -156,7 +222,7 @@ xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, size_t key_si
     if (status != XFETCH_OK)
         return status;
     xfetch_inspection inspection = inspection_of(key, key_size);
-    read_keys(&cache->engine.store, &(xfetch_inspection *){&inspection}, 1);
+    read_keys(&cache->engine.store, &inspection, 1);
     status = visit_key(&(visitor){&cache->engine, visit, arg, false}, &inspection);
     xf_leave(&guard);
     return status;
@@ -177,11 +243,7 @@ typedef struct listing {
 } listing;
 
 static void visit_collected(listing *l) {
-    xfetch_inspection *pointers[KEYS_AT_ONCE];
-    for (size_t i = 0; i < KEYS_AT_ONCE; i++)
-        pointers[i] = &l->inspections[i];
-    if (l->count > 0)
-        read_keys(&l->visitor.engine->store, pointers, l->count);
+    read_keys(&l->visitor.engine->store, l->inspections, l->count);
     for (size_t i = 0; i < l->count; i++) {
         xfetch_status status = visit_key(&l->visitor, &l->inspections[i]);
         if (l->status == XFETCH_OK && !xf_was_read(status))
@@ -198,7 +260,7 @@ static bool starts_with(const void *key, size_t key_size, const void *prefix, si
 static int collect(const void *key, size_t key_size, void *arg) {
     listing *l = arg;
     if (key_size > XFETCH_MAX_KEY_SIZE || !starts_with(key, key_size, l->prefix, l->prefix_size) ||
-        starts_with(key, key_size, XF_OWN_PREFIX, strlen(XF_OWN_PREFIX)))
+        xf_is_reserved_key(key, key_size))
         return 0;
     if (l->count == KEYS_AT_ONCE || key_size > sizeof l->bytes - l->used)
         visit_collected(l);

@@ -50,6 +50,14 @@ xf_verdict xf_check_by_peeking(xf_store *store, unsigned lane, xf_view *view) {
     return end_judging(all, view);
 }
 
+xf_verdict xf_check_against(xf_view *view, const xf_view *keys) {
+    xf_record_tags tags = xf_view_tags(view);
+    judgement all = begin_judging(view);
+    for (size_t i = 0; i < tags.count; i++)
+        judge(&all, xf_record_tag_at(tags, i), true, &keys[i]);
+    return end_judging(all, view);
+}
+
 /* For an operation whose children have read the tags of `op->fetched`. */
 static judgement judge_children(const xf_op *op) {
     xf_record_tags tags = xf_view_tags(&op->fetched);

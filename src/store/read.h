@@ -17,6 +17,9 @@ void xf_check_fetched(xf_op *op);
  */
 xf_verdict xf_check_by_peeking(xf_store *store, unsigned lane, xf_view *view);
 
+/* The same from what each of its tags' keys holds, which the caller has read. */
+xf_verdict xf_check_against(xf_view *view, const xf_view *keys);
+
 /* Remembers a key's tags, so that its next read can ask for them in the same round trip. */
 void xf_remember_tags(xf_op *op, const xf_view *view);
 

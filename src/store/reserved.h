@@ -14,7 +14,8 @@ typedef enum xf_reserved_kind {
     XF_KEY_JOURNAL_CHUNK = 'c',
     XF_KEY_PLACE = 'p',
     XF_KEY_CROWDED = 'w',
-    XF_KEY_HINT = 'h' /* which never leaves the process */
+    XF_KEY_PROBE = 'x', /* which xfetch_check writes and removes */
+    XF_KEY_HINT = 'h'   /* which never leaves the process */
 } xf_reserved_kind;
 
 bool xf_is_reserved_key(const void *data, size_t size);

@@ -116,6 +116,48 @@ static void damage_and_unstorable_results_are_named(fixture *f) {
     assert_int_equal(state_in(f->cache, "key").freshness, XFETCH_KEY_UNSTORABLE);
 }
 
+static int name_many_tags(xfetch_job *job, void *arg) {
+    (void)arg;
+    for (size_t i = 0; i < MANY; i++)
+        xfetch_job_tag(job, numbered(i).text, strlen(numbered(i).text));
+    return 0;
+}
+
+static int count_named_tags(const xfetch_key_state *state, void *count) {
+    assert_int_equal(state->tag_count, MANY);
+    for (size_t number = 0; number < MANY; number++) {
+        key_name name = numbered(number);
+        for (const xfetch_tag_state *tag = state->tags; tag < state->tags + MANY; tag++)
+            *(size_t *)count += tag->name && tag->name_size == strlen(name.text) &&
+                                memcmp(tag->name, name.text, tag->name_size) == 0;
+    }
+    return 0;
+}
+
+static size_t named_tags(fixture *f) {
+    size_t count = 0;
+    assert_int_equal(xfetch_inspect(f->cache, "key", 3, count_named_tags, &count), XFETCH_OK);
+    return count;
+}
+
+static void tags_are_named_and_decide_the_state(fixture *f) {
+    f->config.tags = 1;
+    reopen_in_real_time(f);
+    f->policy.strategy = XFETCH_STALE;
+    f->origin.script = name_many_tags;
+    get(f, "key");
+    assert_int_equal(state_in(f->cache, "key").freshness, XFETCH_KEY_FRESH);
+    assert_int_equal(named_tags(f), MANY);
+
+    key_name tag = numbered(7);
+    assert_int_equal(xfetch_expire_tag(f->cache, tag.text, strlen(tag.text)), XFETCH_OK);
+    assert_int_equal(state_in(f->cache, "key").freshness, XFETCH_KEY_STALE);
+    assert_int_equal(xfetch_invalidate_tag(f->cache, tag.text, strlen(tag.text)), XFETCH_OK);
+    xfetch_key_state state = state_in(f->cache, "key");
+    assert_true(state.freshness == XFETCH_KEY_DEAD && !state.ttl_left_ms && !state.stale_left_ms);
+    assert_int_equal(named_tags(f), MANY - 1);
+}
+
 typedef struct census {
     xfetch_cache *cache;
     unsigned visits, stop_at;
@@ -215,6 +257,7 @@ int main(int argc, char **argv) {
         ON(ANY, holder_is_named_while_it_recomputes),
         ON(ANY, failure_shows_with_its_backoff),
         ON(SHARED, damage_and_unstorable_results_are_named),
+        ON(ANY, tags_are_named_and_decide_the_state),
         ON(LISTS, list_visits_each_key_under_a_prefix_until_told_to_stop),
         ON(LISTS, list_carries_the_longest_keys),
         ON(MEMCACHED | PLAIN, list_is_unsupported_without_the_method),
