@@ -199,12 +199,14 @@ void xf_gate_pass(xf_op *op) {
 
 /* ---- Clearing ---- */
 
-static void revoke_or_await(xf_local_shard *shard, xf_local_hold *claim) {
-    if (!claim->inside) {
-        claim->revoked = true;
-    } else if (!claim->awaited) {
-        claim->awaited = true;
-        shard->awaited++;
+/* Whoever has a gate alone is about to write what it made, or read, before the clear. */
+static void revoke_and_await(xf_local_shard *shard, xf_local_hold *lists) {
+    XF_LIST_EACH (link, &lists->claims)
+        claimant(link)->local.revoked |= !claimant(link)->local.inside;
+    XF_LIST_EACH (link, &lists->writers) {
+        xf_local_hold *writer = &gate_user(link)->local;
+        shard->awaited += writer->exclusive && !writer->awaited;
+        writer->awaited = writer->exclusive;
     }
 }
 
@@ -213,8 +215,7 @@ void xf_local_clear(xf_local *local, const xf_allocator *allocator) {
         xf_lock(&shard->mutex);
         xf_backoffs_clear(&shard->backoffs, allocator);
         for (xf_node *node = NULL; (node = xf_table_next(&shard->keys, node));)
-            XF_LIST_EACH (link, &XF_CONTAINER(node, xf_local_hold, node)->claims)
-                revoke_or_await(shard, &claimant(link)->local);
+            revoke_and_await(shard, XF_CONTAINER(node, xf_local_hold, node));
         /* Polling here spares every commit the check for somebody to wake. */
         while (shard->awaited > 0) {
             xf_unlock(&shard->mutex);

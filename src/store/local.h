@@ -25,7 +25,7 @@ typedef struct xf_local_shard {
     alignas(XF_CACHE_LINE) xf_mutex mutex; /* guards the rest, and its operations' holds */
     xf_table keys;                         /* those with a claim, or a user of the gate */
     xf_backoffs backoffs;
-    size_t awaited;  /* commits at their gates that a clear is waiting for */
+    size_t awaited;  /* writes at their gates that a clear is waiting for */
     uint64_t tokens; /* a random stream */
 } xf_local_shard;
 
@@ -61,8 +61,8 @@ void xf_gate_leave(xf_op *op, xf_gate_work work);
 /* A stage that gives up the gate, having done nothing that concerns claims. */
 void xf_gate_pass(xf_op *op);
 
-/* Revokes every claim and ends every backoff. It returns once the commits that had already reached
- * their gates are over, so it must run with cancellation held and no lock. */
+/* Revokes every claim and ends every backoff. It returns once the commits and expires that had
+ * already reached their gates are over, so it must run with cancellation held and no lock. */
 void xf_local_clear(xf_local *local, const xf_allocator *allocator);
 
 /* For failures that a lease has carried. A process keeps those too, for when the backend is gone.

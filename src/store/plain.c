@@ -73,14 +73,21 @@ void xf_plain_commit(xf_op *op) {
 
 /* ---- Writes ---- */
 
-static void enter_to_write(xf_op *op) {
-    xf_gate_enter(op, op->mutation == XF_MUTATE_EXPIRE && !op->store->methods.expire);
+/* Whether the write reads the record, and stores it again. */
+static bool rewrites(const xf_op *op) {
+    return op->mutation == XF_MUTATE_EXPIRE && !op->store->methods.expire;
 }
 
+static void enter_to_write(xf_op *op) {
+    xf_gate_enter(op, rewrites(op));
+}
+
+/* A rewrite during a clear could bring back what that has removed, so it removes instead. */
 static void write_at_gate(xf_op *op) {
+    bool may_revive = rewrites(op) && atomic_load(&op->store->clears) > 0;
     if (op->mutation == XF_MUTATE_SET)
         xf_write_record(op, &op->result);
-    else if (op->mutation == XF_MUTATE_EXPIRE)
+    else if (op->mutation == XF_MUTATE_EXPIRE && !may_revive)
         xf_expire_record(op);
     else
         xf_remove_record(op);

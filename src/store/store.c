@@ -138,9 +138,7 @@ void xf_store_destroy(xf_store *store) {
     xf_free(&store->allocator, store->places.ours);
 }
 
-xfetch_status xf_store_clear(xf_store *store) {
-    if (!store->memory && !store->methods.clear)
-        return XFETCH_UNSUPPORTED;
+static xfetch_status clear(xf_store *store) {
     xf_local_clear(&store->local, &store->allocator);
     xfetch_status status = store->memory ? XFETCH_OK : store->methods.clear(store->backend);
     if (status == XFETCH_INVALID || status == XFETCH_UNSUPPORTED)
@@ -149,6 +147,15 @@ xfetch_status xf_store_clear(xf_store *store) {
         XF_COUNT(store, backend_errors);
     xf_changes_note_all(&store->changes);
     each_memory(store, xf_memory_clear);
+    return status;
+}
+
+xfetch_status xf_store_clear(xf_store *store) {
+    if (!store->memory && !store->methods.clear)
+        return XFETCH_UNSUPPORTED;
+    atomic_fetch_add(&store->clears, 1);
+    xfetch_status status = clear(store);
+    atomic_fetch_sub(&store->clears, 1);
     return status;
 }
 

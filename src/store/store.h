@@ -50,6 +50,7 @@ struct xf_store {
             outage_answers, shared_waits, tag_misses, tag_overflows, tag_overruns;
     } counts;
     _Atomic uint64_t round_trip_ms;
+    atomic_uint clears; /* in progress */
     xf_timers timers;
     pthread_mutex_t renewals; /* guards each renewed lease; taken before a shard's */
     xf_detached detached;
