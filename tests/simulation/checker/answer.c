@@ -5,6 +5,11 @@ static bool clock_stepped(const judge *j, uint64_t from_ns, uint64_t to_ns) {
     return happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, from_ns, to_ns);
 }
 
+static bool outlasted_outage_ms(const judge *j, const event *get, const event *maker) {
+    return get->start_ns > after_ms(settled_ns(j, maker), j->past->outage_ms) &&
+           !clock_stepped(j, maker->start_ns, get->end_ns);
+}
+
 /* ---- Writes ---- */
 
 /* A backend without leases expires by writing the record again, over any write in between. */
@@ -77,6 +82,18 @@ static bool binds(const judge *j, const event *write, const event *get) {
     return after_ms(confirmed_ns(j, write), may_use_copy ? j->past->near_ms : 0) < get->start_ns;
 }
 
+/* Whether a get may have been given a result that its process kept through an outage. Promise 2
+ * does not reach those from another process. */
+static bool may_be_kept(const judge *j, const event *get, const event *maker) {
+    bool leased = j->past->leases && locks(maker);
+    if (!j->past->outage_ms || get->direct || get->process != maker->process ||
+        !recomputed(maker) ||
+        !happened(j, BIT(HISTORY_OUTAGE), maker->process, maker->key, claimed_ns(j, maker),
+                  leased ? maker->job.start_ns : settled_ns(j, maker)))
+        return false;
+    return get->source == XFETCH_FROM_STALE || !outlasted_outage_ms(j, get, maker);
+}
+
 /* ---- Values ---- */
 
 static uint64_t window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
@@ -112,9 +129,8 @@ static void check_age(judge *j, const event *get, const event *maker, uint64_t e
 /* For a get that began when the result had gone wherever it would be kept. */
 static void check_kept(judge *j, const event *get, const event *maker) {
     bool fresh = get->source != XFETCH_FROM_STALE;
-    uint64_t dropped_ns = after_ms(settled_ns(j, maker), j->past->outage_ms);
     if (surely_unfenced(j, maker) &&
-        (get->process != maker->process || (fresh && get->start_ns > dropped_ns)))
+        (get->process != maker->process || (fresh && outlasted_outage_ms(j, get, maker))))
         convict(j, 3, "a result from an outage left its process, or outlasted outage_ms", get,
                 maker);
     if (!fresh || !input_of(j, maker))
@@ -129,11 +145,13 @@ static void check_maker(judge *j, const event *get, const event *maker) {
     uint64_t expiry_ns = latest_expiry_ns(j, maker);
     EACH_DEED (write, j) {
         if (!(BIT(write->kind) & WRITES) || !binds(j, write, get) ||
-            !(write->tag ? tag_supersedes(j, write, maker, false) : supersedes(j, write, maker)))
+            !(write->tag ? tag_supersedes(j, write, maker, false) : supersedes(j, write, maker)) ||
+            (write->process != get->process && may_be_kept(j, get, maker)))
             continue;
         if (write->kind != HISTORY_EXPIRE || get->source != XFETCH_FROM_STALE)
             convict(j, 2, "a get returned a value from before a write that had ended", get, write);
-        expiry_ns = least(expiry_ns, settled_ns(j, write));
+        if (!write->tag) /* whose stale window starts again at each expiry, within the TTL */
+            expiry_ns = least(expiry_ns, settled_ns(j, write));
     }
     if (!clock_stepped(j, maker->start_ns, get->end_ns))
         check_age(j, get, maker, expiry_ns);

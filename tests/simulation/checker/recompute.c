@@ -147,8 +147,8 @@ static bool surely_kept(const judge *j, const event *a, const event *b) {
     uint64_t from_ns = first_claim_ns(j, a, b), to_ns = b->job.start_ns;
     uint64_t kept_ms =
         least(j->past->outage_ms, a->job.ttl_ms / (a->policy.jitter > 0 ? NEVER : 1));
-    if (a->process != b->process || b->direct || b->nested || unstorable(a) || may_be_late(j, a) ||
-        a->job.input || a->job.tags ||
+    if (a->process != b->process || b->kind != HISTORY_GET || b->direct || b->nested ||
+        unstorable(a) || may_be_late(j, a) || a->job.input || a->job.tags ||
         to_ns + j->past->slack_ns >= after_ms(a->job.end_ns, kept_ms) ||
         key_disturbed(j, b, NULL, from_ns, to_ns))
         return false;
