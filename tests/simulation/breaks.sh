@@ -2,6 +2,7 @@
 # What break-rules does to its copy of the source, one `try` at a time.
 step=src/engine/step.c flight=src/engine/flight.c
 lease=src/store/lease.c plain=src/store/plain.c gate=src/store/local.c
+near=src/store/near.c journal=src/store/journal.c tag=src/store/tag.c tagging=src/store/tagging.c
 server=tests/simulation/server.c
 
 # ---- The rules at the top of step.c, and the half of each that a backend keeps ----
@@ -62,7 +63,7 @@ try "rule 4" "a refused commit vouches like one that held" \
 try "rule 4" "a refused result is given to no waiter, so writes can starve them" \
     $step:after_commit ': request->flight.started' ': 0'
 try "rule 4" "a failure does not go to all waiters" \
-    $flight:accepts 'leader->outcome.status != XFETCH_OK ||' 'leader->outcome.status == XFETCH_OK &&'
+    $flight:accepts 'return true;' 'return false;'
 try "rule 4" "a refresh accepts a recompute that began before it" \
     $flight:accepts 'waiter->kind == XF_REFRESH' 'false'
 try "rule 4" "a late result is not offered to waiters that have moved on" \
@@ -105,6 +106,8 @@ try leases "a process polls for ever while the lease keeps changing hands" \
     $lease:meet_holder '&& op->impatient' '&& false'
 try leases "processes take turns on a result that cannot be stored" \
     src/store/marker.c:xf_marker_applies 'return' 'return false &&'
+try leases "a refresh goes by a marker, and so may not store its result" \
+    $lease:goes_by_marker '!op->force &&' ''
 try outages "an unreachable backend counts as held" \
     $lease:after_acquire 'case XFETCH_LEASE_HELD:' 'case XFETCH_LEASE_UNKNOWN: case XFETCH_LEASE_HELD:'
 try outages "a result that cannot be stored is not shared" \
@@ -117,3 +120,97 @@ try workers "one key that hangs may take every worker" \
     $flight:xf_key_is_stuck 'return' 'return false && stuck; return'
 try windows "a reader's stale window is not capped by the writer's" \
     src/engine/policy.c:within 'xf_record_stale_ms(view->header)' 'XFETCH_FOREVER'
+
+# ---- The rules at the top of near.h ----
+
+try "near rule 1" "a copy's age counts from the reply" \
+    $near:prepare_copy 'xf_add(op->near.sent_ns, bound_ns)' 'xf_add(now_ns, bound_ns)'
+try "near rule 1" "a copy lasts until a notice drops it" \
+    $near:prepare_copy 'xf_add(op->near.sent_ns, bound_ns)' \
+    'xf_add(op->near.sent_ns, store->methods.listen ? 60000 * XF_MS : bound_ns)'
+try "near rule 1" "a read follows another however long ago that was sent" \
+    $near:read_to_follow 'op->store->config.near_ms' 'XFETCH_FOREVER'
+try "near rule 2" "a late reply brings back a copy that a write has dropped" \
+    $near:xf_near_drop 'overtake(shard, key, XF_NEVER);' ''
+try "near rule 2" "a late reply brings back a copy whose tag has been written" \
+    $near:prepare_copy '= op->near.changes' '= atomic_load(&store->changes.count)'
+try "near rule 3" "a write leaves its own process's copy" \
+    src/store/protocol.c:after_mutation 'if (store->copies)' 'if (false)'
+try "near rule 3" "a write drops the copy before it is sent" \
+    src/store/protocol.c:after_mutation 'if (store->copies)' 'if (false)' \
+    src/store/protocol.c:xf_store_mutate 'xf_before_write(op);' \
+    'xf_before_write(op); if (op->store->copies) xf_near_drop(op->store, op->key);'
+try "near rule 3" "a write of a tag leaves its own process's copies" \
+    src/store/protocol.c:after_mutation 'xf_changes_note_tag(' 'if (!store->copies) xf_changes_note_tag('
+try "near rule 4" "a hit inside a callback uses a copy" \
+    src/api/hit.c:xf_hit 'direct = parent ||' 'direct ='
+try "near rule 4" "a read inside a callback uses a copy" \
+    src/api/driver.c:xf_driver_init 'parent ? parent->nested_copies : XF_ANY_COPIES' 'XF_ANY_COPIES'
+try "near rule 4" "XFETCH_DIRECT uses a copy" \
+    src/api/driver.c:xf_driver_add '&& !(policy->strategy & XFETCH_DIRECT)' ''
+
+# ---- Outages, the fleet's limit and clear ----
+
+try outages "no result is kept" \
+    src/store/outage.c:xf_outage_keep 'wanted =' 'wanted = false &&'
+try outages "a result is kept for its whole TTL" \
+    src/store/outage.c:xf_outage_keep 'xf_record_shorten(' 'if (false) xf_record_shorten('
+try outages "a write leaves the result that its process has kept" \
+    src/store/protocol.c:after_mutation 'xf_kept_remove(store, op->key);' ''
+try unconfirmed "a process serves the record that it failed to remove" \
+    src/store/shared.c:confirm_then '!xf_any_unconfirmed(&op->store->unconfirmed)' 'true'
+try unconfirmed "a write is made good only when its process asks for the key" \
+    src/store/unconfirmed.c:remember 'if (!self->retrying)' 'if (false)'
+try unconfirmed "a removal is made good by an expiry" \
+    src/store/unconfirmed.c:remember 'write->mutation = XF_MUTATE_REMOVE;' ';'
+try places "there is one place too many" \
+    src/store/places.c:limit_of 'return' 'return 1 +'
+try places "a place is not renewed" \
+    src/store/places.c:add_attempt 'XFETCH_FOREVER' '2000'
+try places "a nested get does not borrow its parent's place" \
+    src/engine/admission.c:xf_place_claim '|| caller->nested' ''
+try clear "a recompute that is committing is not revoked or awaited" \
+    $gate:xf_local_clear 'revoke_and_await(' 'if (false) revoke_and_await('
+try clear "an expire brings back a record" \
+    $plain:write_at_gate '&& !may_revive' ''
+
+# ---- Shortcuts in the protocol for tags. Some of these add a function after the one they name. ----
+
+try tags "there is no journal" \
+    $journal:weigh_entry 'if (' 'if (false &&'
+try tags "the journal has no epoch" \
+    $journal:weigh_head 'head.epoch != op->journal.epoch' 'head.epoch == 0'
+try tags "an overrun of the journal is ignored" \
+    $journal:is_overrun 'xf_raise_verdict(op, XF_TAGS_DEAD);' ''
+try tags "a tag's key starts from a fixed count, and not from a nonce" \
+    $tag:create_or_extend 'xf_new_token(op), xf_new_token(op)' '1, 1'
+try tags "the tag's key is removed before the journal is appended to" \
+    $tag:xf_tag_write 'xf_then(op, write_key); xf_journal_append(op, hash,' \
+    'void append(xf_op *op); op->journal.entry = hash; op->journal.status = XFETCH_OK;
+        xf_then(op, append); write_key(op); }
+        void append(xf_op *op) { xf_journal_append(op, op->journal.entry,'
+try tags "the journal is checked before the tags are read" \
+    $tagging:after_reading_tags 'op->verdict < XF_TAGS_UNKNOWN' 'false' \
+    $tagging:read_tags 'xf_children_join(op);' 'xf_children_join(op); }
+        static void read_second(xf_op *op) { xf_children_new(op, op->tags->count); read_tags(op);' \
+    $tagging:xf_tag_result 'read_tags(op);' \
+    '{ xf_children_free(op); xf_then(op, read_second); xf_journal_check(op); }'
+try tags "the soft nonce is replaced by a get and a set" \
+    $tag:swap_state 'xf_reserved_swap(' '(op->tag ? xf_reserved_swap : xf_reserved_set)('
+try tags "a tag's life is extended by a get and a set" \
+    $tag:swap_state 'xf_reserved_swap(' \
+    '(op->tag && op->view.header ? xf_reserved_set : xf_reserved_swap)('
+try tags "a parent inherits names, and not nonces" \
+    src/store/tagset.c:inherit 'if (!tag)' 'if (!tag || from.hard != 0)'
+try tags "the commit vouches for waiters who came after the tags were read" \
+    $step:commit 'XF_COMMIT);' 'XF_COMMIT); }
+        void restamp(xf_op *op) { xf_request *request = XF_CONTAINER(op, xf_request, op);
+        request->flight.sent = next_in_sequence(request);' \
+    src/store/shared.c:commit 'op->status = XFETCH_OK;' \
+    'void restamp(xf_op *op); if (op->tags) restamp(op); op->status = XFETCH_OK;'
+try tags "a nested hit passes no tags up" \
+    src/api/hit.c:xf_hit 'if (parent)' 'if (false)'
+try tags "a parent is stored though its child was discarded" \
+    src/api/driver.c:xf_driver_inherit 'xf_tags_taint(&heir->inherited, taint);' ''
+try tags "a parent of a stale value is stored as fresh" \
+    src/api/driver.c:xf_driver_inherit 'heir->inherited.stale |=' 'if (false) heir->inherited.stale |='

@@ -45,12 +45,20 @@ static const event *input_of(const judge *j, const event *maker) {
     return maker->job.input ? &j->past->events[maker->job.input - 1] : NULL;
 }
 
+static bool tag_may_be_revived(const judge *j, const event *write) {
+    EACH_DEED (e, j)
+        if (e->process != write->process &&
+            may_overwrite_tags(j, e, write->start_ns, settled_ns(j, write)))
+            return true;
+    return false;
+}
+
 /* Whether a value carries the write's tag, and it or the value that it has the tag from was begun
  * before the write. `early` says that a value which was built from this one was. */
 static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early) {
     bool fenced = maker->process == write->process || settled_ns(j, maker) < write->start_ns ||
                   (j->past->shares_tags && !may_be_unfenced(j, maker));
-    if (!fenced || !recomputed(maker))
+    if (!fenced || !recomputed(maker) || tag_may_be_revived(j, write))
         return false;
     early |= maker->job.start_ns < write->start_ns;
     if (early && maker->job.tags & write->tag)

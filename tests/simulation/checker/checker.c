@@ -3,6 +3,10 @@
 
 #include <stdlib.h>
 
+enum {
+    LONGEST_PAUSE_FOR_PLACE_MS = 30
+};
+
 static uint64_t latest_commit_ns(const judge *j, const event *call) {
     uint64_t by_ns = call->job.end_ns ? after_io_ns(j, call, call->job.end_ns) : NEVER;
     bool outlives_call = call->kind == HISTORY_BACKGROUND || call->cancelled;
@@ -16,9 +20,17 @@ static uint64_t latest_write_ns(const judge *j, const event *write) {
     return after_clear_ns(j, HOLD_UPS, write->process, write->end_ns, j->past->retry_ns);
 }
 
+/* Under max_shared_recomputes, a first try for a place comes between the token and the callback. */
+static uint64_t earliest_claim_ns(const judge *j, const event *call) {
+    uint64_t claim_ns = before_io_ns(j, call, call->job.start_ns);
+    if (!j->past->max_shared_recomputes || call->nested)
+        return claim_ns;
+    return before_io_ns(j, call, claim_ns - least(claim_ns, LONGEST_PAUSE_FOR_PLACE_MS * MS));
+}
+
 static bounds bounds_of(const judge *j, const event *e) {
     if (recomputed(e))
-        return (bounds){before_io_ns(j, e, e->job.start_ns), latest_commit_ns(j, e)};
+        return (bounds){earliest_claim_ns(j, e), latest_commit_ns(j, e)};
     if (BIT(e->kind) & WRITES)
         return (bounds){e->start_ns, latest_write_ns(j, e)};
     return (bounds){e->start_ns, or_death(j, e->end_ns, e->process)};

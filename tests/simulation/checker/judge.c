@@ -116,10 +116,22 @@ static bool writes_unfenced(const judge *j, const event *e, const event *call) {
                            : e->process != call->process;
 }
 
+bool may_overwrite_tags(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns) {
+    if (j->past->shares_tags)
+        return false;
+    if (recomputed(e))
+        return (e->job.tags || e->job.input) && e->job.end_ns <= to_ns &&
+               settled_ns(j, e) >= from_ns;
+    return e->tag && e->kind == HISTORY_EXPIRE && lasted_into(j, e, from_ns, to_ns);
+}
+
 bool key_disturbed(const judge *j, const event *call, const event *known, uint64_t from_ns,
                    uint64_t to_ns) {
     const unsigned kinds = WRITES | BIT(HISTORY_LOSS) | BIT(HISTORY_CLOCK_STEP);
     EACH_DEED (e, j) {
+        if (e->process != call->process && (call->job.tags || call->job.input) &&
+            may_overwrite_tags(j, e, call->job.end_ns, settled_ns(j, call)))
+            return true;
         if (e == known || !matches(e->key, call->key))
             continue;
         if (recomputed(e) ? writes_unfenced(j, e, call) && ran_during(j, e, from_ns, to_ns)
@@ -227,8 +239,7 @@ static bool may_be_marked_by(const judge *j, const event *call, const event *e) 
         most(SHORTEST_MARKER_MS * MS, MARKER_RECOMPUTES * (written_ns - claimed_ns(j, e)));
     bool stepped = happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, e->start_ns,
                             call->job.start_ns);
-    return (stepped || written_ns == NEVER ||
-            before_io_ns(j, call, call->job.start_ns) <= written_ns + life_ns) &&
+    return (stepped || written_ns == NEVER || claimed_ns(j, call) <= written_ns + life_ns) &&
            !marker_surely_replaced(j, e, call->start_ns);
 }
 

@@ -124,6 +124,10 @@ bool happened(const judge *j, unsigned kinds, uint32_t process, uint32_t key, ui
 /* Whether a recompute, from its claim to its commit, may have overlapped that time. */
 bool ran_during(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns);
 
+/* A backend with no swap changes a tag's key by a read and a write, over whatever another process
+ * did in between. Whether `e` may have been doing so in that time. */
+bool may_overwrite_tags(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns);
+
 /* Whether anything but a rival may have revoked the tokens of a key, or changed its record. It
  * leaves out `known`, which may be NULL. */
 bool key_disturbed(const judge *j, const event *call, const event *known, uint64_t from_ns,

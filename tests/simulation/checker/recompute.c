@@ -4,7 +4,8 @@
 
 enum {
     SHORTEST_LEASE_MS = 2000, /* unless the recompute has less time than that */
-    RENEWALS_PER_LEASE = 4
+    RENEWALS_PER_LEASE = 4,
+    PLACE_PASSED_ON_MS = 100
 };
 
 static uint64_t first_claim_ns(const judge *j, const event *a, const event *b) {
@@ -202,9 +203,10 @@ static void check_limits(judge *j, const event *b) {
         convict(j, 4, "one key took more than half of the workers", b, NULL);
 }
 
-/* A place under the fleet's limit is a lease, and is lost in the same ways. */
+/* A place under the fleet's limit is a lease, and is lost in the same ways. A process may pass one
+ * on for a moment after it took it. */
 static bool surely_has_place(const judge *j, const event *e, uint64_t time_ns) {
-    uint64_t from_ns = claimed_ns(j, e);
+    uint64_t from_ns = claimed_ns(j, e) - least(claimed_ns(j, e), PLACE_PASSED_ON_MS * MS);
     EACH_DEED (fault, j)
         if (fault->key == HISTORY_ALL &&
             (fault->kind == HISTORY_LOSS || (fault->kind == HISTORY_INVALIDATE && !fault->tag)) &&
