@@ -157,6 +157,7 @@ static void hand_over(xf_client *client, xf_link *exchanges, xf_link *lines) {
     if (lines)
         xf_list_splice(&reactor.lines, lines);
     xf_reactor_stop(&reactor);
+    xf_reactor_destroy(&reactor);
     xf_cancel_restore(cancel_state);
 }
 

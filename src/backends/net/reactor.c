@@ -5,6 +5,7 @@
 enum {
     MOST_QUEUED = 1 << 17,
     MOST_QUEUED_SIZE = 256 << 20,
+    WAKES_PER_TURN = 16,
     MOST_LOSSES = 2,       /* of connections, before an exchange is given up */
     SHORTEST_AWAIT_MS = 40 /* the kernel times a blocking read in ticks */
 };
@@ -16,13 +17,24 @@ void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_call *call) {
     xf_list_init(&reactor->pending);
     xf_list_init(&reactor->homeless);
     xf_list_init(&reactor->lines);
+    xf_list_init(&reactor->sleepers);
     reactor->polled = reactor->first_polled;
     reactor->capacity = sizeof reactor->first_polled / sizeof *reactor->first_polled;
 }
 
-void xf_reactor_destroy(xf_reactor *reactor) {
+static void wake_sleepers(xf_reactor *reactor, size_t most) {
+    for (; most > 0 && !xf_list_empty(&reactor->sleepers); most--)
+        xf_handoff_complete(&XF_CONTAINER(xf_list_pop(&reactor->sleepers), xf_call, link)->ended);
+}
+
+static void free_polled(xf_reactor *reactor) {
     if (reactor->polled != reactor->first_polled)
         xf_free(&reactor->net->allocator, reactor->polled);
+}
+
+void xf_reactor_destroy(xf_reactor *reactor) {
+    wake_sleepers(reactor, SIZE_MAX);
+    free_polled(reactor);
 }
 
 static xf_line *line_at(xf_link *link) {
@@ -42,7 +54,7 @@ static void count_finished(xf_reactor *reactor, xf_call *call) {
     if (call == reactor->call)
         reactor->finished = true;
     else
-        xf_handoff_complete(&call->ended);
+        xf_list_append(&reactor->sleepers, &call->link);
 }
 
 static void resend(xf_reactor *reactor, xf_exchange *exchange) {
@@ -257,7 +269,10 @@ uint64_t xf_reactor_work(xf_reactor *reactor) {
         }
     } while (!xf_list_empty(&reactor->pending));
 
-    uint64_t wake_ns = xf_heap_next_ns(&reactor->deadlines);
+    /* Waking a thread takes microseconds. If a crowd were woken in one go, the first callers' next
+     * requests would wait for the last caller, and the crowd would stay together for good. */
+    wake_sleepers(reactor, WAKES_PER_TURN);
+    uint64_t wake_ns = xf_list_empty(&reactor->sleepers) ? xf_heap_next_ns(&reactor->deadlines) : 0;
     XF_LIST_EACH (link, lines)
         wake_ns = xf_min(wake_ns, xf_line_wake_ns(line_at(link), reactor->now_ns));
     return wake_ns;
@@ -328,7 +343,7 @@ static bool grow_polled(xf_reactor *reactor) {
     if (!polled)
         return false;
     memcpy(polled, reactor->polled, reactor->capacity * sizeof *polled);
-    xf_reactor_destroy(reactor);
+    free_polled(reactor);
     reactor->polled = polled;
     reactor->capacity *= 4;
     return true;

@@ -15,6 +15,7 @@
 /* A blocking call, whose exchanges may finish on two threads. */
 typedef struct xf_call {
     atomic_size_t left;
+    xf_link link;
     xf_handoff ended; /* not used if the caller itself finishes the last */
 } xf_call;
 
@@ -28,6 +29,7 @@ typedef struct xf_reactor {
     xf_link pending;  /* exchanges to find a line for */
     xf_link homeless; /* of a blocking call: exchanges for the client's thread to take */
     xf_link lines;
+    xf_link sleepers; /* other threads' calls that are finished, and yet to be woken */
     xf_heap deadlines;
     struct pollfd *polled;
     size_t capacity;
@@ -36,7 +38,7 @@ typedef struct xf_reactor {
 
 void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_call *call);
 
-/* It must hold nothing. */
+/* It must hold no exchange or line. Wakes the last sleepers. */
 void xf_reactor_destroy(xf_reactor *reactor);
 
 /* Does all that needs no waiting. Returns when it must next be called. */
