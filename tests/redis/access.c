@@ -79,7 +79,7 @@ static void documented_permissions_suffice_for_notices_clear_and_check(void **st
     AWAIT(hearer->resets == 1);
     client *user = client_open(NULL, "%s", url);
     assert_true(client_caches(user, "k"));
-    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_OK);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
     assert_null(strstr(client_check(user).text, "warning"));
     assert_works(user);
     listener_close(hearer);

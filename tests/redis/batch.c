@@ -30,6 +30,7 @@ static void get_all(batch *self, xfetch_source source) {
         xfetch_get_many(self->user->cache, self->items, self->count, &policy, echo_keys, self),
         XFETCH_OK);
     for (xfetch_item *item = self->items; item < self->items + self->count; item++) {
+        assert_int_equal(item->status, XFETCH_OK);
         assert_int_equal(item->value.source, source);
         assert_int_equal(item->value.size, item->key_size);
         assert_string_equal(item->value.data, item->key);

@@ -18,6 +18,7 @@ client *client_open(const xfetch_redis_options *options, const char *url_format,
     xfetch_config config = XFETCH_CONFIG_INIT;
     hooks_install(&self->hooks, &config);
     config.now_ns = NULL;
+    config.outage_ms = 0; /* so that a hit always means that the server has the value */
     xfetch_redis_options patient = patient_options();
     xfetch_error error = {""};
     xfetch_redis_open(url, options ? options : &patient, &config.backend, &error);

@@ -52,7 +52,7 @@ static void list_and_clear_reach_every_master(void **state) {
     client_close(user);
 
     user = client_open(NULL, "%s", server_address(nodes[3]));
-    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_OK);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
     for (int i = 0; i < MASTERS; i++)
         assert_string_equal(server_command(nodes[i], "DBSIZE"), ":0\r\n");
     client_close(user);

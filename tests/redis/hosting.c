@@ -82,7 +82,7 @@ static void twemproxy_carries_everything_that_has_a_key(void **state) {
     client_close(user);
 
     user = client_open(NULL, "%s", server_address(proxy));
-    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_UNSUPPORTED);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_UNSUPPORTED);
     assert_non_null(strstr(client_check(user).text, "warning proxy"));
     assert_works(user);
 
@@ -103,7 +103,7 @@ static void server_that_hangs_up_for_a_while_is_not_taken_for_a_proxy(void **sta
     assert_int_equal(client_get(user, "k"), XFETCH_FROM_RECOMPUTE);
     proxy_resume(proxy);
     AWAIT(client_get(user, "k") == XFETCH_FROM_CACHE);
-    assert_int_equal(user->backend->methods->clear(user->backend), XFETCH_OK);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
     client_close(user);
     proxy_stop(proxy);
 }

@@ -10,10 +10,6 @@ static client *open_under(const char *prefix) {
     return client_open(&options, "%s", server_address(server));
 }
 
-static xfetch_status clear(client *user) {
-    return user->backend->methods->clear(user->backend);
-}
-
 static void fill(unsigned count) {
     server_command(
         server, "EVAL \"for i = 1, %u do redis.call('HSET', 'xfetch:' .. i, 'record', 'x') end\" 0",
@@ -31,7 +27,7 @@ static void clear_takes_every_byte_of_the_prefix_literally(void **state) {
     for (size_t cleared = 0; cleared < COUNT(prefixes); cleared++) {
         for (size_t i = 0; i < COUNT(prefixes); i++)
             client_get(users[i], "k");
-        assert_int_equal(clear(users[cleared]), XFETCH_OK);
+        assert_int_equal(xfetch_clear(users[cleared]->cache), XFETCH_OK);
         for (size_t i = 0; i < COUNT(prefixes); i++)
             assert_int_equal(client_get(users[i], "k"),
                              i == cleared ? XFETCH_FROM_RECOMPUTE : XFETCH_FROM_CACHE);
@@ -57,7 +53,7 @@ static void clear_ends_leases_and_backoffs_and_spares_foreign_data(void **state)
     xfetch_lease held = lease_on("held", 1), failed = fail_once(user, "failed");
     assert_int_equal(client_acquire(user, &held), XFETCH_LEASE_OK);
     server_command(server, "SET xfetch:text x\r\nHSET xfetch:hash name x");
-    assert_int_equal(clear(user), XFETCH_OK);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
     assert_string_equal(server_command(server, "DBSIZE"), ":2\r\n");
     assert_int_equal(client_commit(user, &held), XFETCH_LEASE_LOST);
     assert_int_equal(client_acquire(user, &failed), XFETCH_LEASE_OK);
@@ -68,13 +64,13 @@ static void clear_goes_in_steps_and_reports_what_it_cannot_do(void **state) {
     (void)state;
     fill(5000);
     client *user = open_under("");
-    assert_int_equal(clear(user), XFETCH_INVALID);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_INVALID);
     client_close(user);
 
     for (const char *const *rule = ARGUMENTS("-scan", "-del"); *rule; rule++) {
         expect_ok(server_command(server, "ACL SETUSER ann reset on >pw ~* +@all %s", *rule));
         user = client_open(NULL, "redis://ann:pw@127.0.0.1:%d", server_port(server));
-        assert_int_equal(clear(user), XFETCH_BACKEND_FAILED);
+        assert_int_equal(xfetch_clear(user->cache), XFETCH_BACKEND_FAILED);
         assert_int_equal(client_logged(user, "refuses"), 1);
         client_close(user);
     }
@@ -82,7 +78,7 @@ static void clear_goes_in_steps_and_reports_what_it_cannot_do(void **state) {
 
     expect_ok(server_command(server, "CONFIG RESETSTAT"));
     user = open_under(NULL);
-    assert_int_equal(clear(user), XFETCH_OK);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
     assert_string_equal(server_command(server, "DBSIZE"), ":0\r\n");
     assert_true(calls_of(server, "scan") >= 5);
     client_close(user);

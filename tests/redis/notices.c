@@ -3,6 +3,10 @@
 #include "redis/own_server.h"
 #include "support/proxy.h"
 
+#include <limits.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 static void every_write_under_the_prefix_is_noticed_and_no_other(void **state) {
     (void)state;
     xfetch_redis_options options = patient_options();
@@ -25,6 +29,36 @@ static void every_write_under_the_prefix_is_noticed_and_no_other(void **state) {
     AWAIT(hearer->resets == 2);
     client_close(writer);
     listener_close(hearer);
+}
+
+/* The copy would last ten minutes. Subscribing drops it too, but only in one round of the three. */
+static bool copy_is_dropped_by_a_del(client *user, const char *key, unsigned listeners) {
+    char subscribed[16];
+    snprintf(subscribed, sizeof subscribed, ":%u\r\n", listeners);
+    for (int round = 0; round < 3; round++) {
+        for (unsigned reads = UINT_MAX; reads != calls_of(server, "hget");) {
+            reads = calls_of(server, "hget");
+            client_get(user, key);
+        }
+        if (!server_await(server, "PUBSUB NUMSUB __redis__:invalidate", subscribed))
+            return false;
+        server_command(server, "DEL xfetch:%s", key);
+        AWAIT(client_get(user, key) == XFETCH_FROM_RECOMPUTE);
+    }
+    return true;
+}
+
+static void another_clients_del_drops_the_copy_in_a_parent_and_its_child(void **state) {
+    (void)state;
+    client *user = client_open(NULL, "%s?near_ms=600000", server_address(server));
+    assert_true(copy_is_dropped_by_a_del(user, "parent", 1));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!copy_is_dropped_by_a_del(user, "child", 2));
+    int status = -1;
+    assert_true(waitpid(child, &status, 0) == child && status == 0);
+    assert_true(copy_is_dropped_by_a_del(user, "parent", 1));
+    client_close(user);
 }
 
 static void lost_connection_is_replaced_and_drops_every_copy(void **state) {
@@ -92,6 +126,7 @@ static void notices_that_are_turned_off_cost_no_connection(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_write_under_the_prefix_is_noticed_and_no_other),
+        TEST(another_clients_del_drops_the_copy_in_a_parent_and_its_child),
         TEST(lost_connection_is_replaced_and_drops_every_copy),
         TEST(silent_listener_is_replaced_once_a_read_meets_the_silence),
         TEST(refused_tracking_is_logged_once_and_reads_go_on),

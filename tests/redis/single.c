@@ -102,8 +102,8 @@ static void replica_serves_hits_and_confirms_no_write(void **state) {
     for (int i = 0; i < 3; i++) {
         assert_int_equal(client_get(user, "a"), XFETCH_FROM_CACHE);
         assert_int_equal(client_get(user, "b"), XFETCH_FROM_RECOMPUTE);
-        assert_int_equal(xfetch_invalidate(user->cache, "a", 1), XFETCH_BACKEND_FAILED);
-        assert_int_equal(xfetch_expire(user->cache, "a", 1), XFETCH_BACKEND_FAILED);
+        assert_int_equal(xfetch_invalidate(user->cache, "c", 1), XFETCH_BACKEND_FAILED);
+        assert_int_equal(xfetch_expire(user->cache, "d", 1), XFETCH_BACKEND_FAILED);
     }
     assert_int_equal(client_logged(user, "READONLY"), 1);
     command("REPLICAOF NO ONE");
