@@ -6,7 +6,7 @@
 
 #define BACKEND_HELP "a URL such as shm:///PATH or redis://HOST?prefix=NAME:"
 
-/* Opens a cache that logs to stderr, or exits with the reason. */
+/* Opens a cache that logs to stderr unless the config has a hook, or exits with the reason. */
 xfetch_cache *open_cache(const char *url, xfetch_config config);
 
 #endif

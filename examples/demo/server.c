@@ -74,7 +74,11 @@ static uint64_t real_ms(double duration_s) {
     return (uint64_t)ceil(duration_s * 1000 / settings.scale);
 }
 
-static void open_server(const row *r) {
+static void stay_silent(void *user, xfetch_log_level level, const char *message) {
+    (void)user, (void)level, (void)message;
+}
+
+static void open_server(const row *r, unsigned process) {
     server.row = r;
     server.pages = r->flush ? settings.pages : 1;
     server.policy = (xfetch_policy)XFETCH_POLICY_INIT;
@@ -87,6 +91,8 @@ static void open_server(const row *r) {
 
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.outage_ms = r->keeps_nothing || !r->strategy ? 0 : real_ms(1);
+    if (settings.outage && (process > 0 || r->strategy)) /* They would all say the same. */
+        config.log = stay_silent;
     if (r->limited && shares_cache()) {
         config.max_shared_recomputes = settings.capacity;
     } else if (r->limited) { /* With nothing in common, they can only divide the capacity. */
@@ -132,7 +138,7 @@ void serve(const row *r, unsigned process) {
     pthread_t *threads = calloc(request_count(), sizeof *threads);
     if (!threads)
         errx(1, "out of memory");
-    open_server(r);
+    open_server(r, process);
     warm_up();
     start_clock(h);
 
