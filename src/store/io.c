@@ -6,7 +6,8 @@
 enum {
     SUBMITTED_AT_ONCE = 256,
     GROUPED_AT_ONCE = 128,
-    LEASE_US_PER_KEY = 200 /* on top of a lease, so that a large batch can be renewed in time */
+    LEASE_US_PER_KEY = 200, /* on top of a lease, so that a large batch can be renewed in time */
+    KEY_UNIT_SIZE = 256 /* a key counts once more for so many bytes, since Redis hashes it often */
 };
 
 /* Of a request given to `submit`. Whichever of the submitter and the completer is second takes the
@@ -182,11 +183,17 @@ void xf_io_send(xf_op *op, xfetch_operation_kind kind) {
 /* Returns how many there are. */
 static size_t lengthen_leases(xf_link *ops) {
     size_t count = 0;
-    XF_LIST_EACH (link, ops)
-        count += op_of(link)->io.kind == XFETCH_OP_ACQUIRE;
+    uint64_t units = 0;
+    XF_LIST_EACH (link, ops) {
+        const xfetch_operation *io = &op_of(link)->io;
+        if (io->kind == XFETCH_OP_ACQUIRE) {
+            count++;
+            units += 1 + io->lease.key_size / KEY_UNIT_SIZE;
+        }
+    }
     XF_LIST_EACH (link, ops)
         if (op_of(link)->io.kind == XFETCH_OP_ACQUIRE)
-            op_of(link)->io.lease.lease_ms += (uint64_t)count * LEASE_US_PER_KEY / 1000;
+            op_of(link)->io.lease.lease_ms += units * LEASE_US_PER_KEY / 1000;
     return count;
 }
 
