@@ -156,12 +156,38 @@ static void schedules_do_not_wait_for_the_server_in_turn(server_kind kind) {
     farm_stop(&f);
 }
 
+static int compute_with_tags(xfetch_job *const *jobs, size_t count, void *arg) {
+    for (const char *tag = "abcde"; *tag; tag++)
+        REQUIRE(xfetch_job_tag(jobs[0], tag, 1) == XFETCH_OK);
+    return compute_many(jobs, count, arg);
+}
+
+static void a_tagged_hit_takes_one_round_trip_once_its_key_is_known(server_kind kind) {
+    const uint64_t hits = 5;
+    farm f = farm_start(kind, 1, NULL);
+    f.config.tags = 1;
+    xfetch_cache *cache = farm_open(&f);
+    xfetch_policy policy = lasting_policy();
+    atomic_size_t computed = 0;
+    assert_int_equal(get_range(cache, 0, 1, &policy, compute_with_tags, &computed), 1);
+    assert_true(is_cached(cache, 0));
+    farm_delay(&f, DELAY_MS);
+    uint64_t before = round_trips(&f);
+    for (uint64_t i = 0; i < hits; i++)
+        assert_int_equal(get_range(cache, 0, 1, &policy, compute_with_tags, &computed), 1);
+    assert_int_equal(round_trips(&f) - before, hits);
+    assert_int_equal(computed, 1);
+    xfetch_close(cache);
+    farm_stop(&f);
+}
+
 int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(many_threads_hit_side_by_side),
                             FOR_BOTH(many_threads_invalidate_one_key_side_by_side),
                             FOR_BOTH(an_event_loop_hits_side_by_side),
                             FOR_BOTH(cancelled_gets_are_never_sent),
                             FOR_BOTH(a_batch_asks_its_servers_side_by_side),
+                            FOR_BOTH(a_tagged_hit_takes_one_round_trip_once_its_key_is_known),
                             FOR_BOTH(a_thousand_waiters_delay_nothing),
                             FOR_BOTH(ten_thousand_waiters_delay_nothing),
                             FOR_BOTH(schedules_do_not_wait_for_the_server_in_turn)};
