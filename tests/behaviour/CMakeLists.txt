@@ -5,11 +5,11 @@
 # BACKEND is memory, plain, shm, redis, cluster, memcached or memcached-list. With
 # XFETCH_TEST_DELAYED in the environment, a single server is 1 to 3 ms away, behind a proxy.
 
-set(topics async background backoff batches clocks crowd early endings exhaustion forks input
-           locking metrics nesting outages overruns peers schedules stale unstorable values waiters
-           writes)
+set(topics async background backoff batches clear clocks crowd early endings events exhaustion
+           fleet_limit forks inheritance input locking metrics near nesting outage_results outages
+           overruns peers schedules stale tag_races tags unconfirmed unstorable values waiters writes)
 set(topics_between_caches peers unstorable)
-set(topics_across_servers)
+set(topics_across_servers clear fleet_limit near tag_races tags)
 
 # Only glibc runs cleanup handlers for an exception.
 include(CheckLanguage)

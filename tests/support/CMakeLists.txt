@@ -1,7 +1,8 @@
 # What the behaviour tests share. XFETCH_TEST_BACKENDS lists the backends that it was built with.
 
 add_library(xf_test_support STATIC EXCLUDE_FROM_ALL
-    backends.c caller.c fixture.c hooks.c latch.c loop.c origin.c plain.c process.c tap.c warp.c)
+    backends.c caller.c fixture.c hooks.c latch.c loop.c origin.c plain.c process.c tagging.c tap.c
+    warp.c)
 
 set(backends memory plain shm)
 foreach(backend redis memcached)

@@ -33,6 +33,7 @@ static void close_all(fixture *f) {
 void reopen(fixture *f) {
     close_all(f);
     f->space++;
+    warp_forget_failures(&f->tap.time);
     f->cache = open_cache(f);
 }
 

@@ -25,8 +25,15 @@ static void give_back(xfetch_record *record) {
     *record = (xfetch_record){0};
 }
 
+/* The library also stores records as expired, but then with a time on the fake clock. */
+static bool was_expired_by_the_server(const xfetch_record *record) {
+    uint64_t expiry = field(record, XFETCH_RECORD_EXPIRY_OFFSET);
+    return expiry & XFETCH_RECORD_EXPIRED && (expiry & ~XFETCH_RECORD_EXPIRED) + hour_ms * MS <
+                                                 field(record, XFETCH_RECORD_ID_OFFSET);
+}
+
 static void correct_expiry(const struct warp_slot *slot, xfetch_record *record) {
-    if (!(field(record, XFETCH_RECORD_EXPIRY_OFFSET) & XFETCH_RECORD_EXPIRED))
+    if (!was_expired_by_the_server(record))
         return;
     uint64_t expiry = htole64(slot->expired_ns | XFETCH_RECORD_EXPIRED);
     xfetch_record lent = *record;

@@ -1,0 +1,163 @@
+/* Results that a process keeps for `outage_ms` while its backend is down. */
+#include "support/caller.h"
+#include "support/loop.h"
+#include "support/tagging.h"
+
+enum {
+    OUTAGE_MS = 1000 /* the default */
+};
+
+static void hot_key_is_recomputed_once_in_outage_ms(fixture *f) {
+    f->tap.down = true;
+    for (unsigned strategy = XFETCH_LOCK; strategy <= XFETCH_STALE; strategy *= 2) {
+        reopen(f);
+        f->policy.strategy = strategy;
+        f->origin.calls = 0;
+        for (int i = 0; i < 60; i++) {
+            assert_status(get(f, "k"), XFETCH_OK);
+            advance_ms(f, OUTAGE_MS / 10);
+        }
+        assert_int_equal(f->origin.calls, 6);
+        assert_int_equal(counters(f).outage_answers, 54);
+    }
+}
+
+static void every_front_end_keeps_and_uses_them(fixture *f) {
+    static const char *const keys[] = {"by get", "by loop", "by batch"};
+    f->tap.down = true;
+    assert_recomputed(get(f, keys[0]));
+    assert_recomputed(get_by_loop(f, keys[1]));
+    assert_recomputed(get_batch(f, &keys[2], 1));
+    assert_hit(get_batch(f, keys, COUNT(keys)));
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        assert_hit(get(f, keys[i]));
+        assert_hit(get_by_loop(f, keys[i]));
+    }
+    assert_int_equal(f->origin.calls, COUNT(keys));
+}
+
+static void result_is_kept_no_longer_than_its_ttl(fixture *f) {
+    f->tap.down = true;
+    f->policy.ttl_ms = 100;
+    assert_recomputed(get(f, "k"));
+    advance_ms(f, 99);
+    assert_hit(get(f, "k"));
+    advance_ms(f, 1);
+    f->policy.ttl_ms = 0;
+    assert_recomputed(get(f, "k"));
+    assert_recomputed(get(f, "k"));
+}
+
+static void not_found_is_kept_too(fixture *f) {
+    f->tap.down = true;
+    f->origin.not_found = true;
+    assert_status(get(f, "k"), XFETCH_NOT_FOUND);
+    assert_status(get(f, "k"), XFETCH_NOT_FOUND);
+    assert_int_equal(f->origin.calls, 1);
+}
+
+static void nothing_is_kept_with_outage_ms_of_zero(fixture *f) {
+    f->config.outage_ms = 0;
+    reopen(f);
+    f->tap.down = true;
+    assert_recomputed(get(f, "k"));
+    assert_recomputed(get(f, "k"));
+}
+
+static void direct_call_does_not_use_them(fixture *f) {
+    f->tap.down = true;
+    assert_recomputed(get(f, "k"));
+    f->policy.strategy |= XFETCH_DIRECT;
+    assert_recomputed(get(f, "k"));
+}
+
+static void old_result_stands_in_as_any_old_value_does(fixture *f) {
+    f->tap.down = true;
+    f->policy.strategy = XFETCH_STALE;
+    assert_recomputed(get(f, "k"));
+    advance_ms(f, OUTAGE_MS);
+    caller *leader = start_leader(f, "k");
+    assert_value(get(f, "k"), "v1", XFETCH_FROM_STALE);
+    origin_let_go(&f->origin, 2);
+    assert_recomputed(finish(leader));
+
+    f->policy.strategy = XFETCH_LOCK;
+    f->policy.stale_if_error_ms = 5000;
+    f->origin.error = ORIGIN_ERROR;
+    advance_ms(f, OUTAGE_MS);
+    assert_value(get(f, "k"), "v2", XFETCH_FROM_STALE);
+    advance_ms(f, TTL_MS + 5000);
+    assert_origin_failed(get(f, "k"));
+}
+
+static void write_here_drops_a_kept_result_and_revokes_a_running_one(fixture *f) {
+    xfetch_status (*const writes[])(xfetch_cache *, const void *, size_t) = {
+        xfetch_invalidate, xfetch_expire, xfetch_invalidate_tag, xfetch_expire_tag};
+    f->tap.down = true;
+    for (size_t i = 0; i < COUNT(writes); i++) {
+        const char *name = i < 2 ? "k#a" : "a";
+        reopen_with_tags(f);
+        assert_recomputed(get(f, "k#a"));
+        assert_hit(get(f, "k#a"));
+        (void)writes[i](f->cache, name, strlen(name));
+        caller *leader = start_leader(f, "k#a");
+        (void)writes[i](f->cache, name, strlen(name));
+        origin_let_go(&f->origin, 2);
+        assert_value(finish(leader), "v2", XFETCH_FROM_RECOMPUTE);
+        assert_value(get(f, "k#a"), "v3", XFETCH_FROM_RECOMPUTE);
+        assert_hit(get(f, "k#a"));
+    }
+}
+
+static void results_are_dropped_and_never_written_when_the_backend_returns(fixture *f) {
+    for (uint64_t near_ms = 0; near_ms <= 100; near_ms += 100) {
+        f->config.near_ms = near_ms;
+        f->config.outage_ms = TTL_MS;
+        reopen(f);
+        set(f, "old", "stored");
+        advance_ms(f, near_ms);
+        f->tap.down = true;
+        assert_recomputed(get(f, "old"));
+        assert_recomputed(get(f, "new"));
+        f->tap.down = false;
+        assert_recomputed(get(f, "other"));
+        assert_value(get(f, "old"), "stored", XFETCH_FROM_CACHE);
+        assert_status(peek(f, "new"), XFETCH_NOT_FOUND);
+    }
+}
+
+/* As on a server that is full or read-only. */
+static void result_is_kept_when_reads_work_and_no_lease_can_be_had(fixture *f) {
+    f->tap.leases_fail = f->tap.writes_fail = true;
+    assert_recomputed(get(f, "k"));
+    assert_hit(get(f, "k"));
+    advance_ms(f, OUTAGE_MS);
+    assert_recomputed(get(f, "k"));
+}
+
+static void results_stay_within_memory_bytes(fixture *f) {
+    f->config.memory_bytes = 128 << 10;
+    reopen(f);
+    f->tap.down = true;
+    long before = f->hooks.live_bytes;
+    for (size_t i = 0; i < 5000; i++)
+        assert_recomputed(get(f, numbered(i).text));
+    assert_true(f->hooks.live_bytes - before <= 2 * (long)f->config.memory_bytes);
+}
+
+int main(int argc, char **argv) {
+    const behaviour tests[] = {
+        ON(TAPPED, hot_key_is_recomputed_once_in_outage_ms),
+        ON(TAPPED, every_front_end_keeps_and_uses_them),
+        ON(TAPPED, result_is_kept_no_longer_than_its_ttl),
+        ON(TAPPED, not_found_is_kept_too),
+        ON(TAPPED, nothing_is_kept_with_outage_ms_of_zero),
+        ON(TAPPED, direct_call_does_not_use_them),
+        ON(TAPPED, old_result_stands_in_as_any_old_value_does),
+        ON(TAPPED, write_here_drops_a_kept_result_and_revokes_a_running_one),
+        ON(TAPPED, results_are_dropped_and_never_written_when_the_backend_returns),
+        ON(SHARED, result_is_kept_when_reads_work_and_no_lease_can_be_had),
+        ON(TAPPED, results_stay_within_memory_bytes),
+    };
+    return run_behaviours(tests, COUNT(tests), argc, argv);
+}
