@@ -227,6 +227,24 @@ static void losing_own_keys_only_causes_misses(fixture *f) {
         }
 }
 
+/* As docs/format.md advises. */
+static void another_program_invalidates_a_tag_by_removing_two_keys(fixture *f) {
+    static const char journal[] = "\xff"
+                                  "xfetch:j0000000000000000";
+    static const char tag[] = "\xff"
+                              "xfetch:td24ec4f1a98c6e5b";
+    reopen_with_tags(f);
+    assert_recomputed(get(f, "stored#a"));
+    caller *leader = start_leader(f, "running#a");
+    xfetch_backend *bare = open_bare_backend(f);
+    assert_ok(bare->methods->remove(bare, journal, strlen(journal)));
+    assert_ok(bare->methods->remove(bare, tag, strlen(tag)));
+    origin_let_go(&f->origin, 2);
+    assert_recomputed(finish(leader));
+    assert_status(peek(f, "stored#a"), XFETCH_NOT_FOUND);
+    assert_status(peek(f, "running#a"), XFETCH_NOT_FOUND);
+}
+
 /* ---- Under contention ---- */
 
 static atomic_bool writer_is_done;
@@ -270,6 +288,7 @@ int main(int argc, char **argv) {
         ON(SHARED, expiry_never_revives_a_tag_that_is_invalidated_between_its_steps),
         ON(TAPPED, failed_operation_never_revives_a_value_or_stores_one_untagged),
         ON(SHARED, losing_own_keys_only_causes_misses),
+        ON(SHARED, another_program_invalidates_a_tag_by_removing_two_keys),
         ON(ANY, no_write_is_lost_under_contention),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
