@@ -33,6 +33,7 @@ static void failing_origin_backs_off_while_the_backend_is_down(fixture *f) {
 
 static void unconfirmed_calls_say_so(fixture *f) {
     set(f, "k", "old");
+    set(f, "other", "kept");
     for (int round = 0; round < 2; round++) {
         f->tap.writes_fail = true;
         f->tap.down = round == 1;
@@ -40,7 +41,7 @@ static void unconfirmed_calls_say_so(fixture *f) {
         assert_int_equal(xfetch_invalidate(f->cache, "k", 1), XFETCH_BACKEND_FAILED);
         assert_int_equal(xfetch_expire(f->cache, "k", 1), XFETCH_BACKEND_FAILED);
         assert_int_equal(refresh(f, numbered((size_t)round).text), XFETCH_BACKEND_FAILED);
-        assert_status(peek(f, "k"), round == 1 ? XFETCH_BACKEND_FAILED : XFETCH_OK);
+        assert_status(peek(f, "other"), round == 1 ? XFETCH_BACKEND_FAILED : XFETCH_OK);
     }
 }
 

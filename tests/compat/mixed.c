@@ -50,6 +50,8 @@ static void open_both(fixture *f) {
     config.struct_size = offsetof(xfetch_config, near_ms);
     xfetch_redis_options redis = XFETCH_REDIS_OPTIONS_INIT;
     xfetch_memcached_options memcached = XFETCH_MEMCACHED_OPTIONS_INIT;
+    redis.struct_size = offsetof(xfetch_redis_options, tls_pinned_file);
+    memcached.struct_size = offsetof(xfetch_memcached_options, username);
     redis.prefix = memcached.prefix = prefix.text;
     redis.timeout_ms = memcached.timeout_ms = PATIENCE_MS;
     redis.connect_timeout_ms = memcached.connect_timeout_ms = PATIENCE_MS;
@@ -96,7 +98,7 @@ static caller *start_old_leader(fixture *f, const char *key) {
 }
 
 static uint64_t old_damage(void) {
-    xfetch_counters read = XFETCH_COUNTERS_INIT;
+    xfetch_counters read = {.struct_size = offsetof(xfetch_counters, overruns)};
     assert_ok(OLD(xfetch_stats)(old, &read));
     return read.damaged;
 }
