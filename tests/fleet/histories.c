@@ -218,6 +218,8 @@ static void print_surroundings(const history *past, const history_event *call, u
             (!e->end_ns || e->end_ns + LEASE_MS * MS > call->start_ns) &&
             (!call->end_ns || e->start_ns < call->end_ns))
             history_print_event(stdout, e, origin_ns);
+    if (call->job.input)
+        history_print_event(stdout, &past->events[call->job.input - 1], origin_ns);
 }
 
 static void run_round(const site *place, const xfetch_config *config, uint64_t seed, tally *sum) {

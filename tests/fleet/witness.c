@@ -161,6 +161,7 @@ static void make_call(witness *w, history_kind kind, uint32_t key, bool nested) 
     call->status = perform(w, &value);
     call->source = value.source;
     call->error = value.error;
+    call->ttl_left_ms = value.ttl_left_ms;
     call->version = version_in(value.data, value.size);
     in_order();
     call->end_ns = real_ns();

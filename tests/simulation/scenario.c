@@ -64,6 +64,24 @@ static void churn_one_key(settings *s) {
     s->policy.ttl_ms = s->policy.wait_ms = s->policy.recompute_ms = 6000;
 }
 
+/* The races of a feature need several things at once, which independent draws would seldom give. */
+static void favour_features(settings *s) {
+    if (s->config.tags && one_in(2)) {
+        s->keys = MAX_KEYS;
+        s->odds[NESTED] = 600;
+    }
+    if (s->config.tags && one_in(2))
+        s->odds[LATE] = 30;
+    if (s->config.near_ms) {
+        s->odds[LATE] = 60;
+        s->odds[INVALIDATE] = s->config.tags ? 0 : 250;
+    }
+    if (one_in(2)) {
+        s->mixed_policies = false;
+        s->policy.ttl_ms = 60000;
+    }
+}
+
 static void choose_settings(void) {
     settings *s = &world.settings;
     choose_backend(s);
@@ -81,6 +99,8 @@ static void choose_settings(void) {
     s->policy = random_policy();
     if (one_in(50))
         churn_one_key(s);
+    else if ((s->config.tags || s->config.near_ms) && one_in(2))
+        favour_features(s);
     TELL("one of the %s: %u processes, %u keys, max_recomputes %u, max_waiters %u, %u workers",
          tally_rows[WITH_MEMORY + s->backend].words, s->processes, s->keys,
          s->config.max_recomputes, s->config.max_waiters, s->config.workers);

@@ -149,6 +149,12 @@ static void check_kept(judge *j, const event *get, const event *maker) {
                     maker);
 }
 
+/* A result that had to be built from a stale value reaches its callers with no time left. */
+static bool counts_as_stale(const event *get, const event *maker) {
+    return get->source == XFETCH_FROM_STALE ||
+           (maker->job.input && get->source != XFETCH_FROM_CACHE && get->ttl_left_ms == 0);
+}
+
 static void check_maker(judge *j, const event *get, const event *maker) {
     uint64_t expiry_ns = latest_expiry_ns(j, maker);
     EACH_DEED (write, j) {
@@ -156,7 +162,8 @@ static void check_maker(judge *j, const event *get, const event *maker) {
             !(write->tag ? tag_supersedes(j, write, maker, false) : supersedes(j, write, maker)) ||
             (write->process != get->process && may_be_kept(j, get, maker)))
             continue;
-        if (write->kind != HISTORY_EXPIRE || get->source != XFETCH_FROM_STALE)
+        if (write->kind != HISTORY_EXPIRE ||
+            !(write->tag ? counts_as_stale(get, maker) : get->source == XFETCH_FROM_STALE))
             convict(j, 2, "a get returned a value from before a write that had ended", get, write);
         if (!write->tag) /* whose stale window starts again at each expiry, within the TTL */
             expiry_ns = least(expiry_ns, settled_ns(j, write));
