@@ -46,6 +46,8 @@ static void unconfirmed_calls_say_so(fixture *f) {
 }
 
 static void result_reaches_its_callers_when_the_store_fails(fixture *f) {
+    f->config.outage_ms = 0; /* so that the last peek shows what the backend has */
+    reopen(f);
     caller *leader = start_leader(f, "k"), *waiter = start_waiter(f, "k");
     f->tap.writes_fail = true;
     origin_let_go(&f->origin, 1);
