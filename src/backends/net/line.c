@@ -267,7 +267,7 @@ static bool write_exchanges(xf_line *line, uint64_t now_ns) {
             xf_line_read(line, false);
             continue;
         }
-        xf_queue_remove(exchange);
+        xf_queue_remove(&line->queue, exchange);
         exchange->line = line;
         exchange->loans_end = 0;
         exchange->large = false;

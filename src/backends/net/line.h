@@ -101,10 +101,10 @@ static inline void xf_queue_add(xf_queue *queue, xf_exchange *exchange) {
     exchange->queue = queue;
 }
 
-static inline void xf_queue_remove(xf_exchange *exchange) {
+static inline void xf_queue_remove(xf_queue *queue, xf_exchange *exchange) {
     xf_list_remove(&exchange->link);
-    exchange->queue->count--;
-    exchange->queue->size -= exchange->size;
+    queue->count--;
+    queue->size -= exchange->size;
     exchange->queue = NULL;
 }
 
@@ -113,7 +113,7 @@ static inline xf_exchange *xf_queue_pop(xf_queue *queue) {
     if (queue->count == 0)
         return NULL;
     xf_exchange *first = XF_CONTAINER(queue->exchanges.next, xf_exchange, link);
-    xf_queue_remove(first);
+    xf_queue_remove(queue, first);
     return first;
 }
 

@@ -293,7 +293,7 @@ static void expire_exchange(xf_reactor *reactor, xf_exchange *exchange) {
     if (exchange->line)
         xf_line_abandon(line, exchange);
     else
-        xf_queue_remove(exchange);
+        xf_queue_remove(exchange->queue, exchange);
 
     /* A line starts its clock a moment after its first exchange did. If it is silent, the breaker
      * must be open by the time that the caller comes back. */

@@ -241,10 +241,10 @@ static bool claim_survey(xf_topology *topology, const xf_peer *suspect) {
     if (topology->surveying || xf_now_ns() < topology->resting_ns)
         return false;
     /* A node or Sentinel that is cut off from the others goes on giving its old answer. */
-    if (suspect)
-        topology->contact = next_peer(topology, topology->contact);
-    if (suspect == topology->contact)
-        topology->contact = next_peer(topology, topology->contact);
+    if (suspect) {
+        xf_peer *next = next_peer(topology, topology->contact);
+        topology->contact = next == suspect ? next_peer(topology, next) : next;
+    }
     topology->surveying = true;
     set_up(&topology->survey, topology);
     return true;
