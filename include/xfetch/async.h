@@ -34,8 +34,8 @@ typedef struct xfetch_call xfetch_call;
  *
  * Gets that it submits before it returns are part of its recompute. They borrow its place under
  * `max_recomputes`, however many they are, and one for a key that is being recomputed around it is
- * refused with ::XFETCH_CYCLE. With `config.tags` they pass their tags up, and gets that their
- * `done` submits before the job is finished are part of the recompute too.
+ * refused with ::XFETCH_CYCLE. In a cache with `tags`, `near_ms` or `max_shared_recomputes`, gets
+ * that their `done` submits before the job is finished are part of the recompute too.
  */
 typedef void xfetch_start_fn(xfetch_job *job, void *arg);
 

@@ -181,7 +181,13 @@ static void leave_frame(void *frame) {
     xf_frame_pop(frame);
 }
 
-/* The `done` of a nested get often makes the next one, whose tags the job must inherit too. */
+/* The `done` of a nested get often makes the next one. That must pass its tags up, use no near copy
+ * and borrow its place, like the first. A cache without those features keeps its older behaviour.
+ */
+static bool nests_through_done(const xfetch_config *config) {
+    return config->tags || config->near_ms > 0 || config->max_shared_recomputes > 0;
+}
+
 static void deliver_within(xfetch_call *call, xf_driver *parent) {
     xf_frame frame;
     xf_frame_push(&frame, parent, parent->cache);
@@ -197,7 +203,7 @@ static void answer(xfetch_call *call) {
     refresh_later(call);
     if (driver->caller.nested)
         xf_driver_pass_tags_up(driver, parent ? parent : xf_enclosing_driver(driver->cache));
-    if (parent && call->only.request.op.tags)
+    if (parent && nests_through_done(&driver->cache->engine.store.config))
         deliver_within(call, parent);
     else
         deliver(call);

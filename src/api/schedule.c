@@ -22,7 +22,7 @@ typedef struct schedule {
     uint64_t period_ms;
     xfetch_recompute_fn *recompute;
     void *arg;
-    unsigned overruns;      /* in a row */
+    unsigned setbacks;      /* late or stale results in a row */
     atomic_uint references; /* the table's, and the task's */
     bool ended, in_callback;
     char key[];
@@ -82,13 +82,15 @@ static uint64_t next_tick_ns(schedule *plan, const tick *last) {
     const xf_outcome *outcome = &last->only.request.outcome;
     const xf_view *view = &outcome->view;
     uint64_t now_ns = xf_now_ns();
-    plan->overruns = outcome->late ? plan->overruns + 1 : 0;
+    bool fruitless = outcome->late || view->expiry & XFETCH_RECORD_EXPIRED;
+    plan->setbacks = fruitless ? plan->setbacks + 1 : 0;
     if (outcome->backoff_ms > 0)
         return xf_after_ms(now_ns, outcome->backoff_ms);
-    /* An origin that is too slow gets the same pauses as one that fails. */
-    if (outcome->late)
+    /* An origin that is too slow, or a result that is built from a stale value, gets the same
+     * pauses as an origin that fails. */
+    if (fruitless)
         return xf_after_ms(now_ns,
-                           xf_max(soon_ms(plan), xf_backoff_ms(&plan->policy, plan->overruns)));
+                           xf_max(soon_ms(plan), xf_backoff_ms(&plan->policy, plan->setbacks)));
     if (view->header && xf_record_ttl_ms(view->header) == 0)
         return xf_after_ms(now_ns, usual_pause_ms(plan));
     if (!view->header || outcome->discarded)

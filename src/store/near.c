@@ -172,16 +172,18 @@ static xf_op *read_to_follow(xf_near_shard *shard, const xf_op *op) {
 
 /* A follower of a read that was cancelled, or that cannot be shared, makes its own. */
 static void share_answer(xf_op *op, xf_op *follower) {
+    bool cancelled = op->cancelled && atomic_load(op->cancelled);
     bool was_read = xf_was_read(op->status);
     follower->near.overtaken =
-        was_read ? op->view.header &&
-                       !xf_view_share(&op->store->allocator, &op->view, &follower->fetched)
-                 : op->cancelled && atomic_load(op->cancelled);
-    follower->status = op->status;
-    follower->outage = op->outage;
-    follower->io.server = op->io.server;
-    if (was_read)
-        follower->seen_id = op->seen_id;
+        cancelled || (was_read && op->view.header &&
+                      !xf_view_share(&op->store->allocator, &op->view, &follower->fetched));
+    if (!follower->near.overtaken) {
+        follower->status = op->status;
+        follower->verdict = op->verdict;
+        follower->outage = op->outage;
+        follower->io.server = op->io.server;
+        follower->seen_id = was_read ? op->seen_id : follower->seen_id;
+    }
     xf_op_wake(follower, op->batch);
 }
 
@@ -270,7 +272,9 @@ void xf_near_acquire(xf_op *op) {
 /* Rule 3. */
 static void after_commit(xf_op *op) {
     bool stored = op->commit == XFETCH_COMMIT_STORE && op->held && op->status == XFETCH_OK;
-    end_request(op, stored ? &op->result : NULL, true);
+    /* Its lease has survived a write that failed, and the result may be from before that write. */
+    bool doomed = xf_is_unconfirmed(&op->store->unconfirmed, op->key);
+    end_request(op, stored && !doomed ? &op->result : NULL, true);
     xf_return(op);
 }
 

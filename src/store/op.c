@@ -4,6 +4,10 @@
 #include "store/io.h"
 #include "store/store.h"
 
+enum {
+    MOST_CHILDREN = 8192
+};
+
 void xf_op_init(xf_op *op, xf_store *store, xf_key key) {
     op->store = store;
     op->key = key;
@@ -17,10 +21,12 @@ void xf_batch_init(xf_batch *batch, xf_store *store, xf_time now) {
     batch->store = store;
     batch->now = now;
     batch->unfinished = 0;
+    batch->children = 0;
     batch->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     batch->arrived = NULL;
     xf_list_init(&batch->ready);
     xf_list_init(&batch->sending);
+    xf_list_init(&batch->deferred);
     xf_list_init(&batch->inbox);
 }
 
@@ -69,9 +75,14 @@ static void await_inbox(xf_batch *batch) {
     pthread_cond_destroy(&arrived);
 }
 
+static xf_link *next_to_run(xf_batch *batch) {
+    xf_link *link = xf_list_pop(&batch->ready);
+    return link || batch->children >= MOST_CHILDREN ? link : xf_list_pop(&batch->deferred);
+}
+
 void xf_batch_run(xf_batch *batch) {
     for (;;) {
-        for (xf_link *link; (link = xf_list_pop(&batch->ready));) {
+        for (xf_link *link; (link = next_to_run(batch));) {
             xf_op *op = XF_CONTAINER(link, xf_op, link);
             op->batch = batch;
             xf_return(op);
@@ -88,11 +99,24 @@ void xf_batch_run(xf_batch *batch) {
 
 /* ---- Children ---- */
 
+bool xf_has_room_for_children(const xf_op *op) {
+    return !op->home || op->home->children < MOST_CHILDREN;
+}
+
+void xf_await_room_for_children(xf_op *op) {
+    if (xf_has_room_for_children(op))
+        xf_return(op);
+    else
+        xf_list_append(&op->home->deferred, &op->link);
+}
+
 bool xf_children_new(xf_op *op, size_t count) {
     op->children = xf_alloc_zeroed(&op->store->allocator, count * sizeof *op->children);
     op->child_count = op->children ? (unsigned)count : 0;
     for (size_t i = 0; i < op->child_count; i++)
         xf_op_init(&op->children[i], op->store, op->key);
+    if (op->home)
+        op->home->children += op->child_count;
     return op->children != NULL;
 }
 
@@ -125,6 +149,8 @@ void xf_children_free(xf_op *op) {
     for (size_t i = 0; i < op->child_count; i++)
         xf_op_destroy(&op->children[i]);
     xf_free(&op->store->allocator, op->children);
+    if (op->home)
+        op->home->children -= op->child_count;
     op->children = NULL;
     op->child_count = 0;
 }

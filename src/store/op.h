@@ -45,6 +45,8 @@ typedef struct xf_batch {
     xf_link ready;     /* operations to continue */
     xf_link sending;   /* operations with I/O to send */
     size_t unfinished; /* operations that belong to this batch; only a blocking one has any */
+    size_t children;   /* that those have at present */
+    xf_link deferred;  /* those that wait until there are fewer */
 
     pthread_mutex_t mutex;   /* guards the rest */
     pthread_cond_t *arrived; /* while the owner sleeps */
@@ -96,10 +98,10 @@ typedef struct xf_local_hold {
 /* A lease in the backend. See lease.h and renewal.h. */
 typedef struct xf_lease_hold {
     uint64_t token, lease_ms;
-    uint64_t sent_ns;   /* of the last request that granted or extended it */
-    uint64_t until_ns;  /* when renewals stop */
-    uint64_t holder;    /* the rival that the last acquire met */
-    unsigned handovers; /* how often that rival has changed */
+    _Atomic uint64_t sent_ns; /* of the last request that granted or extended it */
+    uint64_t until_ns;        /* when renewals stop */
+    uint64_t holder;          /* the rival that the last acquire met */
+    unsigned handovers;       /* how often that rival has changed */
     bool renewing;
     bool lapsed; /* and has been counted */
     xf_timer timer;
@@ -261,6 +263,11 @@ bool xf_children_new(xf_op *op, size_t count);
 void xf_children_start(xf_op *op, xf_stage *routine);
 void xf_children_join(xf_op *op);
 void xf_children_free(xf_op *op);
+
+/* Keeps a batch of many keys with many tags from having all of their children at once. The second
+ * is a routine, which returns when the first holds. */
+bool xf_has_room_for_children(const xf_op *op);
+void xf_await_room_for_children(xf_op *op);
 
 /* Operations that no caller waits for, and that a store must see to their end before it closes. */
 typedef struct xf_detached {

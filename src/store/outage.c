@@ -31,7 +31,10 @@ void xf_outage_note_failure(xf_op *op) {
 }
 
 void xf_outage_note_answer(const xf_op *op) {
-    uint64_t disproved = op->io.kind == XFETCH_OP_GET ? READS_FAIL : FLAGS;
+    xfetch_operation_kind kind = op->io.kind;
+    bool needed_room =
+        kind != XFETCH_OP_GET && kind != XFETCH_OP_REMOVE && kind != XFETCH_OP_EXPIRE;
+    uint64_t disproved = needed_room ? FLAGS : READS_FAIL;
     uint64_t word = atomic_load(word_of(op));
     while (word & disproved &&
            !atomic_compare_exchange_weak(word_of(op), &word, epoch_of(word) + 1))

@@ -13,7 +13,7 @@ static xf_peeked peek_memory(xf_store *store, unsigned lane, xf_key key, xf_view
 /* Whatever is wrong with the backend or the record is left for a read to count and to log. */
 static xf_peeked peek_backend(xf_store *store, xf_key key, xf_view *view) {
     xfetch_record record = {0};
-    if (xf_any_unconfirmed(&store->unconfirmed) && xf_is_unconfirmed(&store->unconfirmed, key))
+    if (xf_is_unconfirmed(&store->unconfirmed, key))
         return XF_PEEK_UNKNOWN;
     xfetch_status status = store->methods.peek(store->backend, key.data, key.size, &record);
     if (status != XFETCH_OK)

@@ -9,7 +9,7 @@ enum {
     SLICE_MS = 100, /* how long a process may pass a place along its own line */
     POLL_MS = 20,   /* on average */
     POLL_SPARE = 3, /* keys that a poll tries, beyond those that it needs */
-    FEW = 3,        /* keys that fail, with no answer, before the backend counts as unreachable */
+    FAILURES = 16,  /* keys that fail, with no answer, before the backend counts as unreachable */
     SWEEP = 128,    /* keys that are tried before a refusal, and in one round at most */
     ANNOUNCE_EVERY_MS = 200,
     ANNOUNCEMENT_MS = 500
@@ -17,7 +17,7 @@ enum {
 
 typedef struct xf_place {
     xf_op op;
-    xf_link link; /* in a round that is about to start, or in `spent` */
+    xf_link link; /* in a round that is about to start, in `in_use` or in `spent` */
     xf_stage *routine, *done;
     size_t number;
     uint64_t taken_ns;
@@ -67,6 +67,8 @@ static void serve_first(xf_places *self, xf_place *place) {
     self->wanted--;
     first->state = XF_PLACED;
     first->place = place;
+    if (place)
+        xf_list_append(&self->in_use, &place->link);
     first->wake(first);
 }
 
@@ -106,6 +108,7 @@ xf_seeking xf_place_seek(xf_places *places, xf_seeker *seeker) {
 void xf_place_leave(xf_places *places, xf_seeker *seeker) {
     pthread_mutex_lock(&places->mutex);
     if (seeker->place) {
+        xf_list_remove(&seeker->place->link);
         hand_on(places, seeker->place);
     } else if (seeker->state == XF_ASKING || seeker->state == XF_REFUSED) {
         xf_list_remove(&seeker->link);
@@ -119,9 +122,22 @@ void xf_place_leave(xf_places *places, xf_seeker *seeker) {
 
 /* ---- The end of a round ---- */
 
-static void end_sweep(xf_places *self) {
+/* A place that is still being renewed shows that a server answers, although no request went to it.
+ */
+static bool has_heard_nothing(const xf_places *self) {
+    if (self->sweep.answered || self->sweep.failures == 0)
+        return false;
+    XF_LIST_EACH (link, &self->in_use) {
+        const xf_lease_hold *lease = &XF_CONTAINER(link, xf_place, link)->op.lease;
+        if (xf_now_ns() < xf_after_ms(atomic_load(&lease->sent_ns), lease->lease_ms / 2))
+            return false;
+    }
+    return true;
+}
+
+static void end_sweep(xf_places *self, bool unreachable) {
     self->sweep.width = 0;
-    while (self->wanted > 0 && self->sweep.failed && !self->sweep.answered)
+    while (self->wanted > 0 && unreachable)
         serve_first(self, NULL);
     if (self->wanted == 0)
         return;
@@ -135,14 +151,18 @@ static void end_sweep(xf_places *self) {
 
 /* A sweep that ran while this process gave a place back starts again, since it had to skip that. */
 static void end_round(xf_places *self) {
-    bool unreachable = self->sweep.failed && !self->sweep.answered && self->sweep.tried >= FEW;
     bool exhausted = self->sweep.tried >= xf_min(limit_of(self), SWEEP);
     bool skipped = self->sweep.gave_back || !xf_list_empty(&self->spent);
-    if (self->sweep.width > 0) {
-        if (exhausted && skipped && !unreachable)
+    if (self->sweep.width > 0 && has_heard_nothing(self)) {
+        if (exhausted || self->sweep.failures >= FAILURES || self->wanted == 0)
+            end_sweep(self, true);
+        else
+            self->sweep.width = FAILURES;
+    } else if (self->sweep.width > 0) {
+        if (exhausted && skipped)
             self->sweep.width = 0;
-        else if (exhausted || unreachable || self->wanted == 0 || line_was_refused(self))
-            end_sweep(self);
+        else if (exhausted || self->wanted == 0 || line_was_refused(self))
+            end_sweep(self, false);
     }
     plan(self);
 }
@@ -167,7 +187,7 @@ static void after_taking(xf_op *op) {
     if (failed)
         xf_unclaim(op, false);
     xf_places *self = lock_broker(op);
-    self->sweep.failed |= failed;
+    self->sweep.failures += failed;
     self->sweep.answered |= !failed;
     self->met_holder |= !failed && !taken;
     place_of(op)->taken_ns = xf_now_ns();
@@ -229,7 +249,7 @@ static void ignore_loss(xf_op *op) {
 static void add_attempt(xf_places *self, xf_link *round, size_t number) {
     xf_place *place = new_request(self, XF_KEY_PLACE, number);
     if (!place) {
-        self->sweep.failed = true;
+        self->sweep.failures++;
         return;
     }
     place->number = number;
@@ -251,7 +271,7 @@ static void add_attempts(xf_places *self, xf_link *round, uint64_t now_ns) {
         self->sweep.next = (size_t)(xf_random_next(&self->random) % limit_of(self));
         self->sweep.tried = 0;
         self->sweep.answered = false;
-        self->sweep.failed = false;
+        self->sweep.failures = 0;
         self->sweep.gave_back = false;
         self->met_holder = false;
     }
@@ -304,6 +324,7 @@ void xf_places_init(xf_places *places, xf_store *store, uint64_t *ours) {
     memset(ours, 0, xf_places_bytes(&store->config));
     xf_cond_init(&places->idle);
     xf_list_init(&places->line);
+    xf_list_init(&places->in_use);
     xf_list_init(&places->spent);
     xf_random_secrets(&places->random, 1);
     places->timer.fire = begin_round;

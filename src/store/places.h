@@ -34,8 +34,9 @@ typedef struct xf_places {
 
     pthread_mutex_t mutex; /* guards the rest; taken after a shard's, and before the timers' */
     pthread_cond_t idle;
-    xf_link line, spent;
-    size_t wanted; /* the length of the line */
+    xf_link line;
+    xf_link in_use, spent; /* places */
+    size_t wanted;         /* the length of the line */
     xf_timer timer;
     uint64_t random;
     size_t in_flight;
@@ -44,7 +45,8 @@ typedef struct xf_places {
     bool met_holder;        /* in its last sweep */
     struct {
         size_t next, tried, width; /* the width is 0 between sweeps */
-        bool answered, failed, gave_back;
+        size_t failures;
+        bool answered, gave_back;
     } sweep;
 } xf_places;
 

@@ -17,6 +17,8 @@ void xf_store_adopt(xf_op *op, xf_view *view) {
 
 static void after_get(xf_op *op) {
     op->has_read = true;
+    if (op->verdict == XF_TAGS_UNKNOWN)
+        op->status = XFETCH_BACKEND_FAILED;
     if (xf_kept_exists(op->store) && xf_view_left_ns(&op->view, op->batch->now.record_ns) == 0 &&
         xf_outage_recall(op))
         op->status = XFETCH_OK;
@@ -24,6 +26,7 @@ static void after_get(xf_op *op) {
 }
 
 void xf_store_get(xf_op *op) {
+    op->verdict = XF_TAGS_CURRENT;
     xf_then(op, after_get);
     (op->store->copies ? xf_near_read : xf_shared_read)(op);
 }

@@ -115,7 +115,8 @@ static void start_reading_tags(xf_op *op, xf_record_tags tags) {
 static bool start_reading_hinted_tags(xf_op *op) {
     char room[XF_RESERVED_KEY_SIZE];
     xfetch_record hint;
-    if (!xf_kept_exists(op->store) || !xf_kept_get(op->store, hint_key(op, room), &hint))
+    if (!xf_kept_exists(op->store) || !xf_has_room_for_children(op) ||
+        !xf_kept_get(op->store, hint_key(op, room), &hint))
         return false;
     start_reading_tags(
         op, (xf_record_tags){xf_record_value(hint.data),
@@ -128,6 +129,7 @@ static bool start_reading_hinted_tags(xf_op *op) {
 
 /* The backend still has a dead record, so the next acquire must know its id to get past it. */
 static void apply_verdict(xf_op *op, xf_verdict verdict) {
+    op->verdict = verdict;
     if (verdict >= XF_TAGS_UNKNOWN) {
         if (verdict == XF_TAGS_DEAD && xf_view_id(&op->fetched) != op->seen_id)
             XF_COUNT(op->store, tag_misses);
@@ -145,6 +147,12 @@ static void after_reading_tags(xf_op *op) {
     apply_verdict(op, verdict);
 }
 
+static void read_tags(xf_op *op) {
+    start_reading_tags(op, xf_view_tags(&op->fetched));
+    xf_then(op, after_reading_tags);
+    xf_children_join(op);
+}
+
 void xf_check_fetched(xf_op *op) {
     if (!op->fetched.header || xf_record_is_plain(op->fetched.header)) {
         xf_return(op);
@@ -155,9 +163,8 @@ void xf_check_fetched(xf_op *op) {
         apply_verdict(op, verdict);
         return;
     }
-    start_reading_tags(op, xf_view_tags(&op->fetched));
-    xf_then(op, after_reading_tags);
-    xf_children_join(op);
+    xf_then(op, read_tags);
+    xf_await_room_for_children(op);
 }
 
 /* Nonces are never shared, so a match also shows that the hint named the right tags. A mismatch

@@ -75,5 +75,6 @@ void xf_shared_commit(xf_op *op) {
     }
     xf_then(op, report_tags);
     xf_then(op, commit);
-    xf_tag_result(op);
+    xf_then(op, xf_tag_result);
+    xf_await_room_for_children(op);
 }

@@ -48,11 +48,10 @@ static xfetch_config effective_config(const xfetch_config *given, const xf_store
     config.log = config.log ? config.log : stay_silent;
     if (!config.backend)
         config.near_ms = 0;
-    if (!store->methods.acquire && config.max_shared_recomputes > 0) {
-        if (config.max_recomputes == 0 || config.max_recomputes > config.max_shared_recomputes)
-            config.max_recomputes = config.max_shared_recomputes;
-        config.max_shared_recomputes = 0;
-    }
+    unsigned shared = config.max_shared_recomputes;
+    if (!store->methods.acquire && shared > 0 &&
+        (config.max_recomputes == 0 || config.max_recomputes > shared))
+        config.max_recomputes = shared;
     return config;
 }
 
@@ -81,7 +80,7 @@ bool xf_store_init(xf_store *store, const xfetch_config *config,
     store->host = (xfetch_host){&store->config, wake, take_notice};
 
     bool needs_ring = config->tags && !methods->perform;
-    size_t place_bytes = xf_places_bytes(&store->config);
+    size_t place_bytes = methods->acquire ? xf_places_bytes(config) : 0;
     uint64_t *ring =
         needs_ring ? xf_alloc(&store->allocator, XF_JOURNAL_LENGTH * sizeof *ring) : NULL;
     uint64_t *place_bits = place_bytes > 0 ? xf_alloc(&store->allocator, place_bytes) : NULL;

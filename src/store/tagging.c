@@ -1,5 +1,6 @@
 #include "store/tagging.h"
 
+#include "store/marker.h"
 #include "store/read.h"
 #include "store/records.h"
 #include "store/reserved.h"
@@ -45,6 +46,8 @@ static void apply_verdict(xf_op *op) {
     bool has_claim = op->token == XF_TOKEN_LOCAL || op->token == XF_TOKEN_OUTAGE;
     if (op->verdict == XF_TAGS_UNKNOWN && has_claim)
         op->token = XF_TOKEN_OUTAGE;
+    else if (op->verdict == XF_TAGS_UNKNOWN && (!op->view.header || xf_is_marker(&op->view)))
+        op->commit = XFETCH_COMMIT_REMOVE; /* whose marker spares processes from taking turns */
     else if (op->verdict >= XF_TAGS_UNKNOWN)
         op->commit = XFETCH_COMMIT_KEEP;
     else if (op->commit == XFETCH_COMMIT_STORE)

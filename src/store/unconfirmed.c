@@ -11,7 +11,8 @@ enum {
     LEAST_BYTES = 1 << 20,
     AT_ONCE = 256,
     FIRST_PAUSE_MS = 50,
-    LONGEST_PAUSE_MS = 500
+    LONGEST_PAUSE_MS = 500,
+    CLOSE_PATIENCE_MS = 250
 };
 
 typedef struct entry {
@@ -112,6 +113,8 @@ void xf_after_write(xf_op *op) {
 /* ---- Retrying one ---- */
 
 bool xf_is_unconfirmed(xf_unconfirmed *unconfirmed, xf_key key) {
+    if (!xf_any_unconfirmed(unconfirmed))
+        return false;
     xf_lock(&unconfirmed->mutex);
     bool found = find(unconfirmed, key) != NULL;
     xf_unlock(&unconfirmed->mutex);
@@ -120,6 +123,8 @@ bool xf_is_unconfirmed(xf_unconfirmed *unconfirmed, xf_key key) {
 
 static void after_retry(xf_op *op) {
     op->unconfirmed = op->status != XFETCH_OK;
+    if (!op->unconfirmed && op->store->copies)
+        xf_near_drop(op->store, op->key);
     if (!op->unconfirmed)
         settle(op);
     xf_return(op);
@@ -156,9 +161,9 @@ void xf_confirm(xf_op *op) {
 
 /* Takes the next few keys, and puts them last, so that a dead server's keys do not keep those of a
  * live one waiting. Without `submit`, each would hold a thread that readers need. */
-static size_t take_round(xf_unconfirmed *self, xf_op *ops[AT_ONCE]) {
+static size_t take_round(xf_unconfirmed *self, size_t wanted, xf_op *ops[AT_ONCE]) {
     xf_store *store = self->store;
-    size_t most = (size_t)xf_min(self->keys.count, store->methods.submit ? AT_ONCE : 1), count = 0;
+    size_t most = (size_t)xf_min(wanted, store->methods.submit ? AT_ONCE : 1), count = 0;
     for (size_t i = 0; i < most; i++) {
         xf_link *link = xf_list_pop(&self->order);
         xf_list_append(&self->order, link);
@@ -199,7 +204,7 @@ static void begin_round(xf_timer *const *timers, size_t timer_count) {
     xf_unconfirmed *self = XF_CONTAINER(timers[0], xf_unconfirmed, timer);
     xf_op *ops[AT_ONCE];
     xf_lock(&self->mutex);
-    size_t count = take_round(self, ops);
+    size_t count = take_round(self, self->keys.count, ops);
     self->in_flight = count;
     self->progressed = false;
     if (count == 0)
@@ -215,16 +220,21 @@ void xf_unconfirmed_init(xf_unconfirmed *unconfirmed, xf_store *store) {
     xf_list_init(&unconfirmed->order);
 }
 
-/* It stops at the first round that achieves nothing, so a dead server costs one timeout. */
+/* Each key gets one more try, unless a silent server has already held the close up for long. */
 void xf_unconfirmed_close(xf_unconfirmed *unconfirmed) {
     xf_store *store = unconfirmed->store;
-    for (size_t before = 0; unconfirmed->keys.count != before;) {
-        before = unconfirmed->keys.count;
+    uint64_t progress_ns = xf_now_ns();
+    for (size_t left = unconfirmed->keys.count;
+         left > 0 && xf_now_ns() < xf_after_ms(progress_ns, CLOSE_PATIENCE_MS);) {
+        size_t before = unconfirmed->keys.count;
         xf_op *ops[AT_ONCE];
-        size_t count = take_round(unconfirmed, ops);
+        size_t count = take_round(unconfirmed, left, ops);
+        left -= (size_t)xf_max(count, 1);
         run_round(store, ops, count, NULL);
         while (count > 0)
             xf_detached_free(ops[--count]);
+        if (unconfirmed->keys.count < before)
+            progress_ns = xf_now_ns();
     }
     if (unconfirmed->keys.count > 0)
         xf_log(&store->config, XFETCH_LOG_ERROR,
