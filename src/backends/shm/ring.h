@@ -67,17 +67,27 @@ static inline uint64_t xf_ring_body(const xf_region *region, const xf_shm_entry 
     return xf_ring_step(region, entry->offset, xf_shm_entry_words(entry->key_size, 0));
 }
 
+/* Copies whole words out, so `to` needs room for the padding. */
+void xf_ring_read(const xf_region *region, uint64_t offset, void *to, uint64_t words);
+
 /* Returns false unless an entry of these sizes could be at `offset`. */
 static inline bool xf_ring_entry(const xf_region *region, uint64_t offset, xf_shm_entry *entry) {
     if (XF_UNLIKELY(offset >= region->ring_words))
         return false;
-    uint64_t sizes = xf_shm_load(xf_ring_word(region, offset, XF_ENTRY_SIZES));
-    entry->offset = offset;
-    entry->position = xf_shm_load(xf_ring_word(region, offset, XF_ENTRY_POSITION));
-    entry->hash = xf_shm_load(xf_ring_word(region, offset, XF_ENTRY_HASH));
-    entry->end_ns = xf_shm_load(xf_ring_word(region, offset, XF_ENTRY_END_NS));
-    entry->key_size = (uint32_t)sizes;
-    entry->size = (uint32_t)(sizes >> 32);
+    uint64_t words[XF_ENTRY_KEY];
+    if (XF_LIKELY(offset + XF_ENTRY_KEY <= region->ring_words)) {
+        const xf_shm_word *first = region->ring + offset;
+        for (size_t i = 0; i < XF_ENTRY_KEY; i++)
+            words[i] = xf_shm_load(&first[i]);
+    } else {
+        xf_ring_read(region, offset, words, XF_ENTRY_KEY);
+    }
+    *entry = (xf_shm_entry){.offset = offset,
+                            .position = words[XF_ENTRY_POSITION],
+                            .hash = words[XF_ENTRY_HASH],
+                            .end_ns = words[XF_ENTRY_END_NS],
+                            .key_size = (uint32_t)words[XF_ENTRY_SIZES],
+                            .size = (uint32_t)(words[XF_ENTRY_SIZES] >> 32)};
     return xf_shm_entry_words(entry->key_size, entry->size) <= xf_ring_most_words(region);
 }
 
@@ -100,9 +110,6 @@ static inline bool xf_ring_equals(const xf_region *region, uint64_t offset, cons
     }
     return true;
 }
-
-/* Copies whole words out, so `to` needs room for the padding. */
-void xf_ring_read(const xf_region *region, uint64_t offset, void *to, uint64_t words);
 
 /* A reader begins before it looks at the index. It passes the result to the two checks. */
 static inline uint64_t xf_ring_begin_read(const xf_region *region) {
