@@ -18,3 +18,7 @@ struct xf_driver *xf_enclosing_driver(const xfetch_cache *cache) {
         frame = frame->outer;
     return frame ? frame->driver : NULL;
 }
+
+bool xf_in_any_callback(void) {
+    return innermost != NULL;
+}

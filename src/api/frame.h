@@ -20,4 +20,7 @@ void xf_frame_pop(const xf_frame *frame);
 /* The innermost driver of this cache whose callback this thread is inside, or NULL. */
 struct xf_driver *xf_enclosing_driver(const xfetch_cache *cache);
 
+/* Whether this thread is inside a callback of any cache. */
+bool xf_in_any_callback(void);
+
 #endif

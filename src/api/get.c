@@ -43,6 +43,15 @@ static XF_NOINLINE xfetch_status get_in_full(const get_call *get, xfetch_value *
     return after_miss(get, &miss, value);
 }
 
+static XF_NOINLINE xfetch_status get_from_backend(get_call *get, const xfetch_policy *policy,
+                                                  xfetch_value *value) {
+    get->key = xf_store_key(&get->cache->engine.store, get->key.data, get->key.size);
+    xfetch_status status;
+    if (xf_hit_near(get->cache, get->key, policy, value, &status))
+        return status;
+    return get_in_full(get, value);
+}
+
 static XF_NOINLINE xfetch_status get_with_checks(const get_call *given, xfetch_value *value) {
     get_call get = *given;
     xfetch_policy policy;
@@ -58,6 +67,8 @@ static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *p
     xfetch_cache *cache = get->cache;
     if (XF_UNLIKELY(!xf_usual_call(cache, get->key.data, get->key.size)))
         return get_with_checks(get, value);
+    if (XF_UNLIKELY(!xf_can_hit_quickly(cache)))
+        return get_from_backend(get, policy, value);
     xf_reader reader = xf_reader_of(cache);
     get->key.hash = xf_store_key(&cache->engine.store, get->key.data, get->key.size).hash;
     xfetch_status status;
@@ -72,18 +83,37 @@ static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
     return XFETCH_INVALID;
 }
 
+static XF_ALWAYS_INLINE xfetch_status check_and_look(get_call *get, bool by_default,
+                                                     xfetch_value *value) {
+    if (XF_UNLIKELY(!get->recompute) || XF_UNLIKELY(!value))
+        return refuse(value);
+    if (!by_default && XF_UNLIKELY(!xf_usual_policy(get->policy)))
+        return get_with_checks(get, value);
+    return look(get, by_default ? &xf_default_policy : get->policy, value);
+}
+
+/* There are two copies of the look, so that in one the default policy is a constant. */
+static XF_NOINLINE xfetch_status get_by_default(xfetch_cache *cache, const void *key,
+                                                size_t key_size, const xfetch_policy *policy,
+                                                xfetch_recompute_fn *recompute, void *arg,
+                                                xfetch_value *value) {
+    return check_and_look(&(get_call){cache, {key, key_size, 0}, policy, recompute, arg}, true,
+                          value);
+}
+
+static XF_NOINLINE xfetch_status get_by_policy(xfetch_cache *cache, const void *key,
+                                               size_t key_size, const xfetch_policy *policy,
+                                               xfetch_recompute_fn *recompute, void *arg,
+                                               xfetch_value *value) {
+    return check_and_look(&(get_call){cache, {key, key_size, 0}, policy, recompute, arg}, false,
+                          value);
+}
+
 xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
                          const xfetch_policy *policy, xfetch_recompute_fn *recompute, void *arg,
                          xfetch_value *value) {
-    if (XF_UNLIKELY(!recompute) || XF_UNLIKELY(!value))
-        return refuse(value);
-    get_call get = {cache, {key, key_size, 0}, policy, recompute, arg};
-    /* The default policy has its own copy of the look, in which it is a constant. */
-    if (XF_LIKELY(!policy))
-        return look(&get, &xf_default_policy, value);
-    if (XF_LIKELY(xf_usual_policy(policy)))
-        return look(&get, policy, value);
-    return get_with_checks(&get, value);
+    return (policy ? get_by_policy : get_by_default)(cache, key, key_size, policy, recompute, arg,
+                                                     value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,

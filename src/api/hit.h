@@ -1,12 +1,13 @@
 /* The hit path: the first look at a key, which for most calls is the only one. Gets, peeks, batches
  * and event loops all come through here. It takes no lock and no guard.
  *
- * xf_hit is the whole rule. xf_hit_quickly is an inline short cut for records in memory, which
- * gives up on anything out of the ordinary. */
+ * xf_hit is the whole rule. xf_hit_quickly and xf_hit_near are inline short cuts, for records in
+ * memory and for near copies, which give up on anything out of the ordinary. */
 #ifndef XF_API_HIT_H
 #define XF_API_HIT_H
 
 #include "api/cache.h"
+#include "api/frame.h"
 #include "engine/policy.h"
 #include "engine/request.h"
 #include "engine/value.h"
@@ -26,16 +27,15 @@ static XF_ALWAYS_INLINE bool xf_usual_policy(const xfetch_policy *policy) {
            XF_LIKELY(xf_policy_valid(policy));
 }
 
+/* Whether a call's cache and key can be used as they are. */
+static XF_ALWAYS_INLINE bool xf_usual_call(const xfetch_cache *cache, const void *key,
+                                           size_t key_size) {
+    return XF_LIKELY(cache) && XF_LIKELY(key) && XF_LIKELY(key_size <= XFETCH_MAX_KEY_SIZE);
+}
+
 /* Whether the quick look applies: the records are in memory, and there was no fork or close. */
 static XF_ALWAYS_INLINE bool xf_can_hit_quickly(const xfetch_cache *cache) {
     return XF_LIKELY(cache->engine.store.memory) && XF_LIKELY(xf_fork_unchanged(&cache->fork));
-}
-
-/* Whether a call can take the quick look with its arguments as they are. */
-static XF_ALWAYS_INLINE bool xf_usual_call(const xfetch_cache *cache, const void *key,
-                                           size_t key_size) {
-    return XF_LIKELY(cache) && xf_can_hit_quickly(cache) && XF_LIKELY(key) &&
-           XF_LIKELY(key_size <= XFETCH_MAX_KEY_SIZE);
 }
 
 /* Answers a call and counts it, if its key has a fresh record that it is not to refresh. Otherwise
@@ -65,20 +65,51 @@ static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache) {
     return (xf_reader){now_ns, xf_lane(store->lanes)};
 }
 
+/* Ends a short cut: answers with a view that is surely a hit, or else drops it. */
+static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, xf_reader reader,
+                                             _Atomic uint64_t *counter, const xfetch_policy *policy,
+                                             xfetch_value *value, xfetch_status *status) {
+    if (XF_UNLIKELY(!xf_surely_a_hit(policy, view, reader.now_ns))) {
+        xf_view_drop(view);
+        return false;
+    }
+    *status = xf_value_take(value, view, XFETCH_FROM_CACHE, reader.now_ns);
+    xf_lane_count(counter, reader.lane);
+    return true;
+}
+
 /* The quick look. False leaves the call to xf_hit. */
 static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_reader reader, xf_key key,
                                             const xfetch_policy *policy, xfetch_value *value,
                                             xfetch_status *status) {
-    xf_view view;
-    if (XF_UNLIKELY(!xf_store_peek_quickly(&cache->engine.store, reader.lane, key, &view)))
+    xf_store *store = &cache->engine.store;
+    xfetch_record record;
+    if (XF_UNLIKELY(!xf_store_peek_quickly(store, reader.lane, key, &record)))
         return false;
-    if (XF_UNLIKELY(!xf_surely_a_hit(policy, &view, reader.now_ns))) {
-        xf_view_drop(&view);
+    /* A get inside a callback has to pass its tags up. */
+    if (XF_UNLIKELY(!xf_record_is_plain(record.data)) &&
+        (!xf_tags_known_current(store, &record) || xf_in_any_callback())) {
+        xf_record_drop(&record);
         return false;
     }
-    *status = xf_value_take(value, &view, XFETCH_FROM_CACHE, reader.now_ns);
-    xf_lane_count(&cache->engine.lane[reader.lane].hits, reader.lane);
-    return true;
+    xf_view view = xf_memory_view(&record);
+    return xf_take_if_sure(&view, reader, &cache->engine.lane[reader.lane].hits, policy, value,
+                           status);
+}
+
+/* The short cut to a near copy, for any cache. False leaves the call to xf_hit. */
+static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
+                                         const xfetch_policy *policy, xfetch_value *value,
+                                         xfetch_status *status) {
+    xf_store *store = &cache->engine.store;
+    if (!store->copies || XF_UNLIKELY(policy && policy->strategy & XFETCH_DIRECT) ||
+        XF_UNLIKELY(!xf_fork_unchanged(&cache->fork)) || XF_UNLIKELY(xf_in_any_callback()))
+        return false;
+    xf_reader reader = {.lane = xf_lane(store->lanes)};
+    xf_view view;
+    return xf_near_peek_quickly(store, reader.lane, key, &view, &reader.now_ns) &&
+           xf_take_if_sure(&view, reader, &cache->engine.lane[reader.lane].near_hits, policy, value,
+                           status);
 }
 
 /* Hands a miss to its new request. With none, it only lets go. */

@@ -34,7 +34,8 @@ static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
     return XF_LIKELY(durations <= XFETCH_FOREVER) && XF_LIKELY((int64_t)policy->recompute_ms > 0) &&
            XF_LIKELY(policy->strategy < 32) && XF_LIKELY(strategies >> policy->strategy & 1) &&
            xf_between_zero_and(policy->beta, DBL_MAX) && xf_between_zero_and(policy->jitter, 1) &&
-           (XF_LIKELY(!policy->retain) ? XF_LIKELY(!policy->release) : policy->release != NULL);
+           (XF_LIKELY(((uintptr_t)policy->retain | (uintptr_t)policy->release) == 0) ||
+            (policy->retain && policy->release));
 }
 
 extern const xfetch_policy xf_default_policy;

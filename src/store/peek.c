@@ -28,15 +28,12 @@ xf_peeked xf_peek_unchecked(xf_store *store, unsigned lane, xf_key key, xf_view 
     return store->methods.peek ? peek_backend(store, key, view) : XF_PEEK_UNKNOWN;
 }
 
-/* In memory, a tagged record notes in the place of its checksum that its tags were found current.
- * The note lasts until any tag is written, or for about a second: the tags' keys must be read now
- * and then, or they would be evicted. A value that goes into another is always checked, since a tag
- * that has been evicted would keep that one from being stored. */
-static xf_verdict check_in_memory(xf_store *store, unsigned lane, xf_copies copies, xf_view *view,
-                                  uint64_t now_ns) {
+/* A value that goes into another is always checked, since a tag that has been evicted would keep
+ * that one from being stored. */
+static xf_verdict check_in_memory(xf_store *store, unsigned lane, xf_copies copies, xf_view *view) {
     xfetch_record record = xf_view_record(view, false);
-    _Atomic uint64_t *checked = xf_copy_extra(&record, sizeof *checked);
-    uint64_t note = atomic_load(&store->changes.count) << 25 | (now_ns >> 30 & 0xffffff) << 1 | 1;
+    _Atomic uint64_t *checked = xf_tags_note_of(&record);
+    uint64_t note = xf_tags_note(store);
     if (copies == XF_ANY_COPIES && atomic_load(checked) == note)
         return XF_TAGS_CURRENT;
     xf_verdict verdict = xf_check_by_peeking(store, lane, view);
@@ -55,7 +52,7 @@ xf_peeked xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_copies co
     *now_ns = xf_store_record_ns(store);
     if (near || xf_record_is_plain(view->header))
         return XF_PEEK_FOUND;
-    xf_verdict verdict = store->memory ? check_in_memory(store, lane, copies, view, *now_ns)
+    xf_verdict verdict = store->memory ? check_in_memory(store, lane, copies, view)
                                        : xf_check_by_peeking(store, lane, view);
     if (verdict < XF_TAGS_UNKNOWN)
         return XF_PEEK_FOUND;

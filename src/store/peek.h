@@ -22,18 +22,54 @@ static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
     return XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
 }
 
-/* For a store in memory, inline and without a call. False proves nothing: ask xf_store_peek. */
+/* For a store in memory, inline and without a call. It does not look at tags. False proves nothing:
+ * ask xf_store_peek. */
 static XF_ALWAYS_INLINE bool xf_store_peek_quickly(xf_store *store, unsigned lane, xf_key key,
-                                                   xf_view *view) {
-    xfetch_record record;
-    if (XF_UNLIKELY(
-            !xf_memory_get_quickly(store->memory, lane, key.hash, key.data, key.size, &record)))
+                                                   xfetch_record *record) {
+    return xf_memory_get_quickly(store->memory, lane, key.hash, key.data, key.size, record);
+}
+
+/* In memory, a tagged record notes in the place of its checksum that its tags were found current.
+ * The note lasts until any tag is written, or a new era begins: while entries are being evicted,
+ * the tags' keys must be read now and then, or they would go too. */
+static inline _Atomic uint64_t *xf_tags_note_of(const xfetch_record *record) {
+    return xf_copy_extra(record, sizeof(uint64_t));
+}
+
+static inline uint64_t xf_tags_note(const xf_store *store) {
+    return atomic_load(&store->changes.count) << 25 | xf_memory_era(store->memory) << 1 | 1;
+}
+
+static inline bool xf_tags_known_current(const xf_store *store, const xfetch_record *record) {
+    return atomic_load(xf_tags_note_of(record)) == xf_tags_note(store);
+}
+
+/* The same short cut for xf_near_peek. It also gives the time on the records' clock, which may be
+ * up to XF_COARSE_LAG_NS behind. It works that out from the near clock, which a fake one prevents
+ * if the backend has its own. */
+static XF_ALWAYS_INLINE bool xf_near_peek_quickly(xf_store *store, unsigned lane, xf_key key,
+                                                  xf_view *view, uint64_t *record_ns) {
+    bool fake = XF_UNLIKELY(store->config.now_ns);
+    if (fake && store->methods.now_ns)
         return false;
-    if (XF_UNLIKELY(!xf_record_is_plain(record.data))) {
-        xf_record_drop(&record);
+    uint64_t now_ns = fake ? xf_store_record_ns(store) : xf_boot_coarse_ns(&store->near.clock);
+    xfetch_record copy;
+    if (XF_UNLIKELY(
+            !xf_memory_get_quickly(store->copies, lane, key.hash, key.data, key.size, &copy)))
+        return false;
+    xf_near_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
+    uint64_t refill_ns = atomic_load(&trailer->refill_ns); /* never after the copy's bound */
+    uint64_t latest_ns = now_ns + XF_COARSE_LAG_NS;
+    if (latest_ns >= refill_ns)
+        latest_ns = fake ? now_ns : xf_boot_ns();
+    if (XF_UNLIKELY(latest_ns >= refill_ns) ||
+        XF_UNLIKELY(!xf_unchanged_since(&store->changes, copy.data, (size_t)trailer->value_size,
+                                        trailer->changes))) {
+        xf_record_drop(&copy);
         return false;
     }
-    *view = xf_memory_view(&record);
+    *view = xf_view_of(&copy, (size_t)trailer->value_size);
+    *record_ns = now_ns + trailer->clock_offset;
     return true;
 }
 

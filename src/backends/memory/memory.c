@@ -285,7 +285,7 @@ xf_memory *xf_memory_new(const xfetch_config *config, const xf_hasher *hasher) {
     xf_memory *memory = xf_alloc_lines(&allocator, sizeof *memory);
     if (memory && xf_index_init(&memory->index, hasher, &pins->allocator)) {
         memory->pins = pins;
-        memory->room = xf_room_new(config, &memory->index, pins);
+        memory->room = xf_room_new(config, &memory->index, pins, &memory->era);
         if (memory->room) {
             memory->adopts = memory->room->chunks.mapped;
             return memory;

@@ -28,6 +28,8 @@ WAYS = [
     Way("A peek", "ways peek", 1.15),
     Way("A hit from an event loop", "ways loop", 1.3),
     Way("A hit in a batch of 100", "many"),
+    Way("A hit with 5 tags, none changing", "ways tagged", least_rate=2 / 3),
+    Way("A near hit", "ways near", least_rate=2 / 3),
 ]
 PROGRAMS = " ".join(["xfetch", *(way.subject.split()[0] for way in WAYS)])
 

@@ -4,9 +4,11 @@
 #include "subject.h"
 
 #include <xfetch/async.h>
+#include <xfetch/shm.h>
 
 enum {
-    HELD = 4
+    HELD = 4,
+    TAGS = 5
 };
 
 typedef void way_fn(const bench_key *keys, size_t count);
@@ -69,21 +71,55 @@ static void loop(const bench_key *keys, size_t count) {
     }
 }
 
-static const struct {
+/* The first tag is every key's, and each further one is shared by a quarter as many. */
+static int recompute_with_tags(xfetch_job *job, void *unused) {
+    size_t hash = bench_hash(xfetch_job_key(job, NULL));
+    for (size_t i = 0; i < TAGS; i++) {
+        size_t tag[] = {i, hash % ((size_t)1 << 2 * i)};
+        bench_require_ok(xfetch_job_tag(job, tag, sizeof tag));
+    }
+    return bench_recompute(job, unused);
+}
+
+static void tagged(const bench_key *keys, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        bench_get_with(cache, &keys[i], NULL, recompute_with_tags);
+}
+
+static void allow_tags(xfetch_config *config) {
+    config->tags = 1;
+}
+
+static void plain(const bench_key *keys, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        bench_get(cache, &keys[i], NULL);
+}
+
+/* No hit reaches the backend, so it may as well be one that needs no server. */
+static void keep_near_copies(xfetch_config *config) {
+    bench_require_ok(xfetch_shm_open(NULL, NULL, &config->backend, NULL));
+    config->near_ms = BENCH_TTL_S * UINT64_C(1000);
+}
+
+static const struct way {
     const char *name;
     way_fn *get;
+    void (*configure)(xfetch_config *config);
 } ways[] = {
-    {"peek", peek},
-    {"holding", holding},
-    {"loop", loop},
+    {"peek", peek, NULL},           {"holding", holding, NULL},        {"loop", loop, NULL},
+    {"tagged", tagged, allow_tags}, {"near", plain, keep_near_copies},
 };
 
-void subject_open(size_t capacity, const char *way) {
-    for (size_t i = 0; way && i < sizeof ways / sizeof *ways; i++)
-        if (strcmp(way, ways[i].name) == 0)
-            chosen = ways[i].get;
-    bench_require(chosen != NULL, "there is no such way");
+void subject_open(size_t capacity, const char *name) {
     xfetch_config config = bench_config(capacity);
+    for (const struct way *way = ways; name && way < ways + sizeof ways / sizeof *ways; way++) {
+        if (strcmp(name, way->name) != 0)
+            continue;
+        chosen = way->get;
+        if (way->configure)
+            way->configure(&config);
+    }
+    bench_require(chosen != NULL, "there is no such way");
     cache = bench_open(&config);
 }
 
