@@ -31,7 +31,7 @@ enum {
     IN_FLIGHT = 32,
     TIMEOUT_MS = 150,
     LARGEST_WORDS = 50000,
-    ENOUGH_HITS = 500
+    HITS_BETWEEN_FAULTS = 50
 };
 
 static uint64_t duration_s = 2, first_seed = 1;
@@ -285,11 +285,13 @@ static void every_value_belongs_to_its_key(server_kind kind) {
     crowd_start(&s.callers, THREADS);
     uint64_t start_ns = real_ns();
     size_t count = 0;
-    /* A cache that served nothing would serve nothing wrong. */
-    while (ms_since(start_ns) < duration_s * 1000 || count < COUNT(faults) || hits < ENOUGH_HITS ||
-           large_hits == 0 || cancelled == 0) {
+    while (ms_since(start_ns) < duration_s * 1000 || count < COUNT(faults) || large_hits == 0 ||
+           cancelled == 0) {
         assert_true(ms_since(start_ns) < duration_s * 1000 + PATIENCE_MS);
+        /* A cache that served nothing would serve nothing wrong, so it must recover each time. */
+        size_t enough = hits + HITS_BETWEEN_FAULTS;
         nap_ms(20 + pick(&s.random, 100));
+        AWAIT(hits >= enough);
         faults[count++ % COUNT(faults)](&s);
     }
     crowd_end(&s.callers);
