@@ -63,7 +63,8 @@ static void plan(xf_places *self) {
 /* ---- The line ---- */
 
 static void serve_first(xf_places *self, xf_place *place) {
-    xf_seeker *first = seeker_of(xf_list_pop(&self->line));
+    xf_seeker *first = seeker_of(self->line.next);
+    xf_list_remove(self->line.next);
     self->wanted--;
     first->state = XF_PLACED;
     first->place = place;
