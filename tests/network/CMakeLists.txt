@@ -16,7 +16,7 @@ target_link_libraries(xf_test_network PUBLIC xf_test_farm xf_test_fleet)
 foreach(topic leases load faults)
     xfetch_add_test(network-${topic} SOURCES ${topic}.c LIBRARIES xf_test_network LABELS once)
 endforeach()
-# Its servers must lease 10,000 keys within one lease, which they cannot while starved of CPU.
-set_tests_properties(network-leases PROPERTIES RUN_SERIAL ON)
+# Their servers must lease 10,000 keys within one lease, which they cannot while starved of CPU.
+set_tests_properties(network-leases network-load PROPERTIES RUN_SERIAL ON)
 xfetch_add_test(network-outages SOURCES outages.c LIBRARIES xf_test_network)
 xfetch_add_test(network-ownership SOURCES ownership.c LIBRARIES xf_test_network)
