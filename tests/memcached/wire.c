@@ -246,6 +246,13 @@ static void a_set_or_swap_that_may_have_arrived_is_not_sent_again(void **state) 
     end();
 }
 
+static void an_acquire_that_no_cas_value_guards_is_not_sent_again(void **state) {
+    (void)state;
+    begin(SCRIPT(GREETING, SAY("EN\r\n"), SAY_LAST(""), GREETING, SAY("EN\r\n"), SAY("HD\r\n")));
+    xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 1), XFETCH_LEASE_UNKNOWN, "a cut acquire");
+    end();
+}
+
 static void an_unconfirmed_write_is_a_failure(void **state) {
     (void)state;
     begin(SCRIPT(GREETING, SAY("NS\r\n"), SAY("EX\r\n"), SAY("SERVER_ERROR busy\r\n"),
@@ -284,6 +291,7 @@ int main(void) {
         cmocka_unit_test(a_reply_that_overtakes_its_write_ends_the_swap),
         cmocka_unit_test(a_cas_value_is_never_used_on_another_connection),
         cmocka_unit_test(a_set_or_swap_that_may_have_arrived_is_not_sent_again),
+        cmocka_unit_test(an_acquire_that_no_cas_value_guards_is_not_sent_again),
         cmocka_unit_test(an_unconfirmed_write_is_a_failure),
         cmocka_unit_test(a_peer_that_closes_during_a_large_write_raises_no_signal)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -210,9 +210,11 @@ static void write_back(step *s, const xf_item *stored, const xf_item *item, uint
     }
     if (item->tagged)
         expect_tags(s);
-    /* Repeated after it took effect, a commit would report a loss, and a swap a rival. */
+    /* Repeated after it took effect, a commit would report a loss, and a swap a rival. An add
+     * that is only delayed could bring its token back after an invalidation had revoked it. */
     xfetch_operation_kind kind = s->operation->kind;
-    task->exchange.repeatable = kind != XFETCH_OP_COMMIT && kind != XFETCH_OP_SWAP;
+    task->exchange.repeatable =
+        kind != XFETCH_OP_COMMIT && kind != XFETCH_OP_SWAP && condition != XF_IF_ABSENT;
     supply_note(s, stored->written_ns);
     write_item(s, item, now_ns, condition, confirm_write);
 }
