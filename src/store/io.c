@@ -6,7 +6,10 @@
 enum {
     SUBMITTED_AT_ONCE = 256,
     GROUPED_AT_ONCE = 128,
-    LEASE_US_PER_KEY = 200, /* on top of a lease, so that a large batch can be renewed in time */
+    /* On top of a lease. With it, the renewals of a batch of any size come to 4,000 a second at
+     * most, which leaves a slow server time for them and for its other work. */
+    LEASE_MS_PER_KEY = 1,
+    ACQUIRE_US_PER_KEY = 200,
     KEY_UNIT_SIZE = 256 /* a key counts once more for so many bytes, since Redis hashes it often */
 };
 
@@ -191,9 +194,14 @@ static size_t lengthen_leases(xf_link *ops) {
             units += 1 + io->lease.key_size / KEY_UNIT_SIZE;
         }
     }
-    XF_LIST_EACH (link, ops)
-        if (op_of(link)->io.kind == XFETCH_OP_ACQUIRE)
-            op_of(link)->io.lease.lease_ms += units * LEASE_US_PER_KEY / 1000;
+    XF_LIST_EACH (link, ops) {
+        xf_op *op = op_of(link);
+        xfetch_lease *lease = &op->io.lease;
+        /* The recompute's own time starts only when the last of the acquires has been answered. */
+        if (op->io.kind == XFETCH_OP_ACQUIRE)
+            lease->lease_ms = xf_min(lease->lease_ms + units * LEASE_MS_PER_KEY,
+                                     xf_add(op->hold_ms, units * ACQUIRE_US_PER_KEY / 1000));
+    }
     return count;
 }
 
