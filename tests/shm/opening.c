@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -274,6 +275,30 @@ static void a_short_file_or_a_damaged_identity_is_refused(void **state) {
     assert_refused_and_untouched(BYTES, "header is damaged");
 }
 
+static void a_region_in_use_in_another_pid_namespace_is_refused(void **state) {
+    (void)state;
+    xfetch_backend *first = open_region(region_path, MIB), *second;
+    xf_shm_header *header = map_region(MIB);
+    assert_int_not_equal(header->pid_namespace++, 0);
+    xfetch_error error;
+    assert_int_equal(try_open(region_path, MIB, &second, &error), XFETCH_INVALID);
+    assert_non_null(strstr(error.message, "another PID namespace"));
+    munmap(header, MIB);
+    close_region(first);
+    close_region(open_region(region_path, MIB));
+}
+
+static void close_spares_a_descriptor_whose_number_was_used_again(void **state) {
+    (void)state;
+    int number = dup(STDERR_FILENO);
+    close(number);
+    xfetch_backend *backend = open_region(region_path, MIB);
+    assert_int_equal(close(number), 0);
+    assert_int_equal(dup(STDERR_FILENO), number);
+    close_region(backend);
+    assert_int_equal(close(number), 0);
+}
+
 static void a_damaged_lock_fails_writes_until_everybody_has_closed(void **state) {
     (void)state;
     xfetch_backend *backend = open_region(region_path, BYTES);
@@ -302,6 +327,8 @@ int main(void) {
         SHM_TEST(another_version_or_platform_is_refused),
         SHM_TEST(another_size_is_refused_whether_or_not_the_region_is_in_use),
         SHM_TEST(a_short_file_or_a_damaged_identity_is_refused),
+        SHM_TEST(a_region_in_use_in_another_pid_namespace_is_refused),
+        SHM_TEST(close_spares_a_descriptor_whose_number_was_used_again),
         SHM_TEST(a_damaged_lock_fails_writes_until_everybody_has_closed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

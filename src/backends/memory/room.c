@@ -256,6 +256,10 @@ static bool evict(xf_writer *writer, bool by_count) {
         xf_entry *oldest = xf_queue_first(queue);
         uint32_t clock = atomic_load(&writer->room->clock);
         if (XF_UNLIKELY(oldest == writer->added)) {
+            /* Another writer may have moved it to a queue where the survey takes it for a victim.
+             */
+            if (looks >= MOST_LOOKS && xf_gauge_read(&queue->count) == 1)
+                return false;
             xf_queues_remove(partition->queues, oldest);
             xf_queues_append(partition->queues, place, oldest, clock);
         } else if (looks >= MOST_LOOKS || !xf_queues_reprieve(partition->queues, oldest, clock)) {

@@ -66,6 +66,7 @@ typedef struct xf_shm_header {
 
     alignas(64) xf_shm_word watched; /* a bit for each class of keys that has waiters */
     atomic_int releases;             /* rises when a lease in a watched class is freed */
+    uint64_t pid_namespace;          /* of the processes that have it open, or 0 if unknown */
 
     alignas(256) xf_robust_mutex lock;
 } xf_shm_header;
@@ -97,6 +98,7 @@ typedef struct xf_region {
     uint64_t buckets, ring_words, seed;
     size_t bytes;
     int fd; /* -1 for a region without a name */
+    uint64_t inode;
     xf_robust_mutex model_lock;
 } xf_region;
 

@@ -57,9 +57,26 @@ static xf_shm_identity new_identity(size_t bytes, uint64_t boot_id) {
     return identity;
 }
 
+static uint64_t own_pid_namespace(void) {
+    struct stat file;
+    return stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0;
+}
+
+/* The lock names its holder by thread id, and ids repeat across namespaces. When a waiter with the
+ * holder's id was killed, the kernel would pass the lock on while it was still held. */
+static xfetch_status check_pid_namespace(const xf_region *region, xfetch_error *error) {
+    uint64_t theirs = region->header->pid_namespace, ours = own_pid_namespace();
+    if (!theirs || !ours || theirs == ours)
+        return XFETCH_OK;
+    return xf_fail(error, XFETCH_INVALID,
+                   "it is open in another PID namespace: containers that share a region must "
+                   "share their process ids too");
+}
+
 /* No other process has the region open. The lock may name a holder from before a crash. */
 static void start_locking(xf_region *region) {
     xf_robust_init(&region->header->lock);
+    region->header->pid_namespace = own_pid_namespace();
     region->header->stalled = 0;
     region->header->progress = 1;
 }
@@ -182,7 +199,9 @@ static xfetch_status join(xf_region *region, uint64_t boot_id, xfetch_error *err
         return XFETCH_BUSY;
     region->seed = identity.seed;
     status = check_size(region, &identity, error);
-    return status == XFETCH_OK ? map(region, error) : status;
+    if (status == XFETCH_OK)
+        status = map(region, error);
+    return status == XFETCH_OK ? check_pid_namespace(region, error) : status;
 }
 
 static xfetch_status try_to_join(xf_region *region, uint64_t boot_id, xfetch_error *error) {
@@ -196,9 +215,15 @@ static xfetch_status try_to_join(xf_region *region, uint64_t boot_id, xfetch_err
     return join(region, boot_id, error);
 }
 
+static uint64_t inode_of(int fd) {
+    struct stat file;
+    return fstat(fd, &file) == 0 ? file.st_ino : 0;
+}
+
 static xfetch_status open_named(xf_region *region, const char *path, unsigned mode,
                                 xfetch_error *error) {
     xfetch_status status = open_file(region, path, mode, error);
+    region->inode = inode_of(region->fd);
     if (status != XFETCH_OK)
         return status;
     uint64_t boot_id = xf_boot_id();
@@ -231,6 +256,7 @@ xfetch_status xf_region_open(xf_region *region, const char *path, const xfetch_s
 void xf_region_close(xf_region *region) {
     if (region->header)
         munmap(region->header, region->bytes);
-    if (region->fd >= 0)
+    /* A daemon may have closed every descriptor after its fork, and used the number again. */
+    if (region->fd >= 0 && inode_of(region->fd) == region->inode)
         close(region->fd);
 }

@@ -1,6 +1,11 @@
 #include "backends/shm/ring.h"
 
+#include "backends/shm/writer.h"
 #include "base/clock.h"
+
+enum {
+    WORDS_PER_STEP = 1 << 17 /* of a long write, which must not look like a stall */
+};
 
 static unsigned char *read_run(const xf_shm_word *from, unsigned char *to, uint64_t words) {
 #pragma GCC unroll 4
@@ -18,18 +23,25 @@ void xf_ring_read(const xf_region *region, uint64_t offset, void *to, uint64_t w
         read_run(region->ring, to, words - before_end);
 }
 
-static const unsigned char *write_run(xf_shm_word *to, const unsigned char *from, uint64_t words) {
+static const unsigned char *write_run(const xf_region *region, uint64_t offset,
+                                      const unsigned char *from, uint64_t words) {
+    xf_shm_word *to = region->ring + offset;
+    for (uint64_t done = 0; done < words;) {
+        if (done > 0)
+            xf_shm_note_progress(region);
+        uint64_t end = xf_min(done + WORDS_PER_STEP, words);
 #pragma GCC unroll 4
-    for (uint64_t i = 0; i < words; i++)
-        xf_shm_store(&to[i], xf_shm_padded(from + i * XF_SHM_WORD, XF_SHM_WORD));
+        for (; done < end; done++)
+            xf_shm_store(&to[done], xf_shm_padded(from + done * XF_SHM_WORD, XF_SHM_WORD));
+    }
     return from + words * XF_SHM_WORD;
 }
 
 void xf_ring_write(const xf_region *region, uint64_t offset, const void *bytes, size_t size) {
     uint64_t words = size / XF_SHM_WORD;
     uint64_t before_end = xf_min(words, region->ring_words - offset);
-    bytes = write_run(region->ring + offset, bytes, before_end);
-    bytes = write_run(region->ring, bytes, words - before_end);
+    bytes = write_run(region, offset, bytes, before_end);
+    bytes = write_run(region, 0, bytes, words - before_end);
     if (size % XF_SHM_WORD)
         xf_shm_store(xf_ring_word(region, offset, words), xf_shm_padded(bytes, size % XF_SHM_WORD));
 }
@@ -81,7 +93,7 @@ void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry) {
         uint64_t from = xf_ring_step(region, old_offset, done);
         uint64_t to = xf_ring_step(region, entry->offset, done);
         uint64_t run = xf_min(words - done, region->ring_words - xf_max(from, to));
-        write_run(region->ring + to, (const unsigned char *)(region->ring + from), run);
+        write_run(region, to, (const unsigned char *)(region->ring + from), run);
         done += run;
     }
     xf_shm_publish(&region->header->head, entry->position + words);
