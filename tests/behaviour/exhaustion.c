@@ -5,6 +5,7 @@
 #include "os/os.h"
 #include "support/caller.h"
 #include "support/loop.h"
+#include "support/tagging.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -158,6 +159,32 @@ static void use_a_loop(fixture *f) {
         assert_int_equal(calls[i].dones, submitted[i]);
 }
 
+static void use_tags(fixture *f) {
+    static const char page[] = "page#p>row#a";
+    f->origin.script = build_from_key;
+    answer got = get(f, page);
+    assert_true(got.status == XFETCH_OK || f->hooks.allocation.blown);
+    (void)get(f, page);
+    worked(f, xfetch_expire_tag(f->cache, "p", 1));
+    bool invalidated = worked(f, xfetch_invalidate_tag(f->cache, "a", 1));
+    assert_false(invalidated && peek(f, page).status == XFETCH_OK);
+    f->origin.script = NULL;
+}
+
+static void use_copies(fixture *f) {
+    assert_sound(f, get(f, "fresh"));
+    assert_sound(f, get(f, "cold"));
+    if (worked(f, xfetch_invalidate(f->cache, "fresh", 5)))
+        assert_false(holds(f, "fresh", "old"));
+}
+
+static void meet_an_outage(fixture *f) {
+    f->tap.down = true;
+    assert_sound(f, get(f, "cold"));
+    assert_int_not_equal(xfetch_invalidate(f->cache, "cold", 4), XFETCH_OK);
+    f->tap.down = false;
+}
+
 static void set_the_stage(fixture *f) {
     f->config.max_recomputes = 1;
     f->config.memory_entries = 40;
@@ -248,6 +275,17 @@ static void loops_survive_each_failed_allocation(fixture *f) {
     assert_true(play(f, &f->hooks.allocation, use_a_loop));
 }
 
+static void tags_survive_each_failed_allocation(fixture *f) {
+    f->config.tags = 1;
+    assert_true(play(f, &f->hooks.allocation, use_tags));
+}
+
+static void copies_and_outages_survive_each_failed_allocation(fixture *f) {
+    f->config.near_ms = TTL_MS;
+    assert_true(play(f, &f->hooks.allocation, use_copies));
+    assert_true(play(f, &f->hooks.allocation, meet_an_outage));
+}
+
 static void every_call_survives_each_failed_thread_or_descriptor(fixture *f) {
     assert_int_equal(play(f, &system_calls, get_keys) > 0, (f->kind & SHARED) != 0);
     assert_true(play(f, &system_calls, refresh_a_batch_in_the_background));
@@ -286,6 +324,8 @@ int main(int argc, char **argv) {
         ON(ANY, refreshes_survive_each_failed_allocation),
         ON(ANY, schedules_survive_each_failed_allocation),
         ON(ANY, loops_survive_each_failed_allocation),
+        ON(LOCAL | SHM, tags_survive_each_failed_allocation),
+        ON(PLAIN | SHM, copies_and_outages_survive_each_failed_allocation),
         ON(ANY, every_call_survives_each_failed_thread_or_descriptor),
         ON(ANY, no_thread_starts_until_one_is_needed),
     };
