@@ -9,6 +9,7 @@ set(topics async background backoff batches clear clocks crowd early endings eve
            fleet_limit forks inheritance input locking metrics near nesting outage_results outages
            overruns peers schedules stale tag_races tags unconfirmed unstorable values waiters writes)
 set(topics_between_caches peers unstorable)
+set(topics_of_many_round_trips exhaustion tag_races)
 set(topics_across_servers clear fleet_limit near tag_races tags)
 
 # Only glibc runs cleanup handlers for an exception.
@@ -34,9 +35,13 @@ foreach(topic IN LISTS topics)
         list(REMOVE_ITEM backends cluster memcached-list)
     endif()
     foreach(backend IN LISTS backends)
+        set(labels ${backend})
+        if(backend MATCHES "^(cluster|memcached-list)$")
+            list(APPEND labels once)
+        endif()
         xfetch_add_test(behaviour-${topic}-${backend}
-            PROGRAM ${program} ARGS ${backend} LABELS ${backend} TIMEOUT 300)
-        if(backend MATCHES "^(redis|memcached)$" AND NOT topic STREQUAL exhaustion)
+            PROGRAM ${program} ARGS ${backend} LABELS ${labels} TIMEOUT 300)
+        if(backend MATCHES "^(redis|memcached)$" AND NOT topic IN_LIST topics_of_many_round_trips)
             string(APPEND delayed "add_test(${topic}-${backend} ${CMAKE_CROSSCOMPILING_EMULATOR}
                 \"$<TARGET_FILE:${program}>\" ${backend})\n")
         endif()

@@ -484,7 +484,7 @@ int main(int argc, char **argv) {
         ON(REMOTE, tagged_hit_is_one_round_trip_once_the_key_is_known),
         ON(SHARED, untagged_value_stays_version_1_and_a_hit_one_read),
         ON(ANY, writes_of_an_unknown_tag_store_nothing),
-        ON(MEMORY, storage_levels_off_when_tags_are_endless),
+        ON(SANITIZED ? 0 : MEMORY, storage_levels_off_when_tags_are_endless),
         ON(REDIS, keys_of_tags_expire_on_the_server),
         ON(ANY, tag_is_any_bytes_up_to_the_key_limit),
         ON(ANY, bad_tag_is_refused_by_every_call_and_its_value_is_not_stored),

@@ -28,11 +28,12 @@ build() {
     NINJA_STATUS='' cmake --build "$directory" -- -k 0 | sed -E '/^(Building|Linking|Creating|Re-checking|ninja: no work) /d'
 }
 
-# run_tests NAME CTEST_OPTION...: runs the tests of $builds/NAME. Finding none is a failure.
+# run_tests NAME CTEST_OPTION...: runs the tests of $builds/NAME. Finding none is a failure. Most
+# tests spend their time waiting, so three share each core.
 run_tests() {
     local directory=$builds/$1
     shift
-    (cd "$directory" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)" "$@")
+    (cd "$directory" && ctest --output-on-failure --no-tests=error --parallel $((3 * $(nproc))) "$@")
 }
 
 # Prints the path of each of our libraries in the build tree $1 that ends in $2.
