@@ -155,6 +155,55 @@ static void leases_outlast_eviction_by_use_but_not_by_ttl(void **state) {
     assert_true(leases_evicted_under("volatile-ttl") > 10);
 }
 
+static atomic_size_t operations_done;
+
+static void note_done(xfetch_operation *operation) {
+    (void)operation;
+    operations_done++;
+}
+
+/* Later connections reach a frozen server, as they would a full backlog. The renewal opens one. */
+static void connection_that_hangs_while_opening_spares_the_one_that_works(void **state) {
+    (void)state;
+    server = server_start(SERVER_REDIS, NULL);
+    test_server *frozen = server_start(SERVER_REDIS, NULL);
+    test_proxy *proxy = proxy_start(server_port(server), (proxy_delay){0});
+    client *user = client_open(NULL, "%s?timeout_ms=1000", proxy_redis_url(proxy));
+    AWAIT(client_get(user, "k") == XFETCH_FROM_CACHE);
+    server_freeze(frozen);
+    proxy_set_server(proxy, server_port(frozen));
+
+    xfetch_operation renewal = {
+        .kind = XFETCH_OP_RENEW, .lease = lease_on("k", 1), .done = note_done};
+    user->backend->methods->submit(user->backend, &(xfetch_operation *){&renewal}, 1);
+    AWAIT(operations_done == 1);
+    AWAIT(client_logged(user, "no reply"));
+    assert_int_equal(client_get(user, "k"), XFETCH_FROM_CACHE);
+    client_close(user);
+    proxy_stop(proxy);
+    server_stop(frozen);
+}
+
+/* Each get is allowed 50 ms for its size, and they come faster than that. */
+static void stream_of_large_gets_does_not_put_off_a_frozen_servers_timeout(void **state) {
+    (void)state;
+    static char large[1 << 20];
+    static xfetch_operation gets[400];
+    server = server_start(SERVER_REDIS, NULL);
+    client *user = client_open(NULL, "%s?timeout_ms=500", server_address(server));
+    AWAIT(xfetch_set(user->cache, "k", 1, NULL, large, sizeof large) == XFETCH_OK);
+    server_freeze(server);
+    operations_done = 0;
+    size_t sent = 0;
+    for (; sent < COUNT(gets) && operations_done == 0; sent++, nap_ms(10)) {
+        gets[sent] = (xfetch_operation){.lease = lease_on("k", 0), .done = note_done};
+        user->backend->methods->submit(user->backend, &(xfetch_operation *){&gets[sent]}, 1);
+    }
+    AWAIT(operations_done == sent);
+    assert_true(sent < COUNT(gets));
+    client_close(user);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, stop_server)
 
 int main(void) {
@@ -165,6 +214,8 @@ int main(void) {
         TEST(server_that_hangs_up_for_a_while_is_not_taken_for_a_proxy),
         TEST(server_without_role_or_client_works_behind_sentinel),
         TEST(leases_outlast_eviction_by_use_but_not_by_ttl),
+        TEST(connection_that_hangs_while_opening_spares_the_one_that_works),
+        TEST(stream_of_large_gets_does_not_put_off_a_frozen_servers_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -130,7 +130,7 @@ uint64_t xf_line_deadline_ns(const xf_line *line) {
         return line->phase == XF_LINE_PAUSED ? XF_NEVER : line->deadline_ns;
     if (line->count == 0 || line->progressed)
         return XF_NEVER;
-    return line->deadline_ns + line->awaited_size * XF_DIGEST_NS_PER_BYTE;
+    return line->deadline_ns + line->allowed_size * XF_DIGEST_NS_PER_BYTE;
 }
 
 /* An endpoint that swallows packets must leave time for the others. */
@@ -308,8 +308,10 @@ void xf_line_advance(xf_line *line, uint64_t now_ns) {
     /* A server that hangs up may have said why. */
     if (pipeline->stream.fault == XF_FAULT_CLOSED)
         xf_line_read(line, false);
-    if (line->progressed)
+    if (line->progressed) {
         line->deadline_ns = now_ns + patience_ns(line);
+        line->allowed_size = line->awaited_size;
+    }
     line->progressed = false;
 }
 
@@ -392,6 +394,9 @@ void xf_line_reset(xf_line *line, xf_server *server, uint64_t start_ns) {
 void xf_line_hang_up(xf_line *line) {
     if (line->phase >= XF_LINE_GREETING && protocol_of(line)->close)
         protocol_of(line)->close(&line->pipeline);
+    /* A request that has been given up must not reach the server after later ones. */
+    if (line->count > 0)
+        xf_stream_drop_output(&line->pipeline.stream);
     xf_stream_close(&line->pipeline.stream);
 }
 

@@ -69,6 +69,7 @@ typedef struct xf_line {
     uint64_t opening_ns; /* how long it took to get ready */
     /* Ends the phase, or the server's silence. `progressed` means that it is yet to be set. */
     uint64_t deadline_ns;
+    uint64_t allowed_size; /* awaited when the silence began; later requests do not prolong it */
     bool progressed;
     bool polled;      /* poll has reported its socket */
     bool unread;      /* it stopped reading for fairness, and TLS may hold the rest */

@@ -96,6 +96,11 @@ static void leave_outdated_lanes(xf_server *server) {
             leave_lane(server->lanes[lane]);
 }
 
+static void resend_parked(xf_reactor *reactor, xf_server *server) {
+    while (server->parked.count > 0)
+        resend(reactor, xf_queue_pop(&server->parked));
+}
+
 static xf_line *open_lane(xf_reactor *reactor, xf_server *server, xf_lane lane, bool last_resort,
                           bool *no_memory) {
     xf_line *line = xf_server_assign(server, lane, last_resort, reactor->now_ns, no_memory);
@@ -103,6 +108,8 @@ static xf_line *open_lane(xf_reactor *reactor, xf_server *server, xf_lane lane, 
         line->lane = lane;
         server->lanes[lane] = line;
         xf_list_append(&reactor->lines, &line->link);
+        /* Getting a line has ended their claim to the next one. */
+        resend_parked(reactor, server);
     }
     return line;
 }
@@ -202,11 +209,11 @@ static void discard(xf_reactor *reactor, xf_line *line) {
     xf_server *server = pipeline->server;
     xf_mishap mishap = {.fault = pipeline->stream.fault,
                         .opening = line->phase != XF_LINE_READY,
+                        .renewing = line->lane == XF_LANE_RENEWALS,
                         .writing = xf_line_awaits_write(line)};
     memcpy(mishap.cause, pipeline->stream.cause, sizeof mishap.cause);
     /* The renewals' line gives up early, so that they have time to try another. */
-    bool hasty =
-        line->lane == XF_LANE_RENEWALS && !mishap.opening && mishap.fault == XF_FAULT_TIMEOUT;
+    bool hasty = mishap.renewing && !mishap.opening && mishap.fault == XF_FAULT_TIMEOUT;
     leave_lane(line);
     xf_list_remove(&line->link);
     xf_line_hang_up(line);
@@ -439,8 +446,7 @@ uint64_t xf_reactor_review(xf_reactor *reactor, xf_server *server) {
     /* Routing a parked exchange ends the claim too, with no gap for a blocking caller to use. */
     if (server->parked.count == 0)
         xf_server_end_claim(server);
-    while (server->parked.count > 0)
-        resend(reactor, xf_queue_pop(&server->parked));
+    resend_parked(reactor, server);
     return XF_NEVER;
 }
 

@@ -307,7 +307,10 @@ static verdict judge(xf_server *server, const xf_mishap *mishap, uint64_t now_ns
     xf_breaker *breaker = &server->breakers[mishap->writing];
     bool silent = mishap->fault == XF_FAULT_TIMEOUT;
     bool heard = xf_span(breaker->heard_ns, now_ns) < server->net->timeout_ms * XF_MS / 2;
-    if (silent ? !heard : mishap->opening && server->lines == 0) {
+    /* Renewals open a line even beside idle ones, and go on to those if it hangs. Any other line
+     * that hangs must open the breaker, or a frozen server would cost its caller two timeouts. */
+    bool dispensable = mishap->opening && mishap->renewing && server->ready > 0;
+    if (!dispensable && (silent ? !heard : mishap->opening && server->lines == 0)) {
         trip(server, breaker, mishap->fault, now_ns);
         if (!mishap->writing)
             start_generation(server, closing);

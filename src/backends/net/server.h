@@ -24,8 +24,9 @@ typedef struct xf_breaker {
 /* What a failed line did wrong. Closing it forgets that. */
 typedef struct xf_mishap {
     xf_fault fault;
-    bool opening; /* it never got ready */
-    bool writing; /* it was waiting for the reply to a write */
+    bool opening;  /* it never got ready */
+    bool renewing; /* it was the line for renewals */
+    bool writing;  /* it was waiting for the reply to a write */
     char cause[sizeof((xf_stream *)NULL)->cause];
 } xf_mishap;
 

@@ -218,6 +218,12 @@ int xf_stream_connect(xf_stream *stream, const xf_endpoint *endpoint) {
     return errno == EINTR ? EINPROGRESS : errno;
 }
 
+void xf_stream_drop_output(const xf_stream *stream) {
+    struct linger none = {.l_onoff = 1, .l_linger = 0};
+    if (stream->socket >= 0)
+        (void)setsockopt(stream->socket, SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
 void xf_stream_close(xf_stream *stream) {
     close_socket(stream);
     if (stream->session)

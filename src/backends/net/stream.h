@@ -111,6 +111,9 @@ size_t xf_stream_receive(xf_stream *stream);
  * round trip is two system calls. Not for TLS. */
 size_t xf_stream_await(xf_stream *stream);
 
+/* Has the close discard what the kernel has not delivered, and reset the connection. */
+void xf_stream_drop_output(const xf_stream *stream);
+
 /* Leaves it ready to connect again. Writes nothing to the peer. */
 void xf_stream_close(xf_stream *stream);
 

@@ -271,9 +271,11 @@ static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *opera
     /* A server that pauses writes pauses every script. */
     if (kind != XFETCH_OP_GET || variant == XF_VARIANT_INSPECT)
         exchange->traffic = kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL : XF_TRAFFIC_WRITE;
-    /* A second acquire or renew changes nothing, a second commit is refused, and a second remove or
-     * expire only costs a recompute. A second set or swap could undo somebody's later write. */
-    exchange->repeatable = kind != XFETCH_OP_SET && kind != XFETCH_OP_SWAP;
+    /* A second renew changes nothing, a second commit is refused, and a second remove or expire
+     * only costs a recompute. A second set or swap could undo somebody's later write. So could an
+     * acquire's first copy, if it came late and restored a token that had been revoked. */
+    exchange->repeatable =
+        kind != XFETCH_OP_SET && kind != XFETCH_OP_SWAP && kind != XFETCH_OP_ACQUIRE;
 
     if (xf_operation_stores(operation)) {
         exchange->size = operation->lease.record.size;

@@ -15,7 +15,7 @@ local now_ms = node_ms()
 local backoff_ms = backoff_left(now_ms)
 if backoff_ms then return {BACKOFF, tonumber(state[9]) or 0, backoff_ms} end
 
--- The holder's own token is a request that was sent twice.
+-- The holder's own token may ask again.
 if holder ~= token and is_held(now_ms) then
     if not watched then redis.pcall('HSET', key, 'watched', 1) end
     return {HELD, holder}
