@@ -43,8 +43,8 @@ static const action ACTIONS[] = {
     {"list", run_list, "ol", 0, 1, "one prefix at most"},
     {"invalidate", run_invalidate, "g", 1, SIZE_MAX, "a key or --tag"},
     {"expire", run_expire, "g", 1, SIZE_MAX, "a key or --tag"},
-    {"clear", run_clear, "", 0, 0, "no operand; give a URL with --url"},
-    {"check", run_check, "", 0, 0, "no operand; give a URL with --url"},
+    {"clear", run_clear, "", 0, 0, "no operand"},
+    {"check", run_check, "", 0, 0, "no operand"},
     {"get", run_get, "gtsSw", 1, 1, "KEY -- COMMAND"},
 };
 
@@ -93,6 +93,16 @@ static void read_order(parser *p) {
     REFUSE(p, "--sort takes key, size, time or age");
 }
 
+static bool is_cache_url(const char *word) {
+    static const char *const schemes[] = {"memory", "shm", "memcache", "redis", "valkey", "unix"};
+    if (strncmp(word + strcspn(word, ":"), "://", strlen("://")) != 0)
+        return false;
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++)
+        if (strncasecmp(word, schemes[i], strlen(schemes[i])) == 0)
+            return true;
+    return false;
+}
+
 static void read_operand(parser *p, const char *word) {
     arguments *a = &p->a;
     if (a->action) {
@@ -111,7 +121,9 @@ static void read_operand(parser *p, const char *word) {
 static void read_option(parser *p, int letter, const char *word) {
     arguments *a = &p->a;
     switch (letter) {
-    case 1:
+    case 1: /* Taken for a key, a URL would leave the action to act on another cache. */
+        if (a->action && is_cache_url(optarg))
+            REFUSE(p, "give a URL with --url, and put -- before a key that looks like one");
         read_operand(p, optarg);
         break;
     case 'u':

@@ -112,6 +112,8 @@ int run_get(xfetch_cache *cache, const arguments *a) {
         fwrite(value.data, 1, value.size, stdout);
     else if (r.size > 0) /* A failure is not cached, but its own caller still gets the output. */
         fwrite(r.output, 1, r.size, stdout);
+    if (status == XFETCH_OK && value.error != 0)
+        complain(0, "the command failed with status %d, so this output is old", value.error);
     int exit_status = status == XFETCH_OK ? 0 : report_failure(status, value.error, &r);
     xfetch_release(&value);
     free(r.output);

@@ -3,10 +3,17 @@
 #include "command/command.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xfetch/url.h>
+
+enum {
+    SMALLEST_REGION = 64 << 10
+};
 
 static void report(xfetch_log_level level, const char *topic, const char *message, void *arg) {
     const arguments *a = arg;
@@ -26,26 +33,42 @@ static void log_line(void *user, xfetch_log_level level, const char *message) {
         complain(0, "%s", message);
 }
 
-/* Opening a mistyped path would make an empty region. One made before its program starts could
- * have the wrong size or owner, and keep that program from opening it. */
-static bool names_missing_region(xf_text url) {
-    char path[PATH_MAX] = "";
-    size_t size = sizeof path - 1;
+/* Whether a URL is for shared memory. If so, `path` gets its file, or stays empty. */
+static bool names_region(xf_text url, char path[PATH_MAX]) {
+    size_t size = PATH_MAX - 1;
     if (!xf_is_any_case(xf_text_cut(&url, ':'), "shm") || !xf_text_starts(url, "//"))
         return false;
     url = xf_text_skip(url, 2);
-    return xf_is_path(url) &&
-           xf_percent_decode(xf_text_cut(&url, '?'), "path", path, &size, NULL) == XFETCH_OK &&
-           access(path, F_OK) != 0 && errno == ENOENT;
+    xf_percent_decode(xf_text_cut(&url, '?'), "path", path, &size, NULL);
+    return true;
+}
+
+/* The URL with the region's own size as its first parameter, which a later one overrides. */
+static char *with_size(xf_text url, off_t bytes) {
+    size_t room = url.size + 32;
+    char *sized = resize(NULL, room, 1);
+    xf_text place = xf_text_cut(&url, '?');
+    snprintf(sized, room, "%.*s?bytes=%jd&%.*s", (int)place.size, place.data, (intmax_t)bytes,
+             (int)url.size, url.data);
+    return sized;
 }
 
 static int open_and_run(arguments *a) {
     bool gets = a->action->run == run_get;
-    xf_text url = xf_text_trim(xf_text_of(a->url));
-    if (!gets && names_missing_region(url))
-        return complain(EXIT_FAILED, "there is no region at that path");
-    if (!gets && a->action->run != run_check && xf_is_any_case(xf_text_cut(&url, ':'), "memory"))
-        return complain(EXIT_UNSUPPORTED, "only its own process can see a cache in memory://");
+    xf_text url = xf_text_trim(xf_text_of(a->url)), rest = url;
+    char path[PATH_MAX] = "";
+    bool is_private =
+        names_region(url, path) ? !path[0] : xf_is_any_case(xf_text_cut(&rest, ':'), "memory");
+    if (is_private && !gets && a->action->run != run_check)
+        return complain(EXIT_UNSUPPORTED, "only its own process can see a cache with that URL");
+
+    /* Opening a missing or empty file makes a region of it. One made before its program starts
+     * could have the wrong size or owner, and keep that program from opening it. */
+    struct stat file = {0};
+    bool missing = path[0] && (stat(path, &file) == 0 ? file.st_size == 0 : errno == ENOENT);
+    if (missing && !gets)
+        return complain(EXIT_FAILED, "there is no region at %s", xf_quote(path, strlen(path)).text);
+    char *sized = file.st_size >= SMALLEST_REGION ? with_size(url, file.st_size) : NULL;
 
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.log = log_line;
@@ -53,7 +76,8 @@ static int open_and_run(arguments *a) {
     config.tags = gets && a->tags.count > 0;
     xfetch_cache *cache;
     xfetch_error error;
-    xfetch_status status = xfetch_open_url(a->url, &config, &cache, &error);
+    xfetch_status status = xfetch_open_url(sized ? sized : a->url, &config, &cache, &error);
+    free(sized);
     if (status != XFETCH_OK)
         return complain(gets ? EXIT_GET_FAILED : exit_status_for(status), "%s", error.message);
     int exit_status = a->action->run(cache, a);
@@ -63,7 +87,18 @@ static int open_and_run(arguments *a) {
     return exit_status;
 }
 
+/* A region or a socket must not take the number of a closed standard stream, or the output would go
+ * into it. Writes to these stand-ins still fail. */
+static bool reserve_standard_streams(void) {
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != fd)
+            return false;
+    return true;
+}
+
 int main(int argc, char **argv) {
+    if (!reserve_standard_streams())
+        return EXIT_FAILED;
     arguments a = read_arguments(argc, argv);
     int exit_status = open_and_run(&a);
     free_arguments(&a);

@@ -126,6 +126,8 @@ static void bad_url_names_its_part_and_no_password(void **state) {
         {"redis://h?timeout=5", "timeout must be a duration"},
         {"redis://h?timeout_ms=0", "timeout_ms"},
         {"redis://h?workers=5000", "workers"},
+        {"redis://h?prefix=a?password=secret", "put & between"},
+        {"redis://h?prefix=a#secret", "%23"},
         {"redis://h?prefix=a%00", "zero byte"},
         {"redis://h?tls_ca_file=ca.pem", "tls_"},
         {"rediss://h?ssl_cert_reqs=none", "ssl_cert_reqs would switch off"},

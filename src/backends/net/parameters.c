@@ -252,7 +252,7 @@ static const char *read_value(xf_text text, syntax kind, uint64_t *number) {
     case DURATION:
         return read_quantity(text, kind, XFETCH_FOREVER, number)
                    ? NULL
-                   : "must be a duration, such as 250ms or 1.5s";
+                   : "must be a duration with a unit, such as 250ms or 1.5s";
     case SWITCH:
         return read_switch(text, number) ? NULL : "must be true or false";
     case CHECK:
@@ -295,6 +295,9 @@ static xfetch_status parse_query(xf_text query, xf_scheme scheme, xf_parameters 
             return status;
         const char *fault = read_value(xf_parameter_text(parameters, setting), parameter->syntax,
                                        &parameters->settings[setting].number);
+        if (parameter->syntax == STRING && memchr(value.data, '?', value.size) &&
+            memchr(value.data, '=', value.size) && setting != XF_SET_USERNAME)
+            fault = "holds ? and =; put & between parameters, or write ? as %3F";
         if (fault)
             return xf_fail(error, XFETCH_INVALID, "the parameter %s %s", parameter->name, fault);
         previous = parameter;

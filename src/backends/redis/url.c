@@ -114,7 +114,8 @@ static xfetch_status check(const xf_url *url, xfetch_error *error) {
         return xf_fail(error, XFETCH_INVALID, "the master name is missing, as in /mymaster");
     if (!sentinel && (url->master.size > 0 || url->sentinel_login.password.size > 0))
         return xf_fail(error, XFETCH_INVALID,
-                       "a master name, #fragment or sentinel_password needs redis+sentinel://");
+                       "a master name, #fragment or sentinel_password needs redis+sentinel://; "
+                       "in a value, write # as %%23");
     if (url->mode == XF_REDIS_CLUSTER && url->database != 0)
         return xf_fail(error, XFETCH_INVALID, "the database of a cluster must be 0");
     return XFETCH_OK;
