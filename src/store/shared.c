@@ -70,6 +70,8 @@ void xf_shared_commit(xf_op *op) {
     op->verdict = XF_TAGS_CURRENT;
     if (!op->tags || op->token == XF_TOKEN_NONE || op->commit == XFETCH_COMMIT_KEEP ||
         op->commit == XFETCH_COMMIT_FAILURE) {
+        if (op->tags && op->tags->stale && op->result.header)
+            xf_make_result_stale(op); /* it is not stored, but it still reaches its callers */
         commit(op);
         return;
     }

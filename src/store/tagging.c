@@ -28,7 +28,7 @@ static bool rewrite_result(xf_op *op, bool known) {
 }
 
 /* The operation made the result's bytes, and has yet to share them. */
-static void make_stale(xf_op *op) {
+void xf_make_result_stale(xf_op *op) {
     xf_record_expire((unsigned char *)op->result.header, op->batch->now.record_ns);
     op->result.expiry = xf_record_field(op->result.header, XFETCH_RECORD_EXPIRY_OFFSET, 8);
 }
@@ -39,7 +39,7 @@ static void apply_verdict(xf_op *op) {
         !rewrite_result(op, op->verdict != XF_TAGS_UNKNOWN))
         op->verdict = XF_TAGS_DEAD;
     if (op->verdict == XF_TAGS_EXPIRED || set->stale)
-        make_stale(op);
+        xf_make_result_stale(op);
     op->doubted = op->verdict != XF_TAGS_CURRENT || set->stale;
 
     /* A result with unread tags may still be kept in the process, which a claim allows. */

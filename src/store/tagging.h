@@ -9,4 +9,7 @@
  * change `op->commit` so that nothing is stored. */
 void xf_tag_result(xf_op *op);
 
+/* Leaves `op->result` no time. It is not a routine. */
+void xf_make_result_stale(xf_op *op);
+
 #endif
