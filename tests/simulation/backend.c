@@ -77,6 +77,9 @@ static void travel(const process *p, const xfetch_operation *operation) {
     if (happens(LATE)) {
         delay_ns = up_to(PICK(100, 5000) * XF_MS);
         note_fault(LATE, HISTORY_DELAY, p->number, key_of(operation), delay_ns);
+    } else if (key_of(operation) == HISTORY_ALL && happens(OWN_KEY_LATE)) {
+        delay_ns = below(40 * XF_MS);
+        note_fault(OWN_KEY_LATE, HISTORY_DELAY, p->number, HISTORY_ALL, delay_ns);
     }
     fiber_spend(delay_ns);
 }

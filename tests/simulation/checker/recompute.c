@@ -153,8 +153,11 @@ static bool surely_kept(const judge *j, const event *a, const event *b) {
         to_ns + j->past->slack_ns >= after_ms(a->job.end_ns, kept_ms) ||
         key_disturbed(j, b, NULL, from_ns, to_ns))
         return false;
+    /* A reply from before the outage that arrives during it looks like the server's return. */
+    uint64_t reply_ns = most(j->past->io_ns, j->past->slack_ns);
     EACH_DEED (e, j)
-        if (e->total && e->process == a->process && e->start_ns < from_ns && e->end_ns > to_ns)
+        if (e->total && e->process == a->process && e->end_ns > to_ns &&
+            after_clear_ns(j, BIT(HISTORY_DELAY), a->process, e->start_ns, reply_ns) < from_ns)
             return !another_ran(j, a, b);
     return false;
 }
