@@ -15,7 +15,7 @@
  * @par Callbacks
  * A callback takes an `xfetch::job &`, or nothing. It returns the value, as anything that converts
  * to `std::string_view`; or a `std::optional` of that, which is empty for "no such thing"; or
- * nothing, once it has given its result to the job.
+ * nothing, once it has given its result to the job. A null `char *` is "no such thing" too.
  *
  * An exception from a callback is a failure with the code xfetch::thrown, and starts a backoff. The
  * call that ran the callback rethrows it, and calls that waited throw an xfetch::error. Where the
@@ -119,8 +119,14 @@ class value {
         return value_.data != nullptr;
     }
     /** The bytes, which last as long as this object. */
-    std::string_view view() const noexcept {
+    std::string_view view() const &noexcept {
         return {static_cast<const char *>(value_.data), value_.size};
+    }
+    /** The view of a temporary would dangle. Keep the value in a variable, or call str(). */
+    std::string_view view() const && = delete;
+    /** A copy of the bytes. */
+    std::string str() const {
+        return std::string(view());
     }
     /** Gives `age_ms`, `ttl_left_ms`, `source` and `error`. */
     const xfetch_value *operator->() const noexcept {
@@ -174,7 +180,10 @@ class job {
     }
     /** See xfetch_job_tag(). */
     void tag(std::string_view name) {
-        detail::found(xfetch_job_tag(job_, name.data(), name.size()));
+        xfetch_status status = xfetch_job_tag(job_, name.data(), name.size());
+        if (status == XFETCH_INVALID)
+            throw error(status, 0, "a tag needs a cache that was opened with config.tags");
+        detail::found(status);
     }
     /** The job, for the C functions. */
     xfetch_job *native() const noexcept {
@@ -192,9 +201,13 @@ inline void give(job &to, std::string_view result) {
     to.set(result);
 }
 
+inline void give(job &to, const char *result) {
+    result ? to.set(result) : to.set_not_found();
+}
+
 template <class T> void give(job &to, const std::optional<T> &result) {
     if (result)
-        to.set(*result);
+        give(to, *result);
     else
         to.set_not_found();
 }

@@ -37,12 +37,13 @@ template <class F> xfetch_status status_of(F call) {
 
 void each_form_of_callback_gives_its_result(void **) {
     xfetch::cache cache;
-    assert_true(cache.get("a\0b"sv, [](xfetch::job &job) { return job.key(); }).view() == "a\0b"sv);
+    assert_true(cache.get("a\0b"sv, [](xfetch::job &job) { return job.key(); }).str() == "a\0b"sv);
     assert_true(cache.get("a\0b"sv, fail_loudly)->source == XFETCH_FROM_CACHE);
-    assert_true(cache.get("a", [] { return "literal"; }).view() == "literal");
+    assert_true(cache.get("a", [] { return "literal"; }).str() == "literal");
     assert_true(bool(cache.get("empty", [] { return std::string_view(); })));
     assert_true(!cache.get("none", [] { return std::optional<std::string>(); }));
-    assert_true(cache.get("some", [] { return std::optional("x"s); }).view() == "x");
+    assert_true(cache.get("some", [] { return std::optional("x"s); }).str() == "x");
+    assert_true(!cache.get("null", []() -> char * { return nullptr; }));
     auto move_only = [text = std::make_unique<std::string>("y")](xfetch::job &job) mutable {
         job.set_ttl(1000);
         job.set(std::move(*text));
@@ -82,9 +83,8 @@ void exception_reaches_its_caller_and_fails_the_others(void **) {
     auto shared = thrown_by<xfetch::error>([&] { cache.get("key", policy, fail_loudly); });
     assert_true(shared.status() == XFETCH_RECOMPUTE_FAILED && shared.code() == xfetch::thrown);
 
-    thrown_by<origin_down>([&] {
-        cache.get("outer", [&] { return std::string(cache.get("in", fail_loudly).view()); });
-    });
+    thrown_by<origin_down>(
+        [&] { cache.get("outer", [&] { return cache.get("in", fail_loudly).str(); }); });
     thrown_by<origin_down>([&] { cache.refresh("refreshed", policy, fail_loudly); });
     assert_int_equal(cache.stats().failures, 4);
 }
@@ -120,7 +120,7 @@ void background_runs_a_copy_and_frees_it(void **) {
         assert_true(cache.refresh("broken", policy, fail_loudly));
         while (!cache.peek("key") || !cache.peek("warm") || cache.stats().failures == 0)
             std::this_thread::yield();
-        assert_true(cache.peek("key").view() == "new");
+        assert_true(cache.peek("key").str() == "new");
         assert_true(cache.unschedule("warm") && !cache.unschedule("warm"));
     }
     assert_int_equal(text.use_count(), 1);
@@ -129,7 +129,7 @@ void background_runs_a_copy_and_frees_it(void **) {
 void thread_may_end_inside_a_callback(void **) {
     xfetch::cache cache;
     std::thread([&] { cache.get("key", [](xfetch::job &) { pthread_exit(nullptr); }); }).join();
-    assert_true(cache.get("key", [] { return "next"; }).view() == "next");
+    assert_true(cache.get("key", [] { return "next"; }).str() == "next");
 }
 
 void url_opens_and_tags_reach_values(void **) {
