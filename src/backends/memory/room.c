@@ -216,13 +216,13 @@ static XF_NOINLINE bool choose_queue(xf_writer *writer, bool by_count) {
     survey small = survey_queues(writer, XF_SMALL, clock);
     survey main = survey_queues(writer, XF_MAIN, clock);
     int64_t entries = small.load.entries + main.load.entries;
-    if (entries == 0)
-        return false;
     bool small_is_over =
         by_count ? small.load.entries > entries / SMALL_SHARE
                  : small.load.bytes > (small.load.bytes + main.load.bytes) / SMALL_SHARE;
     bool from_small = !main.oldest || (small.oldest && small_is_over);
     xf_partition *partition = from_small ? small.oldest : main.oldest;
+    if (!partition)
+        return false;
     xf_writer_lock(writer, partition);
     partition->turn_queue = from_small ? XF_SMALL : XF_MAIN;
     partition->turns = lesser(entries / ENTRIES_PER_TURN + 1, MOST_TURNS);
@@ -258,7 +258,7 @@ static bool evict(xf_writer *writer, bool by_count) {
         if (XF_UNLIKELY(oldest == writer->added)) {
             /* Another writer may have moved it to a queue where the survey takes it for a victim.
              */
-            if (looks >= MOST_LOOKS && xf_gauge_read(&queue->count) == 1)
+            if (looks >= 2 * MOST_LOOKS)
                 return false;
             xf_queues_remove(partition->queues, oldest);
             xf_queues_append(partition->queues, place, oldest, clock);

@@ -110,10 +110,10 @@ static const struct way {
     {"tagged", tagged, allow_tags}, {"near", plain, keep_near_copies},
 };
 
-void subject_open(size_t capacity, const char *name) {
+void subject_open(size_t capacity, const char *address) {
     xfetch_config config = bench_config(capacity);
-    for (const struct way *way = ways; name && way < ways + sizeof ways / sizeof *ways; way++) {
-        if (strcmp(name, way->name) != 0)
+    for (const struct way *way = ways; address && way < ways + sizeof ways / sizeof *ways; way++) {
+        if (strcmp(address, way->name) != 0)
             continue;
         chosen = way->get;
         if (way->configure)
