@@ -211,7 +211,10 @@ static void cut_connections(const witness *w, const site *place) {
     w->book->orders[w->process].recover = false;
 }
 
+/* On a busy machine, a writer to shared memory may lose the processor for so long that the others
+ * give up. That is an outage for them, and only their counters show it. */
 static void keep_watch(const witness *w, const site *place) {
+    uint64_t errors = 0;
     for (uint64_t last_ns = real_ns(), now_ns; !w->book->closing; last_ns = now_ns) {
         if (w->book->orders[w->process].cut)
             cut_connections(w, place);
@@ -219,6 +222,10 @@ static void keep_watch(const witness *w, const site *place) {
         now_ns = real_ns();
         if (now_ns - last_ns > LATE_HEARTBEAT_MS * MS)
             ledger_add_fault(w->book, HISTORY_DELAY, w->process, last_ns, now_ns);
+        uint64_t errors_before = errors;
+        errors = place->server ? 0 : backend_errors(w->cache);
+        if (errors > errors_before)
+            ledger_add_fault(w->book, HISTORY_OUTAGE, w->process, last_ns, real_ns());
     }
 }
 

@@ -10,7 +10,7 @@ server=tests/simulation/server.c
 try "rule 1" "an acquire does not look for a different fresh record" \
     $lease:send_acquire 'request->force = op->force;' 'request->force = true;'
 try "rule 1" "a local token is taken with no second read" \
-    $plain:xf_plain_acquire '!op->shared && !op->waited' 'true'
+    $plain:xf_plain_acquire '!op->shared && !xf_view_may_be_old(op)' 'true'
 try "rule 1" "a recorded failure counts as a grant" \
     $lease:after_acquire 'answer(op, XF_BACKOFF);' 'grant(op, XF_TOKEN_NONE);'
 try "rule 1" "a lease held by another counts as a grant" \
