@@ -100,9 +100,18 @@ bool ran_during(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns
     return recomputed(e) && claimed_ns(j, e) <= to_ns && settled_ns(j, e) >= from_ns;
 }
 
+/* A result whose tags could not be read leaves a marker too. */
+static bool may_leave_marker(const judge *j, const event *e) {
+    if (unstorable(e))
+        return true;
+    return e->job.outcome == HISTORY_RESULT && (e->job.tags || e->job.input) &&
+           happened(j, BIT(HISTORY_OUTAGE), e->process, HISTORY_ALL, claimed_ns(j, e),
+                    settled_ns(j, e));
+}
+
 static bool follows_unstorable(const judge *j, const event *call) {
     EACH_DEED (e, j)
-        if (e->key == call->key && unstorable(e) && e->job.end_ns < call->job.start_ns)
+        if (e->key == call->key && may_leave_marker(j, e) && e->job.end_ns < call->job.start_ns)
             return true;
     return false;
 }
@@ -231,7 +240,7 @@ static bool marker_surely_replaced(const judge *j, const event *marking, uint64_
 }
 
 static bool may_be_marked_by(const judge *j, const event *call, const event *e) {
-    if (!j->past->leases || e->key != call->key || !unstorable(e) ||
+    if (!j->past->leases || e->key != call->key || !may_leave_marker(j, e) ||
         e->job.end_ns > call->job.start_ns)
         return false;
     uint64_t written_ns = settled_ns(j, e);
