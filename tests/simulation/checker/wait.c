@@ -80,6 +80,9 @@ static uint64_t stranded_ns(const judge *j, const event *call, uint64_t end_ns) 
  * does that as a flight ends, and all the time when another process has the lease. */
 static bool may_be_between_waits(const judge *j, const event *get, const event *e) {
     uint64_t from_ns = before_io_ns(j, get, e->job.end_ns), to_ns = settled_ns(j, e);
+    /* Given the permit that `e` frees, it acquires, and may then have to wait for a place. */
+    if (j->past->max_recomputes && j->past->max_shared_recomputes)
+        return true;
     EACH_DEED (other, j) {
         if (!rivals(j, other, get))
             continue;
