@@ -70,8 +70,9 @@ static uint64_t duration_ns(run *r) {
 /* Tags are named last of all, which is the hardest case: a write may have come and gone by then. */
 static void name_tags(const run *r, xfetch_job *job, history_job *noted) {
     noted->tags = one_in(r->inner ? 2 : 8) ? 0 : 1 + (unsigned)below((1 << MAX_TAGS) - 1);
-    for (unsigned char tag = 1; tag < 1 << MAX_TAGS; tag *= 2)
-        if (noted->tags & tag && xfetch_job_tag(job, &tag, 1) != XFETCH_OK)
+    for (unsigned tag = 1; tag < 1 << MAX_TAGS; tag *= 2)
+        if (noted->tags & tag &&
+            xfetch_job_tag(job, &(unsigned char){(unsigned char)tag}, 1) != XFETCH_OK)
             world_fail(7, "a tag was refused");
     if (r->inner && r->inner->kind == HISTORY_GET) {
         noted->input = event_number(call_event(r->inner));
