@@ -316,7 +316,10 @@ static xf_action acquire(xf_request *request) {
     if (request->wait.claims_place && claim_place(request) != XF_PLACED)
         return wait_for_place(request);
     op->waited = xf_request_waited(request);
-    op->impatient = op->waited && waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
+    /* Under max_shared_recomputes a lease also changes hands when its holder finds no place, and a
+     * recompute without a token would spend a scarce place on a result that is not stored. */
+    op->impatient = op->waited && !request->engine->store.places.ours &&
+                    waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
     op->hold_ms = xf_hold_ms(policy);
     op->failure.keep_ms = xf_failure_memory_ms(policy);
     request->look_again = false;

@@ -300,7 +300,8 @@ uint64_t impatient_ns(const event *call) {
 }
 
 bool may_be_impatient(const judge *j, const event *call) {
-    if (!j->past->leases || call->job.start_ns < impatient_ns(call))
+    if (!j->past->leases || j->past->max_shared_recomputes ||
+        call->job.start_ns < impatient_ns(call))
         return false;
     unsigned holders = 0;
     EACH_DEED (e, j)
