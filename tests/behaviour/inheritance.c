@@ -115,6 +115,19 @@ static void stale_child_stands_in_for_a_failure_and_no_ancestor_is_fresh(fixture
     }
 }
 
+static void schedule_whose_child_stays_stale_does_not_spin(fixture *f) {
+    reopen_with_tags(f);
+    f->policy.strategy = XFETCH_STALE;
+    assert_recomputed(get(f, "row"));
+    advance_ms(f, TTL_MS);
+    f->origin.script = fail_for_rows;
+    assert_ok(
+        xfetch_schedule(f->cache, "page>row", 8, &f->policy, 1000, origin_recompute, &f->origin));
+    AWAIT(f->origin.finished >= 3);
+    nap_ms(50);
+    assert_in_range(f->origin.calls, 3, 5);
+}
+
 /* ---- Races ---- */
 
 static void write_after_the_child_was_read_reaches_the_parent(fixture *f) {
@@ -228,6 +241,37 @@ static void job_may_finish_before_the_get_that_its_start_submitted(fixture *f) {
     xfetch_async_close(calls.loop);
 }
 
+static void get_the_second_row(xfetch_status status, xfetch_value *value, void *arg) {
+    page_on_loop *self = arg;
+    assert_status(answer_of(status, value), XFETCH_OK);
+    assert_ok(submit_get(self->loop, "row", &self->row));
+}
+
+static void start_first_row(xfetch_job *job, void *arg) {
+    (void)arg;
+    xfetch_async_finish(job, (int)xfetch_job_set(job, "", 0));
+}
+
+static void start_page_of_two_rows(xfetch_job *job, void *arg) {
+    page_on_loop *self = arg;
+    self->page.job = job;
+    assert_ok(xfetch_async_get(self->loop, "first", 5, NULL, start_first_row, get_the_second_row,
+                               self, NULL));
+}
+
+static void get_from_a_nested_gets_done_is_nested_too_even_without_tags(fixture *f) {
+    f->config.max_shared_recomputes = 1;
+    reopen(f);
+    f->policy.wait_ms = 0;
+    page_on_loop calls = {.page.f = f, .row.f = f, .loop = open_loop(f)};
+    assert_ok(xfetch_async_get(calls.loop, "page", 4, NULL, start_page_of_two_rows, ticket_done,
+                               &calls, NULL));
+    assert_recomputed(await_answer(calls.loop, &calls.row));
+    finish_job(&calls.page, "page");
+    assert_recomputed(await_answer(calls.loop, &calls.page));
+    xfetch_async_close(calls.loop);
+}
+
 static void get_from_another_cache_passes_nothing_up(fixture *f) {
     reopen_with_tags(f);
     xfetch_cache *outer = open_peer(f);
@@ -266,6 +310,7 @@ int main(int argc, char **argv) {
         ON(ANY, page_is_not_rebuilt_from_a_stale_row),
         ON(ANY, nested_get_waits_for_a_refresh_that_others_do_not_wait_for),
         ON(ANY, stale_child_stands_in_for_a_failure_and_no_ancestor_is_fresh),
+        ON(ANY, schedule_whose_child_stays_stale_does_not_spin),
         ON(ANY, write_after_the_child_was_read_reaches_the_parent),
         ON(ANY, discarded_child_keeps_its_parent_from_being_stored),
         ON(ANY, nested_batch_passes_tags_up_from_hits_and_misses),
@@ -273,6 +318,7 @@ int main(int argc, char **argv) {
         ON(ANY, nested_peek_passes_tags_up),
         ON(ANY, get_that_a_start_submits_passes_tags_up),
         ON(ANY, job_may_finish_before_the_get_that_its_start_submitted),
+        ON(ANY, get_from_a_nested_gets_done_is_nested_too_even_without_tags),
         ON(ANY, get_from_another_cache_passes_nothing_up),
         ON(ANY, inherited_tags_count_against_the_limit),
     };

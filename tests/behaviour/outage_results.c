@@ -135,6 +135,16 @@ static void result_is_kept_when_reads_work_and_no_lease_can_be_had(fixture *f) {
     assert_recomputed(get(f, "k"));
 }
 
+/* A server that is full still removes keys. */
+static void removal_that_succeeds_drops_no_other_keys_result(fixture *f) {
+    f->tap.leases_fail = f->tap.writes_fail = true;
+    assert_recomputed(get(f, "k"));
+    f->tap.writes_fail = false;
+    invalidate(f, "other");
+    f->tap.writes_fail = true;
+    assert_hit(get(f, "k"));
+}
+
 static void results_stay_within_memory_bytes(fixture *f) {
     f->config.memory_bytes = 128 << 10;
     reopen(f);
@@ -157,6 +167,7 @@ int main(int argc, char **argv) {
         ON(TAPPED, write_here_drops_a_kept_result_and_revokes_a_running_one),
         ON(TAPPED, results_are_dropped_and_never_written_when_the_backend_returns),
         ON(SHARED, result_is_kept_when_reads_work_and_no_lease_can_be_had),
+        ON(TAPPED, removal_that_succeeds_drops_no_other_keys_result),
         ON(TAPPED, results_stay_within_memory_bytes),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);

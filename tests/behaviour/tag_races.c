@@ -187,6 +187,15 @@ static void failed_operation_never_revives_a_value_or_stores_one_untagged(fixtur
     }
 }
 
+static void peek_whose_tags_cannot_be_read_says_that_the_backend_failed(fixture *f) {
+    reopen_with_tags(f);
+    assert_recomputed(get_on(f, open_peer(f), "k#a"));
+    fuse_set(&f->tap.nth_fails, 2, true); /* the record is read first */
+    assert_status(peek(f, "k#a"), XFETCH_BACKEND_FAILED);
+    fuse_clear(&f->tap.nth_fails);
+    assert_hit(peek(f, "k#a"));
+}
+
 /* ---- Losing the library's own keys ---- */
 
 /* Removes or overwrites the keys in `chosen`, a set of bits. Returns false if there are fewer. */
@@ -287,6 +296,7 @@ int main(int argc, char **argv) {
         ON(SHARED, no_write_is_lost_when_a_commit_comes_between_its_steps),
         ON(SHARED, expiry_never_revives_a_tag_that_is_invalidated_between_its_steps),
         ON(TAPPED, failed_operation_never_revives_a_value_or_stores_one_untagged),
+        ON(REMOTE, peek_whose_tags_cannot_be_read_says_that_the_backend_failed),
         ON(SHARED, losing_own_keys_only_causes_misses),
         ON(SHARED, another_program_invalidates_a_tag_by_removing_two_keys),
         ON(ANY, no_write_is_lost_under_contention),
