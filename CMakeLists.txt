@@ -14,6 +14,7 @@ option(XFETCH_REDIS "Build the Redis backend when hiredis is found" ON)
 option(XFETCH_MEMCACHED "Build the memcached backend" ON)
 option(XFETCH_TLS "Give those two backends TLS when OpenSSL is found" ON)
 option(XFETCH_CONFORMANCE "Build the conformance kit for backend authors" ON)
+option(XFETCH_COMMAND "Build the xfetch command" ON)
 option(XFETCH_INSTALL "Add the install rules" ${top_level})
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)

@@ -142,6 +142,8 @@ struct xfetch_operation {
      * number of the one that has the key, so that one server's outage is told from the others'.
      */
     unsigned server;
+    /** In. Nonzero for a last try as the cache closes: send it even to a server that seems down. */
+    int insistent;
 };
 
 /** One key of an `inspect`. The library owns it, and zeroes all that it does not preset. */

@@ -26,7 +26,8 @@ extern "C" {
  * Opens the backend that `url` names, and a cache on it.
  *
  * `config` may be NULL, and its `backend` must be. A parameter of the URL overrides the config's
- * field of the same name. No server is contacted until the cache is used.
+ * field of the same name. No server is contacted until the cache is used, except that a cache
+ * with `near_ms` on Redis starts a thread at once, to listen for notices.
  *
  * @return ::XFETCH_OK; ::XFETCH_INVALID for a bad URL or config; ::XFETCH_UNSUPPORTED for a backend
  * that was not built; or a status of the backend's own open function. On failure `*cache` is NULL

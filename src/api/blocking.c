@@ -97,5 +97,9 @@ static void drive(xf_blocking *call, int cancel_state) {
 
 void xf_blocking_run(xf_blocking *call) {
     drive(call, call->guard.cancel_state);
-    xf_driver_pass_tags_up(&call->driver, call->driver.parent);
+    xf_driver *driver = &call->driver;
+    if (driver->parent)
+        xf_driver_pass_tags_up(driver, driver->parent);
+    if (driver->caller.seeker.returning_round > 0 && !xf_driver_forked(driver))
+        xf_place_await_return(&driver->cache->engine.store.places, &driver->caller.seeker);
 }

@@ -1,7 +1,7 @@
 #include "os/stream.h"
 
+#include "os/descriptor.h"
 #include "os/os.h"
-#include "os/posix/descriptor.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -12,12 +12,9 @@
 
 int xf_stream_open(int family) {
 #if XF_OS_LINUX
-    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return xf_descriptor_raise(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 #else
-    int fd = socket(family, SOCK_STREAM, 0);
-    if (fd >= 0)
-        xf_descriptor_configure(fd);
-    return fd;
+    return xf_descriptor_configure(socket(family, SOCK_STREAM, 0));
 #endif
 }
 

@@ -135,6 +135,7 @@ void xf_children_start(xf_op *op, xf_stage *routine) {
         child->batch = op->batch;
         child->home = op->home;
         child->quiet = op->quiet;
+        child->io.insistent = op->io.insistent;
         xf_then(child, finish_child);
         routine(child);
     }

@@ -56,8 +56,6 @@ static void plan(xf_places *self) {
         xf_timers_set(&self->store->timers, &self->timer, 0);
     else if (self->wanted > 0)
         xf_timers_set(&self->store->timers, &self->timer, self->not_before_ns);
-    else
-        pthread_cond_signal(&self->idle);
 }
 
 /* ---- The line ---- */
@@ -73,11 +71,14 @@ static void serve_first(xf_places *self, xf_place *place) {
     first->wake(first);
 }
 
-static void hand_on(xf_places *self, xf_place *place) {
-    if (self->wanted > 0 && xf_now_ns() < xf_after_ms(place->taken_ns, SLICE_MS))
+/* Returns false when the place is to be given back instead. */
+static bool hand_on(xf_places *self, xf_place *place) {
+    if (self->wanted > 0 && xf_now_ns() < xf_after_ms(place->taken_ns, SLICE_MS)) {
         serve_first(self, place);
-    else
-        xf_list_append(&self->spent, &place->link);
+        return true;
+    }
+    xf_list_append(&self->spent, &place->link);
+    return false;
 }
 
 static bool line_was_refused(const xf_places *self) {
@@ -110,7 +111,8 @@ void xf_place_leave(xf_places *places, xf_seeker *seeker) {
     pthread_mutex_lock(&places->mutex);
     if (seeker->place) {
         xf_list_remove(&seeker->place->link);
-        hand_on(places, seeker->place);
+        if (!hand_on(places, seeker->place))
+            seeker->returning_round = places->rounds + 1;
     } else if (seeker->state == XF_ASKING || seeker->state == XF_REFUSED) {
         xf_list_remove(&seeker->link);
         places->wanted--;
@@ -118,6 +120,13 @@ void xf_place_leave(xf_places *places, xf_seeker *seeker) {
     seeker->state = XF_NOT_SEEKING;
     seeker->place = NULL;
     plan(places);
+    pthread_mutex_unlock(&places->mutex);
+}
+
+void xf_place_await_return(xf_places *places, const xf_seeker *seeker) {
+    pthread_mutex_lock(&places->mutex);
+    while (places->rounds - (places->in_flight > 0) < seeker->returning_round)
+        pthread_cond_wait(&places->round_ended, &places->mutex);
     pthread_mutex_unlock(&places->mutex);
 }
 
@@ -166,6 +175,7 @@ static void end_round(xf_places *self) {
             end_sweep(self, false);
     }
     plan(self);
+    pthread_cond_broadcast(&self->round_ended);
 }
 
 static xf_places *lock_broker(const xf_op *op) {
@@ -296,6 +306,7 @@ static void begin_round(xf_timer *const *timers, size_t count) {
     xf_list_init(&round);
     pthread_mutex_lock(&self->mutex);
     if (self->in_flight == 0) {
+        self->rounds++;
         if (!xf_list_empty(&self->spent))
             add_announcement(self, &round, xf_read_unchecked);
         if (self->wanted > 0 && batch.now.steady_ns >= self->not_before_ns)
@@ -323,7 +334,7 @@ void xf_places_init(xf_places *places, xf_store *store, uint64_t *ours) {
     if (!ours)
         return;
     memset(ours, 0, xf_places_bytes(&store->config));
-    xf_cond_init(&places->idle);
+    xf_cond_init(&places->round_ended);
     xf_list_init(&places->line);
     xf_list_init(&places->in_use);
     xf_list_init(&places->spent);
@@ -334,6 +345,6 @@ void xf_places_init(xf_places *places, xf_store *store, uint64_t *ours) {
 void xf_places_close(xf_places *places) {
     pthread_mutex_lock(&places->mutex);
     while (places->in_flight > 0 || !xf_list_empty(&places->spent))
-        pthread_cond_wait(&places->idle, &places->mutex);
+        pthread_cond_wait(&places->round_ended, &places->mutex);
     pthread_mutex_unlock(&places->mutex);
 }

@@ -26,6 +26,7 @@ typedef struct xf_seeker {
     xf_link link;
     xf_seeking state;
     struct xf_place *place;
+    uint64_t returning_round; /* which gives its last place back; 0 if none does */
 } xf_seeker;
 
 typedef struct xf_places {
@@ -33,12 +34,13 @@ typedef struct xf_places {
     uint64_t *ours; /* a bit for each place that this process holds, or is asking for */
 
     pthread_mutex_t mutex; /* guards the rest; taken after a shard's, and before the timers' */
-    pthread_cond_t idle;
+    pthread_cond_t round_ended;
     xf_link line;
     xf_link in_use, spent; /* places */
     size_t wanted;         /* the length of the line */
     xf_timer timer;
     uint64_t random;
+    uint64_t rounds; /* begun so far */
     size_t in_flight;
     uint64_t not_before_ns; /* for the next attempt */
     uint64_t announced_ns;  /* when it last said that it is waiting */
@@ -65,5 +67,9 @@ xf_seeking xf_place_seek(xf_places *places, xf_seeker *seeker);
 
 /* Gives up the seeker's place, or its place in line. */
 void xf_place_leave(xf_places *places, xf_seeker *seeker);
+
+/* Waits until the backend has been told of the place that the seeker left. A program that exits
+ * after its last call would otherwise keep that place for a whole lease. */
+void xf_place_await_return(xf_places *places, const xf_seeker *seeker);
 
 #endif

@@ -230,6 +230,8 @@ void xf_unconfirmed_close(xf_unconfirmed *unconfirmed) {
         xf_op *ops[AT_ONCE];
         size_t count = take_round(unconfirmed, left, ops);
         left -= (size_t)xf_max(count, 1);
+        for (size_t i = 0; i < count; i++)
+            ops[i]->io.insistent = 1;
         run_round(store, ops, count, NULL);
         while (count > 0)
             xf_detached_free(ops[--count]);

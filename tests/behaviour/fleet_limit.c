@@ -18,7 +18,7 @@ static xfetch_status get_without_waiting(fixture *f, xfetch_cache *cache, const 
     return get_from(cache, key, &impatient, &f->origin).status;
 }
 
-/* A place may be given back just after its caller has been answered. */
+/* An event loop or a worker gives its place back just after it has been answered. */
 static void assert_a_place_is_free(fixture *f) {
     xfetch_policy brief = f->policy;
     brief.wait_ms = PATIENCE_MS / 2;
@@ -45,6 +45,13 @@ static void callbacks_fill_the_limit_and_never_pass_it(fixture *f) {
     for (size_t i = 0; i < COUNT(callers); i++)
         assert_recomputed(finish(callers[i]));
     assert_int_equal(f->origin.most_running, PLACES);
+}
+
+static void place_is_free_when_a_blocking_get_returns(fixture *f) {
+    reopen_with_limit(f, 1);
+    xfetch_cache *caches[] = {f->cache, open_peer(f)};
+    for (size_t i = 0; i < 100; i++)
+        assert_int_equal(get_without_waiting(f, caches[i % 2], numbered(i).text), XFETCH_OK);
 }
 
 static void wait_for_a_place_obeys_wait_ms_and_leaves_the_key_free(fixture *f) {
@@ -265,6 +272,7 @@ static void limit_costs_a_hit_nothing_and_a_miss_nothing_when_it_is_off(fixture 
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, callbacks_fill_the_limit_and_never_pass_it),
+        ON(SHARED, place_is_free_when_a_blocking_get_returns),
         ON(SHARED, wait_for_a_place_obeys_wait_ms_and_leaves_the_key_free),
         ON(SHARED, caller_with_an_old_value_does_not_wait_for_a_place),
         ON(SHARED, caller_who_waits_for_anothers_recompute_holds_no_place),

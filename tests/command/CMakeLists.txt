@@ -1,3 +1,7 @@
+if(NOT XFETCH_COMMAND)
+    return()
+endif()
+
 foreach(part usage shm redis memcached)
     if(part MATCHES "redis|memcached" AND NOT TARGET xfetch::${part})
         continue()

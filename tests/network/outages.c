@@ -70,6 +70,19 @@ static void so_is_an_invalidation_that_timed_out(server_kind kind) {
     scene_end(&s);
 }
 
+/* After a timeout, the breaker stays open for most of a second. */
+static void close_tries_once_more_although_the_breaker_is_open(server_kind kind) {
+    scene s = scene_start(kind, 1);
+    proxy_stall(s.farm.proxies[0], PROXY_ALL);
+    assert_int_equal(invalidate(s.writer, 0), XFETCH_BACKEND_FAILED);
+    proxy_cut(s.farm.proxies[0], PROXY_OPEN);
+    proxy_resume(s.farm.proxies[0]);
+    xfetch_close(s.writer);
+    s.writer = NULL;
+    AWAIT(is_gone(s.watcher, 0));
+    scene_end(&s);
+}
+
 static void a_server_that_stays_down_delays_no_removal_on_another(server_kind kind) {
     scene s = scene_start(kind, 2);
     size_t owners[KEYS], remaining = 0;
@@ -94,6 +107,7 @@ static void a_server_that_stays_down_delays_no_removal_on_another(server_kind ki
 int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(failed_writes_are_made_good_when_the_server_returns),
                             FOR_BOTH(so_is_an_invalidation_that_timed_out),
+                            FOR_BOTH(close_tries_once_more_although_the_breaker_is_open),
                             FOR_BOTH(a_server_that_stays_down_delays_no_removal_on_another)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
 }

@@ -299,6 +299,19 @@ static void close_spares_a_descriptor_whose_number_was_used_again(void **state) 
     assert_int_equal(close(number), 0);
 }
 
+static void a_region_does_not_take_the_number_of_a_closed_standard_stream(void **state) {
+    (void)state;
+    int input = dup(STDIN_FILENO);
+    close(STDIN_FILENO);
+    for (int opening = 0; opening < 2; opening++) {
+        xfetch_backend *backend = open_region(region_path, MIB);
+        assert_int_equal(fcntl(STDIN_FILENO, F_GETFD), -1);
+        close_region(backend);
+    }
+    dup2(input, STDIN_FILENO);
+    close(input);
+}
+
 static void a_damaged_lock_fails_writes_until_everybody_has_closed(void **state) {
     (void)state;
     xfetch_backend *backend = open_region(region_path, BYTES);
@@ -329,6 +342,7 @@ int main(void) {
         SHM_TEST(a_short_file_or_a_damaged_identity_is_refused),
         SHM_TEST(a_region_in_use_in_another_pid_namespace_is_refused),
         SHM_TEST(close_spares_a_descriptor_whose_number_was_used_again),
+        SHM_TEST(a_region_does_not_take_the_number_of_a_closed_standard_stream),
         SHM_TEST(a_damaged_lock_fails_writes_until_everybody_has_closed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

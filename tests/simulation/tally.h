@@ -16,7 +16,7 @@
     X(DAMAGED, 300, "record damaged")                                                              \
     X(CLOCK_STEPPED, 100, "wall clock stepped")                                                    \
     X(LATE, 40, "request or reply late")                                                           \
-    X(OWN_KEY_LATE, 100, "request or reply about a tag or a place late") \
+    X(OWN_KEY_LATE, 100, "request or reply about a tag or a place late")                           \
     X(REQUEST_LOST, 60, "request lost")                                                            \
     X(REPLY_LOST, 60, "reply lost")                                                                \
     X(STRAGGLED, 60, "request lands after its timeout")                                            \

@@ -6,6 +6,7 @@
 #include "os/clock.h"
 #include "os/libc.h"
 #include "os/stream.h"
+#include "os/wakeup.h"
 #include "os/wiped.h"
 
 #include "support/latch.h"
@@ -214,11 +215,32 @@ UNIT_TEST(assert_held_passes_only_in_the_thread_that_holds_the_lock) {
     assert_held_aborts(&mutex);
 }
 
+static void no_descriptor_takes_the_number_of_a_closed_standard_stream(void **state) {
+    (void)state;
+    int input = dup(STDIN_FILENO);
+    close(STDIN_FILENO);
+    xf_alarm alarm;
+    xf_wakeup wakeup;
+    assert_true(xf_alarm_open(&alarm));
+    assert_true(xf_wakeup_open(&wakeup));
+    int stream = xf_stream_open(AF_INET);
+    assert_int_equal(fcntl(STDIN_FILENO, F_GETFD), -1);
+    assert_non_blocking_and_closed_on_exec(stream);
+    assert_non_blocking_and_closed_on_exec(wakeup.read_fd);
+    assert_non_blocking_and_closed_on_exec(xf_alarm_fd(&alarm));
+    close(stream);
+    xf_wakeup_close(&wakeup);
+    xf_alarm_close(&alarm);
+    dup2(input, STDIN_FILENO);
+    close(input);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(alarm_is_readable_from_its_time_until_it_is_set_again),
         cmocka_unit_test(alarm_outlives_its_close_in_a_child),
         cmocka_unit_test(one_clear_undoes_more_wakeups_than_a_pipe_holds),
+        cmocka_unit_test(no_descriptor_takes_the_number_of_a_closed_standard_stream),
         cmocka_unit_test(stream_does_not_block_or_raise_sigpipe),
         cmocka_unit_test(coarse_clocks_advance_and_are_never_ahead),
         cmocka_unit_test(shared_futex_wait_ends_on_a_change_a_timeout_or_another_processes_wake),

@@ -379,6 +379,7 @@ void xf_task_init(xf_task *task, xf_meta_server *server, xfetch_operation *opera
     *task = (xf_task){.operation = operation, .server = server};
     task->exchange.methods = &methods;
     task->exchange.server = server->server;
+    task->exchange.insistent = operation->insistent;
     task->exchange.size = size_of(server, operation);
     task->exchange.traffic = kind == XFETCH_OP_GET     ? XF_TRAFFIC_READ
                              : kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL

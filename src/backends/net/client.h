@@ -118,6 +118,7 @@ struct xf_exchange {
     /* Whether it may be resent when its connection is lost before the reply. `write` and handlers
      * may change it. An idle connection is checked before one that is not, by a system call. */
     bool repeatable;
+    bool insistent; /* it is sent even while the breaker is open */
 
     /* The client's. A backend may read the first two in `finish`. */
     bool sent;     /* it was written, and a reply that it awaited never came */

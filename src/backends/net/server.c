@@ -89,7 +89,7 @@ static bool breaker_admits(xf_server *server, xf_breaker *breaker, const xf_exch
 }
 
 bool xf_server_admits(xf_server *server, const xf_exchange *exchange, uint64_t now_ns) {
-    if (exchange->traffic == XF_TRAFFIC_RENEWAL && exchange->losses == 0)
+    if ((exchange->traffic == XF_TRAFFIC_RENEWAL || exchange->insistent) && exchange->losses == 0)
         return true;
     return breaker_admits(server, &server->breakers[0], exchange, now_ns) &&
            (exchange->traffic == XF_TRAFFIC_READ ||

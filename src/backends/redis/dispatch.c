@@ -268,6 +268,7 @@ static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *opera
     *command = (xf_command){
         .exchange.methods = &methods, .redis = redis, .operation = operation, .variant = variant};
     aim(command, routed ? route(command) : NULL);
+    exchange->insistent = operation->insistent;
     /* A server that pauses writes pauses every script. */
     if (kind != XFETCH_OP_GET || variant == XF_VARIANT_INSPECT)
         exchange->traffic = kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL : XF_TRAFFIC_WRITE;

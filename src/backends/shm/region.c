@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/message.h"
 #include "base/random.h"
+#include "os/descriptor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -95,14 +96,14 @@ static xfetch_status open_file(xf_region *region, const char *path, unsigned mod
                                xfetch_error *error) {
     /* A FIFO or a terminal must not block the call, or become the process's own. */
     const int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-    region->fd = open(path, flags | O_CREAT | O_EXCL, (mode_t)mode);
+    region->fd = xf_descriptor_raise(open(path, flags | O_CREAT | O_EXCL, (mode_t)mode));
     if (region->fd >= 0)
         return fchmod(region->fd, (mode_t)mode) == 0 ? XFETCH_OK
                                                      : fail_with(error, "set its mode", errno);
     if (errno != EEXIST)
         return fail_with(error, "create it", errno);
 
-    region->fd = open(path, flags);
+    region->fd = xf_descriptor_raise(open(path, flags));
     int code = errno;
     struct stat file;
     bool known = (region->fd >= 0 ? fstat(region->fd, &file) : lstat(path, &file)) == 0;

@@ -1,12 +1,13 @@
 #include "os/alarm.h"
 
 #include "os/clock.h"
+#include "os/descriptor.h"
 
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 bool xf_alarm_open(xf_alarm *alarm) {
-    alarm->fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    alarm->fd = xf_descriptor_raise(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
     return alarm->fd >= 0;
 }
 

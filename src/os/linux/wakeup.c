@@ -1,10 +1,12 @@
 #include "os/wakeup.h"
 
+#include "os/descriptor.h"
+
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 bool xf_wakeup_open(xf_wakeup *wakeup) {
-    int fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    int fd = xf_descriptor_raise(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     *wakeup = (xf_wakeup){fd, fd};
     return fd >= 0;
 }

@@ -1,6 +1,6 @@
 #include "os/wakeup.h"
 
-#include "os/posix/descriptor.h"
+#include "os/descriptor.h"
 
 #include <unistd.h>
 
@@ -9,9 +9,12 @@ bool xf_wakeup_open(xf_wakeup *wakeup) {
     *wakeup = (xf_wakeup){-1, -1};
     if (pipe(ends) != 0)
         return false;
-    xf_descriptor_configure(ends[0]);
-    xf_descriptor_configure(ends[1]);
-    *wakeup = (xf_wakeup){ends[0], ends[1]};
+    xf_wakeup opened = {xf_descriptor_configure(ends[0]), xf_descriptor_configure(ends[1])};
+    if (opened.read_fd < 0 || opened.write_fd < 0) {
+        xf_wakeup_close(&opened);
+        return false;
+    }
+    *wakeup = opened;
     return true;
 }
 
