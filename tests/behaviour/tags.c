@@ -463,6 +463,49 @@ static void value_with_more_tags_reaches_its_callers_and_is_counted_and_logged(f
     assert_true(hooks_logged(&f->hooks, "\"k\"") && hooks_logged(&f->hooks, "tags"));
 }
 
+static void *(*plain_allocate)(void *user, size_t size);
+static atomic_long peak_bytes;
+
+static void *allocate_and_note_peak(void *user, size_t size) {
+    long live = ((hooks *)user)->live_bytes;
+    if (live > peak_bytes)
+        peak_bytes = live;
+    return plain_allocate(user, size);
+}
+
+static int name_a_hundred_tags(xfetch_job *const *jobs, size_t count, void *arg) {
+    (void)arg;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t tag = 0; tag < 100; tag++)
+            xfetch_job_tag(jobs[i], &tag, sizeof tag);
+        xfetch_job_set(jobs[i], "v", 1);
+    }
+    return 0;
+}
+
+/* All at once, the reads of these tags would take over 40 MiB. */
+static void batch_reads_its_tags_a_part_at_a_time(fixture *f) {
+    static xfetch_item items[400];
+    static size_t keys[COUNT(items)];
+    plain_allocate = f->config.allocate;
+    f->config.allocate = allocate_and_note_peak;
+    reopen_with_tags(f);
+    for (size_t pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < COUNT(items); i++) {
+            keys[i] = i;
+            items[i] = (xfetch_item){.key = &keys[i], .key_size = sizeof *keys};
+        }
+        /* The first key creates the tags, so that the others only read them. */
+        xfetch_get_many(f->cache, items, 1, NULL, name_a_hundred_tags, NULL);
+        xfetch_release(&items[0].value);
+        xfetch_get_many(f->cache, items, COUNT(items), NULL, name_a_hundred_tags, NULL);
+        for (size_t i = 0; i < COUNT(items); i++)
+            assert_int_equal(answer_of(items[i].status, &items[i].value).source,
+                             pass == 0 && i > 0 ? XFETCH_FROM_RECOMPUTE : XFETCH_FROM_CACHE);
+    }
+    assert_in_range(peak_bytes, 1, 32 << 20);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, invalidation_kills_every_value_with_the_tag_and_no_other),
@@ -477,6 +520,7 @@ int main(int argc, char **argv) {
         ON(ANY, expired_tag_makes_values_stale_and_nobody_waits),
         ON(ANY, stale_window_starts_when_the_tag_or_the_value_expires),
         ON(ANY, each_key_of_a_batch_has_its_own_tags),
+        ON(SHARED, batch_reads_its_tags_a_part_at_a_time),
         ON(ANY, background_refresh_follows_an_expired_tag_and_names_it_again),
         ON(ANY, schedule_replaces_a_value_whose_tag_is_dead),
         ON(ANY, event_loop_names_invalidates_and_expires_tags),

@@ -104,9 +104,38 @@ static void a_server_that_stays_down_delays_no_removal_on_another(server_kind ki
     scene_end(&s);
 }
 
+static int compute_at_the_end(xfetch_job *const *jobs, size_t count, void *arg) {
+    crowd *c = arg;
+    atomic_size_t computed = 0;
+    c->count++;
+    AWAIT(c->ending);
+    return compute_many(jobs, count, &computed);
+}
+
+static void hold_a_place(crowd *c, size_t index) {
+    get_range(c->cache, index, 1, NULL, compute_at_the_end, c);
+}
+
+/* The places are spread over both servers, and those on the dead one cannot be taken. */
+static void a_dead_server_does_not_lift_the_fleets_limit(server_kind kind) {
+    const size_t places = 24;
+    farm f = farm_start(kind, 2, NULL);
+    f.config.max_shared_recomputes = (unsigned)places;
+    crowd callers = {.cache = farm_open(&f), .work = hold_a_place};
+    fill(callers.cache, 1);
+    proxy_cut(f.proxies[!farm_owner(&f, key_of(0).text)], PROXY_ALL);
+    crowd_start(&callers, 2 * places);
+    AWAIT(counters_of(callers.cache).waiting + callers.count == 2 * places - 1);
+    assert_in_range(callers.count, 1, places);
+    crowd_end(&callers);
+    xfetch_close(callers.cache);
+    farm_stop(&f);
+}
+
 int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(failed_writes_are_made_good_when_the_server_returns),
                             FOR_BOTH(so_is_an_invalidation_that_timed_out),
+                            FOR_BOTH(a_dead_server_does_not_lift_the_fleets_limit),
                             FOR_BOTH(close_tries_once_more_although_the_breaker_is_open),
                             FOR_BOTH(a_server_that_stays_down_delays_no_removal_on_another)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
