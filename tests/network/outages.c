@@ -104,16 +104,19 @@ static void a_server_that_stays_down_delays_no_removal_on_another(server_kind ki
     scene_end(&s);
 }
 
-static int compute_at_the_end(xfetch_job *const *jobs, size_t count, void *arg) {
+static int compute_at_the_end(xfetch_job *job, void *arg) {
     crowd *c = arg;
     atomic_size_t computed = 0;
     c->count++;
     AWAIT(c->ending);
-    return compute_many(jobs, count, &computed);
+    return compute(job, &computed);
 }
 
+/* Unlike a get, a refresh does not read its key while it waits for a place. */
 static void hold_a_place(crowd *c, size_t index) {
-    get_range(c->cache, index, 1, NULL, compute_at_the_end, c);
+    key name = key_of(index);
+    xfetch_policy policy = lasting_policy();
+    xfetch_refresh(c->cache, name.text, name.size, &policy, compute_at_the_end, c);
 }
 
 /* The places are spread over both servers, and those on the dead one cannot be taken. */
@@ -125,7 +128,11 @@ static void a_dead_server_does_not_lift_the_fleets_limit(server_kind kind) {
     fill(callers.cache, 1);
     proxy_cut(f.proxies[!farm_owner(&f, key_of(0).text)], PROXY_ALL);
     crowd_start(&callers, 2 * places);
-    AWAIT(counters_of(callers.cache).waiting + callers.count == 2 * places - 1);
+    AWAIT(counters_of(callers.cache).waiting + callers.count == 2 * places);
+    /* Polls for a place go on, and every request that they send fails. */
+    uint64_t errors = counters_of(callers.cache).backend_errors;
+    AWAIT(counters_of(callers.cache).backend_errors > errors + 2 * places ||
+          callers.count > places);
     assert_in_range(callers.count, 1, places);
     crowd_end(&callers);
     xfetch_close(callers.cache);
