@@ -32,10 +32,11 @@ typedef struct xfetch_call xfetch_call;
  * xfetch_async_finish() exactly once, even if the get was cancelled or the handle closed meanwhile.
  * It may finish the job before it returns.
  *
- * Gets that it submits before it returns are part of its recompute. They borrow its place under
- * `max_recomputes`, however many they are, and one for a key that is being recomputed around it is
- * refused with ::XFETCH_CYCLE. In a cache with `tags`, `near_ms` or `max_shared_recomputes`, gets
- * that their `done` submits before the job is finished are part of the recompute too.
+ * Gets that it submits before it returns are part of its recompute. However many there are,
+ * they do not count again towards `max_recomputes`. A get for the job's own key, or for the key of
+ * a job that it is nested in, is refused with ::XFETCH_CYCLE. In a cache with `tags`, `near_ms` or
+ * `max_shared_recomputes`, the recompute also includes the gets that those gets' `done` callbacks
+ * submit before the job is finished.
  */
 typedef void xfetch_start_fn(xfetch_job *job, void *arg);
 
@@ -66,9 +67,10 @@ XFETCH_API void xfetch_async_dispatch(xfetch_async *async);
  *
  * A fresh hit in memory, in shared memory or on a near copy fires `done` before this returns, with
  * `*call` set to NULL, unless 16 such calls are already nested. Every other callback comes from
- * xfetch_async_dispatch(). With ::XFETCH_BACKGROUND, `start` may come
- * after `done`: it gets the retained `arg`, or without a `retain` hook the same pointer, alive or
- * not. `call` may be NULL.
+ * xfetch_async_dispatch(). `call` may be NULL.
+ *
+ * With ::XFETCH_BACKGROUND, `start` may be called after `done`. It gets what `retain` returned.
+ * Without that hook it gets `arg` itself, even if `done` has freed it.
  */
 XFETCH_API xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_size,
                                           const xfetch_policy *policy, xfetch_start_fn *start,

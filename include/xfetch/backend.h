@@ -84,8 +84,8 @@ typedef struct xfetch_lease {
     size_t key_size;   /**< In. */
     uint64_t token;    /**< In: random, and never 0. */
     uint64_t lease_ms; /**< In, to acquire and renew: hold for this long from now, at least. */
-    uint64_t seen_id;  /**< In, to acquire: a record with this id is not a different one. */
-    int force;         /**< In, to acquire: when nonzero, no record is a different one. */
+    uint64_t seen_id;  /**< In, to acquire: the id of the record that the caller has read. */
+    int force;         /**< In, to acquire: when nonzero, never answer with a record. */
 
     xfetch_commit commit; /**< In, to commit. */
     xfetch_record record; /**< In, to store, and only borrowed. Out, with ::XFETCH_LEASE_FOUND. */
@@ -123,7 +123,7 @@ typedef struct xfetch_operation xfetch_operation;
 /** One request about one key. The library owns it, and later versions may add fields. */
 struct xfetch_operation {
     xfetch_operation_kind kind; /**< In. */
-    /** Out, but for the three lease operations. Preset to ::XFETCH_BACKEND_FAILED. */
+    /** Out, except for acquire, renew and commit. Preset to ::XFETCH_BACKEND_FAILED. */
     xfetch_status status;
     xfetch_lease lease; /**< The key, and the arguments and answers that `kind` uses. */
     uint64_t holder;    /**< Out, with ::XFETCH_LEASE_HELD: the token that holds the key, or 0. */
@@ -207,8 +207,10 @@ typedef struct xfetch_backend_methods {
      * 3. ::XFETCH_LEASE_HELD, until the key's token has outlived its `lease_ms`.
      * 4. ::XFETCH_LEASE_OK: `token` is now the key's token. The record stays readable.
      *
-     * A server that cannot be reached is ::XFETCH_LEASE_UNKNOWN, never held. The keys of one call
-     * are distinct, here and in `renew` and `commit`.
+     * If the server does not answer, give ::XFETCH_LEASE_UNKNOWN. The library then recomputes here
+     * and stores nothing in the backend, instead of waiting for a holder that may not exist.
+     *
+     * The keys of one call are distinct, here and in `renew` and `commit`.
      */
     void (*acquire)(xfetch_backend *backend, xfetch_lease *const *leases, size_t count);
     /** Extends each lease whose `token` is still the key's. The others are ::XFETCH_LEASE_LOST. */
@@ -216,7 +218,7 @@ typedef struct xfetch_backend_methods {
     /**
      * If `token` is still the key's, atomically frees the lease and applies `commit`; a record that
      * does not fit acts as ::XFETCH_COMMIT_REMOVE. Otherwise it changes nothing. A token that
-     * outlived its lease, but that nothing replaced or revoked, may count either way.
+     * outlived its lease, but that nothing replaced or revoked, may be accepted or refused.
      */
     void (*commit)(xfetch_backend *backend, xfetch_lease *const *leases, size_t count);
     /**

@@ -33,10 +33,13 @@ typedef struct xfetch_conformance {
     size_t struct_size; /**< Set by ::XFETCH_CONFORMANCE_INIT. */
     /** Required. Returns a new backend, or NULL. Each check opens and closes its own. */
     xfetch_backend *(*open)(void *user);
-    /** NULL. Told of each check on the calling thread. `detail` is empty unless it failed. */
+    /**
+     * Optional. Takes each check's verdict, on the calling thread. `detail` is empty unless the
+     * check failed.
+     */
     void (*report)(void *user, const char *check, xfetch_verdict verdict, const char *detail);
     void *user;       /**< Passed to both. */
-    const char *only; /**< NULL, every check. Otherwise the name of the one to run. */
+    const char *only; /**< The name of the one check to run. Default: NULL, for all. */
 } xfetch_conformance;
 
 /** A run that lacks only `open`. */

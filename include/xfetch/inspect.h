@@ -28,7 +28,7 @@ typedef enum xfetch_event_kind {
 } xfetch_event_kind;
 
 /**
- * A call that was not a plain hit, as `config.on_event` hears of it. A plain hit finds a fresh
+ * A call that was not a plain hit, as it is given to `config.on_event`. A plain hit finds a fresh
  * value at its first look and does no more. A blocking call reports on its own thread, before it
  * returns, and the three times add up to its length. The event is valid until the hook returns, and
  * later versions may add fields.
@@ -64,8 +64,7 @@ typedef enum xfetch_freshness {
 
 /** One tag of a value. */
 typedef struct xfetch_tag_state {
-    /** Its first 256 bytes. An invalidation forgets the name: it is NULL until the tag is used
-     * again. */
+    /** The tag's first 256 bytes. It is NULL after an invalidation, until the tag is used again. */
     const void *name;
     size_t name_size; /**< In bytes. */
 } xfetch_tag_state;

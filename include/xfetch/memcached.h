@@ -20,27 +20,38 @@
 extern "C" {
 #endif
 
-/** How to use the servers. NULL means the defaults, which each field gives first. Strings are
- * copied. */
+/** How to use the servers. NULL options mean the defaults. Strings are copied. */
 typedef struct xfetch_memcached_options {
     size_t struct_size; /**< Set by ::XFETCH_MEMCACHED_OPTIONS_INIT. */
-    /** NULL, which is `"xfetch:"`. Starts every key; up to 64 bytes. */
+    /** Starts every key. Up to 64 bytes. Default: NULL, which means `"xfetch:"`. */
     const char *prefix;
-    uint64_t connect_timeout_ms; /**< 1 s, to resolve and connect. From 1 ms to an hour. */
-    /** 1 s for an operation, counted from when it is asked for. From 1 ms to an hour. */
+    /** The time to resolve the name and connect. From 1 ms to an hour. Default: 1 s. */
+    uint64_t connect_timeout_ms;
+    /**
+     * The time for an operation, with its wait in the queue. From 1 ms to an hour. Default: 1 s.
+     */
     uint64_t timeout_ms;
-    /** 16 connections at most to each server, and one more for renewals. From 1 to 4,096. */
+    /**
+     * The most connections to each server, from 1 to 4,096. Renewals have one more. Default: 16.
+     */
     unsigned pool_size;
-    const char *username; /**< NULL, no login. For a server that runs with `-Y`. */
-    const char *password; /**< NULL. Given with `username`. Neither may hold a space. */
-    int tls;              /**< 0. When nonzero, every connection uses TLS, as `-Z` needs. */
-    /** NULL, the system's authorities. A PEM file of those to trust instead. */
+    /** The user, for a server that runs with `-Y`. Default: no login. */
+    const char *username;
+    const char *password; /**< That user's password. Neither may contain a space. */
+    /** Nonzero uses TLS, for a server that runs with `-Z`. Default: 0. */
+    int tls;
+    /** A PEM file of the authorities to trust. Default: the system's. */
     const char *tls_ca_file;
-    const char *tls_cert_file; /**< NULL, none. A PEM file of the client's certificate chain. */
-    const char *tls_key_file;  /**< NULL, `tls_cert_file`. A PEM file of its unencrypted key. */
-    /** NULL, each server's own host. The name or IP address that certificates must hold. */
+    /** A PEM file of the client's certificate chain. Default: none. */
+    const char *tls_cert_file;
+    /** A PEM file of the client's unencrypted key. Default: `tls_cert_file`. */
+    const char *tls_key_file;
+    /** The name or IP address that a certificate must contain. Default: each server's host. */
     const char *tls_server_name;
-    /** NULL, none. A PEM file of certificates, of which the server's own must be one. */
+    /**
+     * A PEM file of certificates, of which the server's own must be one. Its issuer, names and
+     * dates are then not checked. Default: none.
+     */
     const char *tls_pinned_file;
 } xfetch_memcached_options;
 

@@ -40,34 +40,48 @@ typedef struct xfetch_redis_credentials {
  */
 typedef int xfetch_redis_credentials_fn(void *user, xfetch_redis_credentials *credentials);
 
-/** NULL means the defaults, which each field gives first. Strings are copied. */
+/** How to use the servers. NULL options mean the defaults. Strings are copied. */
 typedef struct xfetch_redis_options {
     size_t struct_size; /**< Set by ::XFETCH_REDIS_OPTIONS_INIT. */
-    const char *prefix; /**< NULL, which is `"xfetch:"`. Starts every key; up to 255 bytes. */
-    /** 1 s, to resolve the name, connect and shake hands. From 1 ms to an hour. */
+    /** Starts every key. Up to 255 bytes. Default: NULL, which means `"xfetch:"`. */
+    const char *prefix;
+    /** The time to resolve the name, connect and set up TLS. From 1 ms to an hour. Default: 1 s. */
     uint64_t connect_timeout_ms;
-    /** 1 s, from a request's submission to its reply. Large values and batches get longer. */
+    /**
+     * The time from a request's submission to its reply. Large values and batches get longer.
+     * Default: 1 s.
+     */
     uint64_t timeout_ms;
-    unsigned pool_size;   /**< 16 connections for requests to each server at most. Up to 4,096. */
-    const char *username; /**< NULL, the one in the address. The ACL user to log in as. */
-    const char *password; /**< NULL, the address's. Taken as it is, without percent-decoding. */
-    /** NULL, the system's authorities. A PEM file of those to trust instead. */
+    /** The most connections for requests to each server, up to 4,096. Default: 16. */
+    unsigned pool_size;
+    const char *username; /**< The ACL user to log in as. Default: the one in the URL. */
+    /** The password, which is not percent-decoded. Default: the one in the URL. */
+    const char *password;
+    /** A PEM file of the authorities to trust. Default: the system's. */
     const char *tls_ca_file;
-    const char *tls_cert_file; /**< NULL, none. A PEM file of the client's certificate chain. */
-    const char *tls_key_file;  /**< NULL, `tls_cert_file`. A PEM file of its unencrypted key. */
-    /** NULL, each server's own host. The name or IP address that certificates must hold. */
+    /** A PEM file of the client's certificate chain. Default: none. */
+    const char *tls_cert_file;
+    /** A PEM file of the client's unencrypted key. Default: `tls_cert_file`. */
+    const char *tls_key_file;
+    /** The name or IP address that a certificate must contain. Default: each server's host. */
     const char *tls_server_name;
     /**
-     * NULL, none. A PEM file of certificates, of which the server's own must be one. Its issuer,
-     * names and dates are then not checked.
+     * A PEM file of certificates, of which the server's own must be one. Its issuer, names and
+     * dates are then not checked. Default: none.
      */
     const char *tls_pinned_file;
-    /** NULL, none. Supplies the servers' login, in place of any other user and password. */
+    /** Supplies the servers' login, in place of any other user and password. Default: none. */
     xfetch_redis_credentials_fn *credentials;
-    void *credentials_user; /**< NULL. Passed to `credentials`. */
-    /** 1. With xfetch_config::near_ms, have the servers report writes. 0 spares them that work. */
+    void *credentials_user; /**< Passed to `credentials`. */
+    /**
+     * Nonzero has the servers report writes to a cache with xfetch_config::near_ms. 0 spares them
+     * that work. Default: 1.
+     */
     int notices;
-    /** NULL, which is `"xfetch"`. The name in `CLIENT LIST`, with no space; `""` for none. */
+    /**
+     * The name in `CLIENT LIST`, with no space, or `""` for none. Default: NULL, which means
+     * `"xfetch"`.
+     */
     const char *client_name;
 } xfetch_redis_options;
 

@@ -20,12 +20,16 @@
 extern "C" {
 #endif
 
-/** How to make a region. NULL means the defaults, which each field gives first. */
+/** How to make a region. NULL options mean the defaults. */
 typedef struct xfetch_shm_options {
     size_t struct_size; /**< Set by ::XFETCH_SHM_OPTIONS_INIT. */
-    /** 64 MiB, everything included. From 64 KiB to 1 TiB, and the same in every process. */
+    /**
+     * The size of the region, with its index. From 64 KiB to 1 TiB, and the same in every process.
+     * Default: 64 MiB.
+     */
     size_t bytes;
-    unsigned mode; /**< 0600. The permissions of a new file. The umask does not apply. */
+    /** The permissions of a new file. The umask does not apply. Default: 0600. */
+    unsigned mode;
 } xfetch_shm_options;
 
 /** The default options. */

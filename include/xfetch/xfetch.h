@@ -44,7 +44,7 @@ extern "C" {
 
 /** A duration without end. Longer ones are ::XFETCH_INVALID; sums saturate and never wrap. */
 #define XFETCH_FOREVER ((uint64_t)INT64_MAX)
-/** A duration that the library derives, where a field or argument says how. */
+/** Lets the library choose a duration. Each field or argument that takes it says how. */
 #define XFETCH_AUTO ((uint64_t)INT64_MAX - 1)
 
 /** A backend with the locks, workers and counters in front of it. */
@@ -81,7 +81,7 @@ enum {
     /**
      * A hit recomputes when `now - delta * beta * ln(U) >= expiry`, where U is uniform in (0,1] and
      * delta is how long the last recompute took. Alone, it takes no lock and does not protect a
-     * cold key. Beside ::XFETCH_LOCK or ::XFETCH_STALE, one winner refreshes while the others keep
+     * cold key. With ::XFETCH_LOCK or ::XFETCH_STALE, one winner refreshes while the others keep
      * hitting, and never in the first half of a TTL.
      */
     XFETCH_EARLY = 2,
@@ -91,39 +91,56 @@ enum {
      */
     XFETCH_STALE = 4,
     /**
-     * Beside ::XFETCH_EARLY or ::XFETCH_STALE: a refresh that has a value to serve runs on a
+     * With ::XFETCH_EARLY or ::XFETCH_STALE: a refresh that has a value to serve runs on a
      * worker, so no caller waits for it. Up to 1,024 refreshes queue; past that the old value is
      * served and a later get tries again. Only with this flag is `arg` used after a get returns.
      */
     XFETCH_BACKGROUND = 8,
-    /** Beside a strategy: this call asks the backend, and uses no copy kept in the process. */
+    /** With any strategy: this call asks the backend, and uses no copy kept in the process. */
     XFETCH_DIRECT = 16
 };
 
 /**
- * How one call treats its key. NULL means the defaults, which each field gives first.
+ * How one call treats its key. A NULL policy means the defaults.
  *
  * The call that writes a value fixes its TTL and how long it is kept after that: the longer of the
  * two stale windows, which both start at expiry. A reader's policy can only narrow them.
  */
 typedef struct xfetch_policy {
     size_t struct_size; /**< Set by ::XFETCH_POLICY_INIT. */
-    unsigned strategy;  /**< `XFETCH_LOCK | XFETCH_EARLY`. */
-    /** 60 s. With 0, a result goes to its waiters and is not stored. ::XFETCH_AUTO never ends. */
-    uint64_t ttl_ms;
-    double beta;       /**< 1. Finite and not negative; a larger one refreshes earlier. */
-    double jitter;     /**< 0. Shortens each TTL by a random share up to this, in [0,1]. */
-    uint64_t stale_ms; /**< ::XFETCH_AUTO, the value's TTL. Read only with ::XFETCH_STALE. */
-    /** 0. How long past its TTL a value stands in for a failure, a timeout or a refusal. */
-    uint64_t stale_if_error_ms;
-    uint64_t not_found_ttl_ms; /**< ::XFETCH_AUTO, which is `ttl_ms` but 5 s at most. */
-    uint64_t wait_ms;          /**< 30 s, for all of a call's waiting on others. 0 never waits. */
+    unsigned strategy;  /**< Default: `XFETCH_LOCK | XFETCH_EARLY`. */
     /**
-     * 30 s, and not 0. A later result is not stored. After a further quarter of this time, but
-     * between 50 ms and 1 s, the key passes to another caller.
+     * How long a value is fresh. With 0, a result goes to its waiters and is not stored. With
+     * ::XFETCH_FOREVER or ::XFETCH_AUTO, it never expires. Default: 60 s.
+     */
+    uint64_t ttl_ms;
+    /** A larger one refreshes earlier. It must be finite and not negative. Default: 1. */
+    double beta;
+    /** Shortens each TTL by a random share up to this, which is in [0,1]. Default: 0. */
+    double jitter;
+    /**
+     * How long after expiry ::XFETCH_STALE serves the old value. Default: ::XFETCH_AUTO, which is
+     * the value's TTL.
+     */
+    uint64_t stale_ms;
+    /** How long after expiry a value stands in for a failure, timeout or refusal. Default: 0. */
+    uint64_t stale_if_error_ms;
+    /**
+     * How long "no such thing" is cached.
+     * Default: ::XFETCH_AUTO, which is `ttl_ms` but 5 s at most.
+     */
+    uint64_t not_found_ttl_ms;
+    /** The most that a call waits for others, in all. With 0 it never waits. Default: 30 s. */
+    uint64_t wait_ms;
+    /**
+     * How long a callback may take; not 0. A later result is not stored. After a grace, which is a
+     * quarter of this time but between 50 ms and 1 s, another caller takes over. Default: 30 s.
      */
     uint64_t recompute_ms;
-    /** 100. Pause after a failure, doubling with each one up to 32 times this. 0 is none. */
+    /**
+     * The pause after a failure, or 0 for none. It doubles with each failure in a row, up to 32
+     * times this. Default: 100 ms.
+     */
     uint64_t backoff_ms;
     /**
      * Called before `arg` is kept for background work; the callback and `release` get what it
@@ -140,8 +157,7 @@ typedef struct xfetch_policy {
             XFETCH_AUTO, 30000, 30000, 100, NULL, NULL                                             \
     }
 
-/** Writes the default policy, for languages without macros. It writes `struct_size` bytes at most.
- */
+/** Writes up to `struct_size` bytes of the default policy, for languages without macros. */
 XFETCH_API void xfetch_policy_init(xfetch_policy *policy, size_t struct_size);
 
 /** How much a log line matters. */
@@ -151,44 +167,67 @@ typedef enum xfetch_log_level {
     XFETCH_LOG_INFO     /**< A recovery. */
 } xfetch_log_level;
 
-/** How a cache is set up. NULL means the defaults, which each field gives first. */
+/** How a cache is set up. A NULL config means the defaults. */
 typedef struct xfetch_config {
-    size_t struct_size;      /**< Set by ::XFETCH_CONFIG_INIT. */
-    xfetch_backend *backend; /**< NULL, in memory. xfetch_open() consumes it, even on failure. */
-    size_t memory_bytes;     /**< 64 MiB for values in this process, with bookkeeping. Not 0. */
-    size_t memory_entries;   /**< 0, bounded by bytes alone. */
-    unsigned max_recomputes; /**< 0, no limit on callbacks running at once. */
-    unsigned max_waiters;    /**< 0, no limit on calls waiting at once. */
-    /** 4 background threads at most, started on demand. Up to 1,024; 0 refreshes inline. */
-    unsigned workers;
-    uint64_t seed; /**< 0, from the system. Fixes the draws, never lease tokens or hashing. */
+    size_t struct_size; /**< Set by ::XFETCH_CONFIG_INIT. */
     /**
-     * NULL, the real clock. For tests: drives expiry, age, delta and backoff on a backend that has
-     * no clock of its own, such as memory, and `near_ms` on any. `wait_ms` and `recompute_ms` stay
-     * real.
+     * Where values are kept. xfetch_open() takes it over, even on failure. Default: NULL, which
+     * keeps them in this process's memory.
+     */
+    xfetch_backend *backend;
+    /** The memory for values in this process, with their bookkeeping; not 0. Default: 64 MiB. */
+    size_t memory_bytes;
+    /** The most entries to keep in memory. Default: 0, for no limit but `memory_bytes`. */
+    size_t memory_entries;
+    /** The most callbacks that run at once in this cache. Default: 0, for no limit. */
+    unsigned max_recomputes;
+    unsigned max_waiters; /**< The most calls that wait at once. Default: 0, for no limit. */
+    /**
+     * The most background threads, up to 1,024. They start on demand. With 0, a refresh runs on its
+     * caller's thread. Default: 4.
+     */
+    unsigned workers;
+    /**
+     * Makes the random draws repeatable. It never affects lease tokens or hashing. Default: 0, for
+     * a seed from the system.
+     */
+    uint64_t seed;
+    /**
+     * A clock for tests. It drives expiry, age, delta and backoff on a backend that has no clock of
+     * its own, such as memory, and `near_ms` on any backend. `wait_ms` and `recompute_ms` always
+     * use real time. Default: NULL, for the real clock.
      */
     uint64_t (*now_ns)(void *user);
     void *user; /**< Passed to every hook in this struct. Hooks run on any thread. */
-    /** NULL, `malloc`. Returns memory aligned for any type, or NULL. Must not call the cache. */
+    /**
+     * Returns memory aligned for any type, or NULL. It must not call the cache. Give both this hook
+     * and `deallocate`, or neither. Default: `malloc`.
+     */
     void *(*allocate)(void *user, size_t size);
-    /** NULL, `free`. Give both or neither. Values released after close still call it. */
+    /** Frees that memory, also for a value that is released after close. Default: `free`. */
     void (*deallocate)(void *user, void *memory);
-    /** NULL, silent. Gets one printable line, with keys escaped. Must not call the cache. */
+    /** Takes one printable line, with keys escaped. It must not call the cache. Default: no log. */
     void (*log)(void *user, xfetch_log_level level, const char *message);
 
     /**
-     * 0, off. Keeps copies of the backend's values in this process, and serves each for this long
-     * after asking the backend. Another process's write may take that long to be seen. Up to a day.
+     * Keeps copies of the backend's values in this process, and serves each for this long after
+     * asking the backend. Another process's write may take that long to be seen. Up to a day.
+     * Default: 0, for no copies.
      */
     uint64_t near_ms;
-    /** 1 s. While the backend fails, a result is kept in this process for this long. Up to a day.
-     */
+    /** How long this process keeps a result while the backend fails. Up to a day. Default: 1 s. */
     uint64_t outage_ms;
-    /** 0, no limit on callbacks running at once in all processes on this backend. Up to 65,536. */
+    /**
+     * The most callbacks that run at once in all processes on this backend, up to 65,536.
+     * Default: 0, for no limit.
+     */
     unsigned max_shared_recomputes;
-    /** 0. Nonzero lets callbacks name tags, and inherit those of the values that they get. */
+    /** Nonzero lets callbacks name tags, and inherit those of the values they get. Default: 0. */
     int tags;
-    /** NULL. Hears of each call that was not a plain hit, as it ends. Must not call the cache. */
+    /**
+     * Called at the end of each call that was not a plain hit. It must not call the cache.
+     * Default: NULL.
+     */
     void (*on_event)(void *user, const xfetch_event *event);
 } xfetch_config;
 
@@ -199,8 +238,7 @@ typedef struct xfetch_config {
             1000, 0, 0, NULL                                                                       \
     }
 
-/** Writes the default config, for languages without macros. It writes `struct_size` bytes at most.
- */
+/** Writes up to `struct_size` bytes of the default config, for languages without macros. */
 XFETCH_API void xfetch_config_init(xfetch_config *config, size_t struct_size);
 
 /** Where an answer came from. */
@@ -221,7 +259,7 @@ typedef struct xfetch_value {
     size_t size;          /**< In bytes, without that zero. */
     uint64_t age_ms;      /**< Since it was computed. A hit may read a clock a few ms behind. */
     uint64_t ttl_left_ms; /**< Until it expires; 0 when stale. */
-    xfetch_source source; /**< Also set beside ::XFETCH_NOT_FOUND, when the origin said so. */
+    xfetch_source source; /**< Also set with ::XFETCH_NOT_FOUND, when the origin said so. */
     int error;            /**< The callback's code, also when an old value stands in for it. */
     void *private_[5];    /**< The library's. */
 } xfetch_value;
@@ -292,13 +330,13 @@ typedef struct xfetch_item {
 /**
  * Computes several distinct keys at once.
  *
- * @return 0, and each job without a result fails alone; or an error code, and all of them fail.
+ * @return 0, or an error code that fails every job. With 0, only the jobs without a result fail.
  */
 typedef int xfetch_recompute_many_fn(xfetch_job *const *jobs, size_t count, void *arg);
 
 /**
- * Gets many keys with one read per server, and one callback for all that it must recompute. A key
- * that another caller began and gave up comes in a further callback.
+ * Gets many keys with one read per server, and one callback for all that it must recompute. If
+ * another caller gives up a key that the batch was waiting for, the callback runs again for it.
  *
  * Keys may repeat and batches may cross. A batch counts once against `max_recomputes` and
  * `max_waiters`. A cached value is judged when it is read, so it may have expired by the time that
@@ -316,7 +354,7 @@ XFETCH_API xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items
  * @name Writing
  * Each of these ends the key's backoff, and keeps a running recompute from storing its result.
  * They return ::XFETCH_BACKEND_FAILED when the backend did not confirm. The cache then removes or
- * expires the value as soon as the backend answers again, and does not serve it meanwhile.
+ * expires the value as soon as the backend answers again, and does not serve it as fresh meanwhile.
  * @{
  */
 
@@ -341,7 +379,7 @@ XFETCH_API xfetch_status xfetch_expire(xfetch_cache *cache, const void *key, siz
 /**
  * Removes every value that carries a tag, in a time that does not depend on their number. That
  * includes the results of recomputes that are running, even if they name the tag later. An unknown
- * tag is fine. A call that the backend did not confirm is made good as for xfetch_invalidate().
+ * tag is fine. A call that the backend did not confirm is repeated, as for xfetch_invalidate().
  */
 XFETCH_API xfetch_status xfetch_invalidate_tag(xfetch_cache *cache, const void *tag,
                                                size_t tag_size);
@@ -363,15 +401,15 @@ XFETCH_API xfetch_status xfetch_clear(xfetch_cache *cache);
  * @{ */
 
 /**
- * Recomputes a key now, whatever is cached, while gets go on being served the old value. It waits
- * its turn behind a running recompute, and shares only one that starts after this call. A key that
- * is backing off is not recomputed: the call gets that failure.
+ * Recomputes a key now, whatever is cached, while gets go on being served the old value. If the
+ * key is being recomputed, it waits for that to end. It shares only a recompute that starts after
+ * this call. A key that is backing off is not recomputed: the call gets that failure.
  *
  * With ::XFETCH_BACKGROUND it queues the work and returns ::XFETCH_OK, or ::XFETCH_OVERLOADED.
  *
- * @return As xfetch_get(), but no old value stands in for a failure, and a result that could not
- * be stored is ::XFETCH_BACKEND_FAILED, ::XFETCH_TOO_LARGE or, past `recompute_ms`,
- * ::XFETCH_TIMEOUT. One that lost its key meanwhile, to a write or a flush, is ::XFETCH_OK.
+ * @return As xfetch_get(), but no old value stands in for a failure. A result that could not be
+ * stored gives ::XFETCH_BACKEND_FAILED, ::XFETCH_TOO_LARGE or, past `recompute_ms`,
+ * ::XFETCH_TIMEOUT. A result that was discarded because of a write or a flush gives ::XFETCH_OK.
  */
 XFETCH_API xfetch_status xfetch_refresh(xfetch_cache *cache, const void *key, size_t key_size,
                                         const xfetch_policy *policy, xfetch_recompute_fn *recompute,
@@ -419,8 +457,8 @@ XFETCH_API void *xfetch_job_reserve(xfetch_job *job, size_t size);
 XFETCH_API void xfetch_job_set_not_found(xfetch_job *job);
 
 /**
- * The origin's own say: the result's TTL (::XFETCH_AUTO keeps the policy's) and a cap on every
- * stale window (::XFETCH_AUTO is no cap).
+ * Sets the result's TTL, and caps each of its stale windows at `max_stale_ms`. ::XFETCH_AUTO keeps
+ * the policy's TTL, or sets no cap.
  */
 XFETCH_API void xfetch_job_set_ttl(xfetch_job *job, uint64_t ttl_ms, uint64_t max_stale_ms);
 
@@ -472,7 +510,7 @@ typedef struct xfetch_counters {
     uint64_t recompute_histogram[XFETCH_HISTOGRAM_SIZE]; /**< Those jobs; not cumulative. */
     uint64_t overruns;                                   /**< Jobs that ran past `recompute_ms`. */
     uint64_t leases_lost;      /**< Leases that ran out under a live holder. */
-    uint64_t unconfirmed;      /**< Writes now waiting to be made good. */
+    uint64_t unconfirmed;      /**< Unconfirmed writes now waiting to be repeated. */
     uint64_t unconfirmed_lost; /**< Unconfirmed writes that there was no room to remember. */
     uint64_t near_hits;        /**< Those of the hits that came from a near copy. */
     uint64_t notices;          /**< Times that the backend said that a key had changed. */
@@ -480,7 +518,7 @@ typedef struct xfetch_counters {
     uint64_t shared_waits;     /**< Times that a call found `max_shared_recomputes` reached. */
     uint64_t tag_misses;       /**< Reads of a value whose tag had been invalidated or lost. */
     uint64_t tag_overflows;    /**< Results not stored for having over 4,096 tags. */
-    uint64_t tag_overruns; /**< Results not stored for outlasting 4,096 invalidations of tags. */
+    uint64_t tag_overruns;     /**< Results not stored for outlasting 4,096 writes of tags. */
 } xfetch_counters;
 
 /** Counters ready for xfetch_stats(). */
@@ -507,8 +545,8 @@ XFETCH_API size_t xfetch_prometheus(xfetch_cache *cache, const char *name, char 
  * workers. `names[i]` labels `counters[i]` as in xfetch_prometheus(), and `names` may be NULL.
  *
  * Counters with the same name are added up. Workers that share a backend each report all of its
- * `entries` and `bytes`, so zero those two in all but one. Names are compared in pairs, which suits
- * up to about a thousand different ones.
+ * `entries` and `bytes`, so zero those two in all but one. The time grows with the square of the
+ * number of names, so keep to about a thousand.
  *
  * @return As xfetch_prometheus(). 0 when one of the counters is NULL or was not initialised.
  */
