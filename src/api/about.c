@@ -29,8 +29,7 @@ const char *xfetch_version(void) {
     return DOTTED(XFETCH_VERSION_MAJOR, XFETCH_VERSION_MINOR, XFETCH_VERSION_PATCH);
 }
 
-/* A struct from a later header has fields that this library does not know, and is given our size.
- */
+/* A struct from a later header has fields that this library lacks, so it is given our size. */
 static void write_defaults(void *to, size_t room, const void *defaults, size_t size) {
     size = room < size ? room : size;
     if (!to || size < sizeof size)

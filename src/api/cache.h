@@ -62,8 +62,7 @@ static inline xfetch_status xf_check_key(const void **key, size_t key_size) {
     return key_size > XFETCH_MAX_KEY_SIZE ? XFETCH_TOO_LARGE : XFETCH_OK;
 }
 
-/* What most calls begin with: checks the cache, copies the policy, and checks and hashes the key.
- */
+/* Begins most calls: checks the cache, copies the policy, and checks and hashes the key. */
 xfetch_status xf_check_call(xfetch_cache *cache, const void *data, size_t size,
                             const xfetch_policy *given, xf_key *key, xfetch_policy *policy);
 

@@ -182,8 +182,7 @@ static void leave_frame(void *frame) {
 }
 
 /* The `done` of a nested get often makes the next one. That must pass its tags up, use no near copy
- * and borrow its place, like the first. A cache without those features keeps its older behaviour.
- */
+ * and borrow its place, like the first. A cache without those features behaves as in 1.0. */
 static bool nests_through_done(const xfetch_config *config) {
     return config->tags || config->near_ms > 0 || config->max_shared_recomputes > 0;
 }

@@ -38,8 +38,7 @@ static const char *config_fault(const xfetch_config *config) {
     return NULL;
 }
 
-/* Reads as much as can be trusted of both structs, so that a refused backend can still be closed.
- */
+/* Reads what can be trusted of both structs, so that a refused backend can still be closed. */
 static const char *read_config(const xfetch_config *given, xfetch_config *config,
                                xfetch_backend_methods *methods) {
     if (given) /* a program whose header lacks this field keeps the behaviour that it had */

@@ -157,8 +157,8 @@ static schedule *detach(xf_schedules *schedules, xf_node *node) {
     return plan;
 }
 
-/* A callback does not wait: it may be this schedule's own, or one that this schedule's waits for.
- */
+/* Waits for the schedule's running callback, unless it is called from a callback. That could be the
+ * schedule's own, or one that the schedule's is waiting for, and the wait would never end. */
 static void dispose(schedule *plan) {
     xfetch_cache *cache = plan->cache;
     xf_timers_cancel(&cache->engine.store.timers, &plan->timer);

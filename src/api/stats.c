@@ -24,8 +24,7 @@ xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *counters) {
 
 #define FIELD(name) offsetof(xfetch_counters, name)
 
-/* Every counter but the histogram. A name that ends in _total is a counter, and others are gauges.
- */
+/* Every counter but the histogram. A name that ends in _total is a counter; others are gauges. */
 static const struct scalar {
     const char *name, *help;
     size_t offset;

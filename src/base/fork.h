@@ -26,8 +26,7 @@ static inline bool xf_fork_unchanged(const xf_fork_guard *guard) {
     return atomic_load_explicit(&guard->page->unchanged, memory_order_acquire);
 }
 
-/* Turns xf_fork_unchanged false, so that the guard's owner can send every call off its fast path.
- */
+/* Turns xf_fork_unchanged false, so that the owner can send every call off its fast path. */
 static inline void xf_fork_divert(xf_fork_guard *guard) {
     atomic_store(&guard->page->unchanged, false);
 }

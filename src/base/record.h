@@ -9,8 +9,8 @@
  *
  * Version 2 is written only for a record with tags. After the zero byte it has padding to a
  * multiple of 8, then sections, and always room for the checksum. A section is a type (2), flags
- * (2), a size (4), and that many bytes, padded likewise. The last has type 0, no bytes, and the
- * value's size. */
+ * (2), a size (4), and that many bytes, padded likewise. The last section has type 0 and no bytes,
+ * and its size field holds the size of the value. */
 #ifndef XF_BASE_RECORD_H
 #define XF_BASE_RECORD_H
 
@@ -86,8 +86,7 @@ static inline bool xf_record_is_plain(const void *record) {
     return xf_record_field(record, 0, 1) == XF_RECORD_PLAIN;
 }
 
-/* For a sound record of `size` bytes. One of version 1 has a checksum only if it left the process.
- */
+/* For a sound record of `size` bytes. Version 1 has a checksum only if it left the process. */
 static inline size_t xf_record_value_size(const void *record, size_t size, bool checksum) {
     if (XF_LIKELY(xf_record_is_plain(record)))
         return size - XF_RECORD_OVERHEAD - (checksum ? XF_RECORD_CHECKSUM_SIZE : 0);

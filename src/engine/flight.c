@@ -300,8 +300,7 @@ static void tell_all(xf_engine *engine, void (*tell)(xf_request *leader)) {
         tell_shard(&engine->shards[i], NULL, tell);
 }
 
-/* A hint that crosses an acquire is kept, since the answer on its way may already be out of date.
- */
+/* A hint that crosses an acquire is kept, since the answer on its way may be out of date. */
 static void hint(xf_request *leader) {
     if (leader->state == XF_POLLING)
         look_again(leader);

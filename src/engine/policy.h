@@ -1,5 +1,4 @@
-/* What a policy says about a record. Everything here is pure, and is the only place that says it.
- */
+/* What a policy says about a record. No other code decides that, and all of it is pure. */
 #ifndef XF_ENGINE_POLICY_H
 #define XF_ENGINE_POLICY_H
 
@@ -82,8 +81,7 @@ uint64_t xf_hold_ms(const xfetch_policy *policy);
 /* The pause after this many failures in a row, from 1. */
 uint64_t xf_backoff_ms(const xfetch_policy *policy, unsigned failures);
 
-/* How long a run of failures is remembered: past the longest pause, so that it can go on doubling.
- */
+/* How long a run of failures is remembered: past the longest pause, so that doubling goes on. */
 uint64_t xf_failure_memory_ms(const xfetch_policy *policy);
 
 #endif

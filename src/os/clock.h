@@ -65,8 +65,7 @@ uint64_t xf_boot_clock_update(xf_boot_clock *clock, uint64_t tick);
 #endif
 
 /* A cheaper reading of xf_boot_ns, which is never ahead of it. Linux has no such clock. But its
- * coarse date changes with each tick and after a suspension, so a reading serves until that does.
- */
+ * coarse date changes with each tick and after a suspension, so a reading is reused until then. */
 static inline uint64_t xf_boot_coarse_ns(xf_boot_clock *clock) {
 #if XF_OS_LINUX
     uint64_t tick = xf_clock_ns(CLOCK_REALTIME_COARSE);

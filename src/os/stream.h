@@ -1,5 +1,4 @@
-/* The calls on a stream socket that differ among systems. Those that fail return -1 and set errno.
- */
+/* The calls on a stream socket that differ among systems. A failure is -1, with errno set. */
 #ifndef XF_OS_STREAM_H
 #define XF_OS_STREAM_H
 

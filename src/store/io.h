@@ -1,11 +1,11 @@
 /* Carries an operation's request, `op->io`, to the backend and back. This is the only code that
  * calls a backend's methods for keys.
  *
- * | The backend has      | For a blocking caller | For anybody else                     |
- * |----------------------|-----------------------|--------------------------------------|
- * | Nothing: memory      | Done on the spot      | Done on the spot                     |
- * | `submit`             | `perform`             | `submit`                             |
- * | Only blocking methods| Those methods         | Those methods, on the I/O threads    | */
+ * | The backend has       | For a blocking caller | For anybody else                  |
+ * |-----------------------|-----------------------|-----------------------------------|
+ * | Nothing: memory       | Done on the spot      | Done on the spot                  |
+ * | `submit`              | `perform`             | `submit`                          |
+ * | Only blocking methods | Those methods         | Those methods, on the I/O threads | */
 #ifndef XF_STORE_IO_H
 #define XF_STORE_IO_H
 

@@ -116,8 +116,7 @@ static void join_queue(xf_op *op, xf_journal_queue *queue) {
     xf_unlock(&journal->mutex);
 }
 
-/* A routine for a leader. It takes `most` others along, and has a child run `routine` on the head.
- */
+/* A leader's routine. It takes `most` others along, and has a child run `routine` on the head. */
 static void lead_queue(xf_op *op, xf_journal_queue *queue, size_t most, xf_stage *routine) {
     xf_journal *journal = &op->store->journal;
     xf_lock(&journal->mutex);
@@ -206,8 +205,8 @@ static void read_if_leading(xf_op *op) {
     lead_queue(op, &op->store->journal.reads, SIZE_MAX, read_or_create_head);
 }
 
-/* A routine. It leaves the head in `op->fetched`, or nothing. The request is sent after the call.
- */
+/* A routine that leaves the head in `op->fetched`, or nothing. It never shares a read that was
+ * sent before this call, since that could miss a write which has already returned. */
 static void read_head(xf_op *op) {
     xf_then(op, read_if_leading);
     join_queue(op, &op->store->journal.reads);
@@ -295,8 +294,8 @@ static bool head_overflows(const xf_op *head, page old) {
     return count > HEAD_ENTRIES;
 }
 
-/* A journal that is gone makes every running recompute give up, which is safe whatever it missed.
- */
+/* After too many lost swaps it removes the journal. Every running recompute then stores nothing,
+ * which is safe although this entry was never added. */
 static void after_swapping_head(xf_op *head) {
     if (head->status != XFETCH_BUSY)
         xf_return(head);

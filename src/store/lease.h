@@ -1,5 +1,4 @@
-/* The protocol on a backend with leases, where the token is kept with the key. These are routines.
- */
+/* The routines of the protocol on a backend with leases, where the token is kept with the key. */
 #ifndef XF_STORE_LEASE_H
 #define XF_STORE_LEASE_H
 

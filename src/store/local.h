@@ -44,8 +44,7 @@ void xf_claim(xf_op *op);
  * `op->failure`, unless another recompute has succeeded meanwhile. */
 bool xf_unclaim(xf_op *op, bool failed);
 
-/* A routine, which returns with the gate. While that is held alone, `op->local.revoked` is final.
- */
+/* A routine that returns with the gate. While that is held alone, `local.revoked` is final. */
 void xf_gate_enter(xf_op *op, bool exclusive);
 
 /* What the holder of the gate did there. */
@@ -65,8 +64,7 @@ void xf_gate_pass(xf_op *op);
  * already reached their gates are over, so it must run with cancellation held and no lock. */
 void xf_local_clear(xf_local *local, const xf_allocator *allocator);
 
-/* For failures that a lease has carried. A process keeps those too, for when the backend is gone.
- */
+/* For failures that a lease has carried. The process keeps those too, in case of an outage. */
 void xf_remember_failure(xf_op *op);
 void xf_forget_failures(xf_op *op);
 

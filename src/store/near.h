@@ -1,11 +1,9 @@
-/* Near copies: a backend's records, kept in this process for `near_ms`. docs/near.md has the
- * promise.
+/* Near copies: a backend's records, kept in this process for `near_ms`. See docs/near.md.
  *
  * 1. A copy's age counts from when its request was sent, on a clock that goes on through a
  *    suspension. So no delay, pause or lost notice can make it seem newer than it is.
  * 2. Every request that may leave a copy is listed while it is in flight. Dropping a key's copy
- * marks that key's requests as overtaken, under the same mutex, so a late reply cannot bring it
- * back.
+ *    marks its requests as overtaken, under the same mutex, so a late reply cannot restore it.
  * 3. A write in this process drops the copy after the backend has answered or failed.
  * 4. Only a call's first read uses a copy, and not inside a callback. The engine says which may. */
 #ifndef XF_STORE_NEAR_H

@@ -164,8 +164,7 @@ struct xf_op {
     bool waited;      /* `view` is old, so read it again before a recompute */
     bool impatient;   /* recompute without a token if the lease keeps changing hands */
     uint64_t hold_ms; /* how long a granted lease is kept alive */
-    /* Called from any thread, between a grant and its commit, when the lease is known to be gone.
-     */
+    /* Called from any thread, between a grant and its commit, once the lease is known lost. */
     xf_stage *lost;
 
     /* The owner's arguments to a commit or a mutation. */
@@ -269,7 +268,7 @@ void xf_children_free(xf_op *op);
 bool xf_has_room_for_children(const xf_op *op);
 void xf_await_room_for_children(xf_op *op);
 
-/* Operations that no caller waits for, and that a store must see to their end before it closes. */
+/* Operations that no caller waits for, and that must end before their store closes. */
 typedef struct xf_detached {
     pthread_mutex_t mutex; /* guards the rest; taken after any other */
     pthread_cond_t drained;

@@ -3,8 +3,7 @@
  *
  * Each server has an epoch, which moves on when it answers after a failure. A result is good only
  * in the epoch of the failure that it met, so all of a server's results go when that server
- * returns. A server that is full or read-only answers reads, and only a write shows that it has
- * returned. */
+ * returns. A server that is full or read-only answers reads, so only a write ends its outage. */
 #ifndef XF_STORE_OUTAGE_H
 #define XF_STORE_OUTAGE_H
 

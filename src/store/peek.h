@@ -22,8 +22,8 @@ static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
     return XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
 }
 
-/* For a store in memory, inline and without a call. It does not look at tags. False proves nothing:
- * ask xf_store_peek. */
+/* The inline peek, for a store in memory. It does not look at tags. It may overlook a record that
+ * is there, so after false the caller must ask xf_store_peek. */
 static XF_ALWAYS_INLINE bool xf_store_peek_quickly(xf_store *store, unsigned lane, xf_key key,
                                                    xfetch_record *record) {
     return xf_memory_get_quickly(store->memory, lane, key.hash, key.data, key.size, record);

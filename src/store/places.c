@@ -132,8 +132,7 @@ void xf_place_await_return(xf_places *places, const xf_seeker *seeker) {
 
 /* ---- The end of a round ---- */
 
-/* A place that is still being renewed shows that a server answers, although no request went to it.
- */
+/* A place that is still being renewed shows that a server answers, even if the sweep met none. */
 static bool has_heard_nothing(const xf_places *self) {
     if (self->sweep.answered || self->sweep.failures == 0)
         return false;

@@ -55,8 +55,7 @@ typedef struct xf_places {
 /* The size of `ours`. */
 size_t xf_places_bytes(const xfetch_config *config);
 
-/* For a zeroed struct. `ours` is NULL when there is no limit, and none of the rest is then called.
- */
+/* For a zeroed struct. `ours` is NULL without a limit, and none of the rest is then called. */
 void xf_places_init(xf_places *places, xf_store *store, uint64_t *ours);
 
 /* Waits until every place has been given back, once no seeker is left. */

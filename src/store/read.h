@@ -13,8 +13,7 @@ void xf_read_checked(xf_op *op);
 /* A routine, for a record that is already in `op->fetched`. It drops one that is dead. */
 void xf_check_fetched(xf_op *op);
 
-/* Checks a record's tags, if that takes no waiting. With XF_TAGS_EXPIRED, the view is made stale.
- */
+/* Checks a record's tags, if that takes no waiting. XF_TAGS_EXPIRED makes the view stale. */
 xf_verdict xf_check_by_peeking(xf_store *store, unsigned lane, xf_view *view);
 
 /* The same from what each of its tags' keys holds, which the caller has read. */

@@ -33,8 +33,7 @@ void xf_adopt_fetched(xf_op *op);
 /* Makes `record` the argument of the next request, which stores it. */
 void xf_offer_record(xf_op *op, const xf_view *record);
 
-/* Notes how a request went, and reduces what a backend says to the statuses that users are
- * promised. */
+/* Notes how a request went, and reduces the backend's status to one that users are promised. */
 xfetch_status xf_tally(xf_op *op, xfetch_status status);
 
 void xf_warn(const xf_op *op, const char *what);

@@ -128,8 +128,7 @@ static void write_key(xf_op *op) {
         xf_plain_write(op);
 }
 
-/* The journal comes first. A recompute that misses the entry has then already read the old nonce.
- */
+/* The journal comes first. A recompute that misses the entry has then read the old nonce. */
 void xf_tag_write(xf_op *op, uint64_t hash) {
     xf_then(op, write_key);
     xf_journal_append(op, hash, op->mutation != XF_MUTATE_EXPIRE);

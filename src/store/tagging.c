@@ -57,8 +57,7 @@ static void apply_verdict(xf_op *op) {
     xf_return(op);
 }
 
-/* An inherited tag keeps the nonces that came with it, since its value is only as new as they are.
- */
+/* An inherited tag keeps the nonces that came with it, since its value is no newer than they. */
 static void take_nonces(xf_op *op, xf_tag *tag, const xf_op *child) {
     xf_tag_key state = xf_tag_key_of(&child->view);
     if (!xf_was_read(child->status)) {
@@ -73,8 +72,7 @@ static void take_nonces(xf_op *op, xf_tag *tag, const xf_op *child) {
     }
 }
 
-/* The journal comes second. A write that it does not show yet will then change a nonce just read.
- */
+/* The journal comes second. A write that it does not show yet will change a nonce just read. */
 static void after_reading_tags(xf_op *op) {
     const xf_op *child = op->children;
     XF_EACH_TAG (tag, op->tags)

@@ -46,8 +46,7 @@ static inline void xf_tags_taint(xf_tag_set *set, xf_taint taint) {
         set->taint = taint;
 }
 
-/* A tag that these three have no room or no memory for taints the set, so none is lost unnoticed.
- */
+/* The next three taint the set when a tag finds no room or no memory, so none is lost unseen. */
 
 /* Returns false without memory. */
 bool xf_tags_name(xf_tag_set *set, const xf_allocator *allocator, const void *name, size_t size);

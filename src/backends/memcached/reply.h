@@ -32,8 +32,7 @@ typedef struct xf_meta_reply {
 
 xf_meta_reply xf_meta_parse(const char *line, size_t size);
 
-/* The reply to `version` as a number, such as 1006013 for 1.6.13; or 0 for a proxy's own wording.
- */
+/* The reply to `version` as a number, such as 1006013 for 1.6.13; or 0 for other wording. */
 unsigned xf_meta_parse_version(const char *line, size_t size);
 
 /* What matters of `version` and `stats settings`. */

@@ -219,8 +219,7 @@ static void write_back(step *s, const xf_item *stored, const xf_item *item, uint
     write_item(s, item, now_ns, condition, confirm_write);
 }
 
-/* Acts on the last reply, which is a miss or a value. Foreign data counts as nothing, and so is
- * written over. */
+/* Acts on the last reply, a miss or a value. Foreign data counts as a miss, and is overwritten. */
 static void decide(step *s) {
     const xf_meta_session *session = s->session;
     xf_text key = s->place.carried_key;

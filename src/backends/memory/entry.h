@@ -22,8 +22,7 @@ typedef enum xf_block_place {
     XF_FREE_BLOCK
 } xf_block_place;
 
-/* The partition's lock guards the fields above `uses`. What a hit reads comes last, beside the key.
- */
+/* The partition's lock guards the fields above `uses`. What a hit reads is last, by the key. */
 typedef struct xf_entry {
     xf_link link;
     uint32_t stamp;        /* when it joined its queue */

@@ -232,8 +232,7 @@ void xf_memory_remove(xf_memory *memory, uint64_t hash, const void *key, size_t 
     xf_writer_finish(&writer);
 }
 
-/* It goes through the index, since an entry may move in the queues but not to an earlier segment.
- */
+/* It walks the index, since an entry may move in the queues but not to an earlier segment. */
 void xf_memory_clear(xf_memory *memory) {
     xf_writer writer = {.room = memory->room, .patient = true};
     uint64_t from = 0;

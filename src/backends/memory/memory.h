@@ -20,8 +20,7 @@ typedef struct xf_memory {
  * copied and survives a fork. Returns NULL when out of memory. */
 xf_memory *xf_memory_new(const xfetch_config *config, const xf_hasher *hasher);
 
-/* Records that readers still hold stay valid. Every prepared entry must have been published or
- * discarded. */
+/* Records that readers still hold stay valid. No entry may still be prepared and unpublished. */
 void xf_memory_free(xf_memory *memory);
 
 /* Empties the store in a forked child. An entry that was prepared before the fork may still be

@@ -37,8 +37,7 @@ void xf_chunk_release(xf_chunk *chunk) {
         xf_pins_release(owner);
 }
 
-/* A slot may hold an address that its reader has yet to check, so it is compared, never followed.
- */
+/* A slot may hold an address that its reader has yet to check, so it is only compared. */
 static void hand_over(xf_slot *slot, xf_entry *const *entries, size_t count) {
     char *held = atomic_load(slot);
     for (size_t i = 0; held && i < count; i++)

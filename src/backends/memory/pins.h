@@ -45,8 +45,8 @@ static inline bool xf_slot_claim(xf_slot *slot, xf_entry *entry) {
     return atomic_compare_exchange_strong(slot, &empty, (char *)entry);
 }
 
-/* Advances from a lane's first slot to its first empty one. Returns false, at the spare slot, if it
- * has none. */
+/* Advances from a lane's first slot to its first empty one. If there is none, it stops at the spare
+ * slot and returns false. */
 static XF_ALWAYS_INLINE bool xf_find_empty_slot(xf_slot **slot) {
 #pragma GCC unroll 8
     for (unsigned i = 0; i < XF_SPARE_SLOT; i++, ++*slot)

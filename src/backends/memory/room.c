@@ -121,8 +121,7 @@ static xf_partition *most_wasteful_partition(xf_writer *writer) {
     return worst;
 }
 
-/* Far from the bound, this still gives memory back from a partition that is more than half empty.
- */
+/* Even far from the bound, this gives memory back from a partition that is over half empty. */
 static void compact_if_sparse(xf_writer *writer, xf_partition *partition) {
     int64_t stored = xf_gauge_read(&partition->queues[XF_SMALL].bytes) +
                      xf_gauge_read(&partition->queues[XF_MAIN].bytes);
@@ -155,8 +154,7 @@ static XF_NOINLINE bool sweep_partition(xf_writer *writer, xf_partition *partiti
     return true;
 }
 
-/* Looks through a chunk that may have dead entries. Returns false if there is none, or no credit.
- */
+/* Looks through a chunk that may have dead entries. Returns false without one, or any credit. */
 static inline bool sweep(xf_writer *writer) {
     xf_partition *end = end_of_partitions(writer->room);
     for (xf_partition *partition = writer->room->partitions; partition < end; partition++)
@@ -174,8 +172,7 @@ typedef struct survey {
 } survey;
 
 /* The queues of all partitions act as one, whose first entry is the oldest of theirs. But the
- * writer's own partition wins unless another is clearly older, since its lines are in this
- * processor's cache. */
+ * writer's own partition wins unless another is clearly older, since its lines are cached here. */
 static survey survey_queues(const xf_writer *writer, xf_block_place place, uint32_t clock) {
     survey found = {{0, 0}, NULL};
     int64_t greatest_age = INT64_MIN;
@@ -229,8 +226,7 @@ static XF_NOINLINE bool choose_queue(xf_writer *writer, bool by_count) {
     return true;
 }
 
-/* The oldest entries are the coldest memory there is, so fetch what the next evictions will need.
- */
+/* The oldest entries are the coldest memory there is, so fetch what the next evictions need. */
 static void fetch_ahead(const xf_partition *partition, const xf_queue *queue) {
     if (xf_list_empty(&queue->entries))
         return;
@@ -256,8 +252,7 @@ static bool evict(xf_writer *writer, bool by_count) {
         xf_entry *oldest = xf_queue_first(queue);
         uint32_t clock = atomic_load(&writer->room->clock);
         if (XF_UNLIKELY(oldest == writer->added)) {
-            /* Another writer may have moved it to a queue where the survey takes it for a victim.
-             */
+            /* Another writer may have moved it to a queue where the survey would pick it. */
             if (looks >= 2 * MOST_LOOKS)
                 return false;
             xf_queues_remove(partition->queues, oldest);

@@ -2,8 +2,7 @@
  *
  * There are two kinds. The entries and the index together stay within memory_bytes and
  * memory_entries, for which dead entries go first and then those that the queues choose. The chunks
- * and the index stay within an eighth more than memory_bytes, for which entries are moved together.
- */
+ * and the index stay within an eighth more than memory_bytes, for which entries are compacted. */
 #ifndef XF_MEMORY_ROOM_H
 #define XF_MEMORY_ROOM_H
 

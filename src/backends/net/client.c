@@ -62,7 +62,7 @@ xf_server *xf_client_add(xf_client *client, const xf_address *address, const xf_
     return server;
 }
 
-/* The thread */
+/* ---- The thread ---- */
 
 /* Returns false when the thread should stop and has nothing left to fail. */
 static bool collect(xf_client *client, xf_reactor *reactor, uint64_t *review_ns) {
@@ -173,7 +173,7 @@ bool xf_client_threaded(const xf_client *client) {
     return client->started;
 }
 
-/* Calls */
+/* ---- Calls ---- */
 
 /* Gives each exchange its deadline, links them to `linked`, and returns their number. */
 static size_t accept_list(const xf_net *net, xf_exchange *list, xf_call *call, uint64_t now_ns,
@@ -252,7 +252,7 @@ void xf_client_resume(xf_client *client, xf_exchange *list) {
         hand_over(client, &linked, NULL);
 }
 
-/* Life cycle */
+/* ---- Life cycle ---- */
 
 void xf_client_after_fork(xf_client *client) {
     int cancel_state = xf_cancel_hold();

@@ -140,8 +140,7 @@ struct xf_exchange {
  * both can be made before the backend is attached. NULL without memory. */
 xf_client *xf_client_new(const xf_net *net);
 
-/* Ends the thread, finishes as failed what is still under way, and frees the servers. Takes NULL.
- */
+/* Ends the thread, fails what is still under way, and frees the servers. Takes NULL. */
 void xf_client_free(xf_client *client);
 
 /* In a forked child: forgets the parent's thread, exchanges and connections without touching them

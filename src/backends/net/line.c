@@ -28,7 +28,7 @@ static bool readable(const xf_stream *stream) {
     return stream->fault == XF_FAULT_NONE || stream->fault == XF_FAULT_CLOSED;
 }
 
-/* The ring */
+/* ---- The ring ---- */
 
 static xf_awaited *awaited_at(const xf_line *line, size_t index) {
     return &line->ring[(line->first + index) & (line->capacity - 1)];
@@ -110,7 +110,7 @@ xf_exchange *xf_line_pop_written(xf_line *line) {
     return NULL;
 }
 
-/* Time */
+/* ---- Time ---- */
 
 /* A renewal that waited out the whole timeout on a dead connection could cost the lease. */
 static uint64_t patience_ns(const xf_line *line) {
@@ -172,7 +172,7 @@ bool xf_line_carries(const xf_line *line, const xf_exchange *exchange) {
            (line->partial >= TRANSIT_SIZE && awaited_at(line, 0)->exchange == exchange);
 }
 
-/* Opening */
+/* ---- Opening ---- */
 
 /* Goes through the endpoints that are left, unless `error` says that the last one is in use. */
 static void try_endpoints(xf_line *line, int error, uint64_t now_ns) {
@@ -229,7 +229,7 @@ static void go_on_opening(xf_line *line, uint64_t now_ns) {
     }
 }
 
-/* Exchanges */
+/* ---- Exchanges ---- */
 
 /* Runs an exchange's `write` or one of its handlers, and notes whether that was its end. */
 static void run_step(xf_line *line, xf_exchange *exchange, xf_reply_fn *step) {
@@ -371,7 +371,7 @@ void xf_line_read(xf_line *line, bool wait) {
     }
 }
 
-/* Life cycle */
+/* ---- Life cycle ---- */
 
 void xf_line_reset(xf_line *line, xf_server *server, uint64_t start_ns) {
     memset(&line->lane, 0, offsetof(xf_line, pipeline) - offsetof(xf_line, lane));

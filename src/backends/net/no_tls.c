@@ -1,5 +1,5 @@
-/* Stands in for tls.c in a build without OpenSSL. Since no xf_tls can be made, no stream calls the
- * last four. */
+/* Stands in for tls.c in a build without OpenSSL. No xf_tls can be made, so no stream ever calls
+ * the last four functions, which are here only for the linker. */
 #include "backends/net/tls.h"
 
 xfetch_status xf_tls_open(const xf_tls_options *options, xf_tls **tls, xfetch_error *error) {

@@ -46,7 +46,7 @@ static xf_exchange *pop_exchange(xf_link *list) {
     return link ? XF_CONTAINER(link, xf_exchange, link) : NULL;
 }
 
-/* Ending exchanges */
+/* ---- Ending exchanges ---- */
 
 static void count_finished(xf_reactor *reactor, xf_call *call) {
     if (!call || atomic_fetch_sub(&call->left, 1) > 1)
@@ -72,7 +72,7 @@ static void end(xf_reactor *reactor, xf_exchange *exchange, xf_ending ending) {
         count_finished(reactor, call);
 }
 
-/* Finding a line */
+/* ---- Finding a line ---- */
 
 static xf_lane lane_for(const xf_exchange *exchange) {
     bool bulk = exchange->batched || exchange->size >= XF_LARGE_SIZE;
@@ -184,7 +184,7 @@ static void route(xf_reactor *reactor, xf_exchange *exchange) {
         enqueue(reactor, exchange);
 }
 
-/* Looking after lines */
+/* ---- Looking after lines ---- */
 
 /* Resends an exchange of a failed line, or ends it. */
 static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_mishap *mishap) {
@@ -285,7 +285,7 @@ uint64_t xf_reactor_work(xf_reactor *reactor) {
     return wake_ns;
 }
 
-/* Deadlines */
+/* ---- Deadlines ---- */
 
 static void expire_exchange(xf_reactor *reactor, xf_exchange *exchange) {
     uint64_t now_ns = reactor->now_ns, timeout_ns = reactor->net->timeout_ms * XF_MS;
@@ -330,7 +330,7 @@ static void expire(xf_reactor *reactor) {
     }
 }
 
-/* Waiting */
+/* ---- Waiting ---- */
 
 /* The line of a blocking call that can wait in a read, which saves the poll. */
 static xf_line *lone_line(const xf_reactor *reactor, uint64_t until_ns) {
@@ -417,7 +417,7 @@ bool xf_reactor_wait(xf_reactor *reactor, uint64_t until_ns, int wakeup_fd) {
     return woken;
 }
 
-/* The client's thread */
+/* ---- The client's thread ---- */
 
 static void close_quietly(xf_reactor *reactor, xf_line *line) {
     line->pipeline.excused = true;

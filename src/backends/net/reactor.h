@@ -1,6 +1,5 @@
 /* An event loop over the lines that one thread holds. The client's thread has one for good, and a
- * blocking call has one on its stack. It takes no lock but the servers', and none across a
- * callback.
+ * blocking call has one on its stack. It takes only the servers' locks, and none across a callback.
  *
  * An exchange that it has is in its heap of deadlines, and in one other place: `pending`, a queue,
  * a line's ring, or a line's `ended`. */

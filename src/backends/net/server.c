@@ -65,13 +65,13 @@ void xf_server_complain(xf_server *server, const char *cause, uint64_t now_ns) {
                xf_address_format(&server->address).text, cause);
 }
 
-/* From three quarters of a pause to all of it, so that a fleet does not come back in step. Under
- * the mutex. */
+/* Shortens a pause by up to a quarter, at random, so that the processes of a fleet do not all come
+ * back in step. It needs the mutex. */
 static uint64_t jittered_ns(xf_server *server, uint64_t pause_ms) {
     return pause_ms * XF_MS - xf_random_next(&server->random) % (pause_ms * XF_MS / 4);
 }
 
-/* The breakers */
+/* ---- The breakers ---- */
 
 static bool breaker_admits(xf_server *server, xf_breaker *breaker, const xf_exchange *exchange,
                            uint64_t now_ns) {
@@ -284,7 +284,7 @@ void xf_server_retire(xf_server *server) {
         xf_client_review(server->client, false);
 }
 
-/* Mishaps */
+/* ---- Mishaps ---- */
 
 typedef enum verdict {
     VERDICT_NONE,    /* it says nothing of the server */
@@ -352,7 +352,7 @@ void xf_server_discard(xf_server *server, xf_line *line, const xf_mishap *mishap
         xf_client_review(server->client, false);
 }
 
-/* Listening */
+/* ---- Listening ---- */
 
 void xf_server_listen(xf_server *server, uint64_t from_ns) {
     if (atomic_exchange(&server->listen_ns, from_ns) != from_ns)

@@ -5,8 +5,7 @@
  *
  * The breakers judge the server, not a connection: neither opens while another connection works.
  * When one is open, exchanges fail at once, but for one call after each pause. A write that gets no
- * reply opens only the breaker for writes, since a server may pause those and go on serving hits.
- */
+ * reply opens only the breaker for writes, since a server may pause those and still serve hits. */
 #ifndef XF_NET_SERVER_H
 #define XF_NET_SERVER_H
 

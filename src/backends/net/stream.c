@@ -31,7 +31,7 @@ bool xf_stream_fail_errno(xf_stream *stream, const char *step, int error) {
     return xf_stream_fail(stream, fault, "%s: %s", step, strerror(error));
 }
 
-/* Output */
+/* ---- Output ---- */
 
 static void empty_chunk(xf_output *chunk) {
     chunk->next = NULL;
@@ -126,7 +126,7 @@ void xf_stream_flush(xf_stream *stream) {
     }
 }
 
-/* Input */
+/* ---- Input ---- */
 
 static size_t read_socket(xf_stream *stream, void *bytes, size_t size, int flags) {
     ssize_t got = recv(stream->socket, bytes, size, flags);
@@ -168,7 +168,7 @@ size_t xf_stream_await(xf_stream *stream) {
     return receive(stream, 0);
 }
 
-/* Life cycle */
+/* ---- Life cycle ---- */
 
 void xf_stream_init(xf_stream *stream, const xf_net *net, const xf_address *address) {
     memset(stream, 0, offsetof(xf_stream, first));

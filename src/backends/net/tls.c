@@ -39,7 +39,7 @@ static const char *take_reason(void) {
     return reason ? reason : "no reason given";
 }
 
-/* Certificates */
+/* ---- Certificates ---- */
 
 /* Or OpenSSL would ask the terminal for the passphrase of an encrypted key. */
 static int no_passphrase(char *passphrase, int size, int writing, void *arg) {
@@ -124,8 +124,7 @@ static uint64_t version_of_files(const xf_tls *tls) {
     return version;
 }
 
-/* A certificate and its key are seldom replaced in one step. Until they match, the old ones serve.
- */
+/* A certificate and its key are seldom replaced together. Until they match, the old ones serve. */
 static SSL *new_session(const xf_net *net) {
     xf_tls *tls = net->tls;
     xfetch_error error;
@@ -143,7 +142,7 @@ static SSL *new_session(const xf_net *net) {
     return session;
 }
 
-/* Sessions */
+/* ---- Sessions ---- */
 
 static int result_of(BIO *bio, size_t moved, int direction) {
     const xf_stream *stream = BIO_get_data(bio);
@@ -233,7 +232,7 @@ void xf_tls_end(xf_stream *stream) {
     SSL_free(stream->session);
 }
 
-/* Life cycle */
+/* ---- Life cycle ---- */
 
 static xfetch_status set_up(xf_tls *tls, const xf_tls_options *options, xfetch_error *error) {
     const char *name = options->server_name;

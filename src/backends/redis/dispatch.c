@@ -41,7 +41,7 @@ static void note_size(const xf_command *command, size_t size) {
     xf_sizes_note(&command->redis->sizes, xf_command_key(command), size);
 }
 
-/* Replies */
+/* ---- Replies ---- */
 
 static bool mentions(const xf_item *reply, const char *word) {
     xf_text text = xf_item_text(reply);
@@ -129,7 +129,7 @@ static void take_reply(xf_pipeline *pipeline, xf_exchange *exchange) {
         xf_session_reject(pipeline);
 }
 
-/* Requests */
+/* ---- Requests ---- */
 
 static void write_command(xf_pipeline *pipeline, xf_command *command) {
     if (command->needs_text)
@@ -176,7 +176,7 @@ static void write_first(xf_pipeline *pipeline, xf_exchange *exchange) {
     }
 }
 
-/* Endings */
+/* ---- Endings ---- */
 
 /* Whether the server has to copy the key's stored record. */
 static bool reads_record(const xfetch_operation *operation) {
@@ -257,7 +257,7 @@ static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
     return XF_FINISHED;
 }
 
-/* Calls */
+/* ---- Calls ---- */
 
 /* Without `routed`, it has no server, and so waits for the survey that is under way. */
 static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *operation,

@@ -56,7 +56,7 @@ static void close_listener(xf_pipeline *pipeline, xf_listener_kind kind) {
         xf_topology_doubt(&peer->redis->topology, peer, NULL);
 }
 
-/* Wake-ups */
+/* ---- Wake-ups ---- */
 
 static void take_wake_subscription(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;

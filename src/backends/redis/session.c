@@ -54,7 +54,7 @@ void xf_session_script(xf_pipeline *pipeline, xf_script_id id, xf_text key, size
     xf_resp_text(stream, prefix);
 }
 
-/* Logging in */
+/* ---- Logging in ---- */
 
 /* A server may repeat the password in its error, so that is never quoted. */
 static const char *login_refusal(const xf_item *reply) {
@@ -125,7 +125,7 @@ static void log_in_again(xf_pipeline *pipeline) {
         retry_login(pipeline, "the credentials hook has no new login");
 }
 
-/* The greeting */
+/* ---- The greeting ---- */
 
 static void refuse(xf_pipeline *pipeline, const char *words) {
     xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "%s: %s", words,

@@ -23,7 +23,7 @@ static bool clustered(const xf_topology *topology) {
     return topology->redis->url.mode == XF_REDIS_CLUSTER || topology->slots;
 }
 
-/* Peers */
+/* ---- Peers ---- */
 
 void xf_peer_report(xf_peer *peer, const char *what, const xf_item *reply) {
     char cause[256];
@@ -80,7 +80,7 @@ static xf_peer *next_peer(const xf_topology *topology, const xf_peer *peer) {
     return peer->sentinel ? topology->sentinels : topology->servers;
 }
 
-/* Routes */
+/* ---- Routes ---- */
 
 static xf_route *ensure_slots(xf_topology *topology) {
     pthread_mutex_lock(&topology->mutex);
@@ -147,7 +147,7 @@ static bool learn_master(xf_topology *topology, xf_item *reply, const xf_address
     return true;
 }
 
-/* Surveys */
+/* ---- Surveys ---- */
 
 static xf_survey *survey_of(xf_exchange *exchange) {
     return XF_CONTAINER(exchange, xf_survey, exchange);
@@ -308,7 +308,7 @@ bool xf_topology_behind_proxy(xf_topology *topology) {
     return peer && xf_peer_is_proxy(peer);
 }
 
-/* Life cycle */
+/* ---- Life cycle ---- */
 
 bool xf_topology_init(xf_topology *topology, xf_redis *redis) {
     const xf_url *url = &redis->url;

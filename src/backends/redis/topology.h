@@ -91,8 +91,7 @@ xf_peer *xf_topology_follow(xf_topology *topology, const xf_redirect *redirect);
 bool xf_topology_prepare(xf_topology *topology, bool block);
 
 /* Has a survey made because `suspect`, which may be NULL, has failed, unless one was just made.
- * Returns whether it keeps `command`, which may be NULL, for xf_dispatch_resume after the survey.
- */
+ * Returns whether it keeps `command`, which may be NULL, for xf_dispatch_resume afterwards. */
 bool xf_topology_doubt(xf_topology *topology, const xf_peer *suspect, xf_exchange *command);
 
 /* Makes a survey now, which also finds out whether a plain address is a cluster's. Returns whether
