@@ -1,7 +1,6 @@
 #include "api/frame.h"
 
-/* The library's only thread-local variable. It is NULL whenever the thread is outside a callback.
- */
+/* The library's only thread-local variable. It is NULL outside a callback. */
 static _Thread_local const xf_frame *innermost;
 
 void xf_frame_push(xf_frame *frame, struct xf_driver *driver, const xfetch_cache *cache) {

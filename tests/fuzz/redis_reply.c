@@ -12,7 +12,7 @@ static void require(bool condition) {
         abort();
 }
 
-static void check_topology(xf_item *reply) {
+static void check_topology(xf_reply *reply) {
     static const xf_address from = {"::1", 6379};
     xf_redirect redirect;
     if (xf_parse_redirect(reply, &from, &redirect))
@@ -25,7 +25,7 @@ static void check_topology(xf_item *reply) {
         require(range.first <= range.last && range.last < XF_SLOTS && range.master.port != 0);
 }
 
-static void check_answers(xf_item *reply) {
+static void check_answers(xf_reply *reply) {
     xf_quoted refusal = xf_parse_refusal(reply);
     for (const char *at = refusal.text; *at; at++)
         require(*at >= ' ' && *at <= '~');
@@ -44,7 +44,7 @@ static void check_answers(xf_item *reply) {
 /* Returns how many items the whole replies had. */
 static size_t read_in_pieces(xf_text rest, size_t piece_size) {
     xf_allocator allocator = xf_allocator_of(NULL);
-    xf_reader reader;
+    xf_reply_reader reader;
     xf_reader_init(&reader, &allocator);
     size_t items = 0;
     xf_reading reading = XF_READ_MORE;
@@ -54,7 +54,7 @@ static size_t read_in_pieces(xf_text rest, size_t piece_size) {
         reading = xf_reader_next(&reader, &piece);
         rest = xf_text_skip(rest, (size_t)(piece.data - start));
         if (reading == XF_READ_DONE) {
-            require(xf_item_after(reader.items) == reader.items + reader.count);
+            require(xf_reply_after(reader.items) == reader.items + reader.count);
             items += reader.count;
             check_topology(reader.items);
             check_answers(reader.items);

@@ -15,11 +15,11 @@ static xf_inspector *inspector_of(xf_exchange *exchange) {
     return XF_CONTAINER(exchange, xf_inspector, exchange);
 }
 
-static xf_place place_of(const xf_pipeline *pipeline, const xfetch_read *read) {
+static xf_location location_of(const xf_pipeline *pipeline, const xfetch_read *read) {
     const xf_meta_server *server = pipeline->owner;
-    xf_place place;
-    xf_place_of(&place, &server->shared->prefix, read->key, read->key_size);
-    return place;
+    xf_location location;
+    xf_location_of(&location, &server->shared->prefix, read->key, read->key_size);
+    return location;
 }
 
 static void take_note(xf_pipeline *pipeline, xf_exchange *exchange) {
@@ -34,8 +34,8 @@ static void take_item(xf_pipeline *pipeline, xf_exchange *exchange) {
     xfetch_inspection *inspection = inspector->inspection;
     xfetch_read *read = &inspection->read;
     xf_item item;
-    read->status =
-        xf_meta_take_record(pipeline, place_of(pipeline, read).carried_key, &item, &read->record);
+    read->status = xf_meta_take_record(pipeline, location_of(pipeline, read).carried_key, &item,
+                                       &read->record);
     exchange->repeatable = false; /* the record is lent */
 
     xf_item_age(&item, xf_clock_ns(CLOCK_REALTIME), session->reply.ttl_s);
@@ -51,8 +51,8 @@ static void take_item(xf_pipeline *pipeline, xf_exchange *exchange) {
 }
 
 static void ask_for_item(xf_pipeline *pipeline, xf_exchange *exchange) {
-    xf_place place = place_of(pipeline, &inspector_of(exchange)->inspection->read);
-    xf_meta_fetch(pipeline, &place, XF_FETCH_UNUSED);
+    xf_location location = location_of(pipeline, &inspector_of(exchange)->inspection->read);
+    xf_meta_fetch(pipeline, &location, XF_FETCH_UNUSED);
     xf_pipeline_await(pipeline, exchange, take_item);
 }
 
@@ -71,7 +71,7 @@ void xf_inspector_init(xf_inspector *inspector, xf_meta_server *server,
 
 static void take_settings(xf_pipeline *pipeline, xf_exchange *exchange) {
     const xf_meta_session *session = pipeline->state;
-    xf_survey *survey = XF_CONTAINER(exchange, xf_survey, exchange);
+    xf_meta_survey *survey = XF_CONTAINER(exchange, xf_meta_survey, exchange);
     survey->answered = xf_meta_pinged(pipeline);
     survey->ambiguous = xf_meta_is_ambiguous(pipeline);
     survey->settings = session->settings;
@@ -82,13 +82,13 @@ static void ping(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_pipeline_await(pipeline, exchange, take_settings);
 }
 
-void xf_survey_init(xf_survey *survey, xf_meta_server *server) {
+void xf_meta_survey_init(xf_meta_survey *survey, xf_meta_server *server) {
     static const xf_exchange_methods methods = {.write = ping, .finish = finish};
-    *survey = (xf_survey){
+    *survey = (xf_meta_survey){
         .exchange = {.methods = &methods, .server = server->server, .repeatable = true}};
 }
 
-void xf_survey_report(const xf_survey *survey, const xf_findings *findings) {
+void xf_meta_survey_report(const xf_meta_survey *survey, const xf_findings *findings) {
     const xf_meta_settings *settings = &survey->settings;
     xf_address_name address = xf_address_format(xf_server_address(survey->exchange.server));
     if (!survey->answered) {

@@ -16,13 +16,13 @@ void xf_inspector_init(xf_inspector *inspector, xf_meta_server *server,
                        xfetch_inspection *inspection);
 
 /* Copies what a connection's greeting learnt about its server. */
-typedef struct xf_survey {
+typedef struct xf_meta_survey {
     xf_exchange exchange;
     bool answered, ambiguous;
     xf_meta_settings settings;
-} xf_survey;
+} xf_meta_survey;
 
-void xf_survey_init(xf_survey *survey, xf_meta_server *server);
-void xf_survey_report(const xf_survey *survey, const xf_findings *findings);
+void xf_meta_survey_init(xf_meta_survey *survey, xf_meta_server *server);
+void xf_meta_survey_report(const xf_meta_survey *survey, const xf_findings *findings);
 
 #endif

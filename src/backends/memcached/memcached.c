@@ -46,11 +46,11 @@ static void route(const memcached *self, xfetch_operation *operation) {
     operation->server = server_of(self, operation->lease.key, operation->lease.key_size);
 }
 
-static void perform_with(memcached *self, xf_task *tasks, xfetch_operation *const *operations,
+static void perform_with(memcached *self, xf_meta_task *tasks, xfetch_operation *const *operations,
                          size_t count) {
     for (size_t i = 0; i < count; i++) {
         route(self, operations[i]);
-        xf_task_init(&tasks[i], &self->servers[operations[i]->server], operations[i]);
+        xf_meta_task_init(&tasks[i], &self->servers[operations[i]->server], operations[i]);
         tasks[i].exchange.next = i + 1 < count ? &tasks[i + 1].exchange : NULL;
     }
     xf_client_perform(self->client, &tasks->exchange);
@@ -60,8 +60,8 @@ static void perform_with(memcached *self, xf_task *tasks, xfetch_operation *cons
 static void perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
     memcached *self = memcached_of(backend);
     const xf_allocator *allocator = &self->shared.net.allocator;
-    xf_task few[TASKS_ON_STACK];
-    xf_task *many = count > TASKS_ON_STACK ? xf_alloc(allocator, count * sizeof *many) : NULL;
+    xf_meta_task few[TASKS_ON_STACK];
+    xf_meta_task *many = count > TASKS_ON_STACK ? xf_alloc(allocator, count * sizeof *many) : NULL;
     size_t step = many ? count : TASKS_ON_STACK;
     for (size_t first = 0; first < count; first += step)
         perform_with(self, many ? many : few, operations + first,
@@ -74,13 +74,13 @@ static void submit(xfetch_backend *backend, xfetch_operation *const *operations,
     xf_exchange *list = NULL, **end = &list;
     for (size_t i = 0; i < count; i++) {
         route(self, operations[i]);
-        xf_task *task = xf_alloc(&self->shared.net.allocator, sizeof *task);
+        xf_meta_task *task = xf_alloc(&self->shared.net.allocator, sizeof *task);
         if (!task) {
             xf_operation_lacks_memory(operations[i]);
             operations[i]->done(operations[i]);
             continue;
         }
-        xf_task_init(task, &self->servers[operations[i]->server], operations[i]);
+        xf_meta_task_init(task, &self->servers[operations[i]->server], operations[i]);
         task->submitted = true;
         *end = &task->exchange;
         end = &task->exchange.next;
@@ -110,18 +110,18 @@ static void inspect(xfetch_backend *backend, xfetch_inspection *const *inspectio
 static void check(xfetch_backend *backend, xfetch_finding_fn *report, void *arg) {
     memcached *self = memcached_of(backend);
     const xf_findings findings = {report, arg};
-    xf_survey *surveys = xf_alloc(&self->shared.net.allocator, self->count * sizeof *surveys);
+    xf_meta_survey *surveys = xf_alloc(&self->shared.net.allocator, self->count * sizeof *surveys);
     if (!surveys) {
         xf_report_finding(&findings, XFETCH_LOG_ERROR, "server", "out of memory");
         return;
     }
     for (size_t i = 0; i < self->count; i++) {
-        xf_survey_init(&surveys[i], &self->servers[i]);
+        xf_meta_survey_init(&surveys[i], &self->servers[i]);
         surveys[i].exchange.next = i + 1 < self->count ? &surveys[i + 1].exchange : NULL;
     }
     xf_client_perform(self->client, &surveys->exchange);
     for (size_t i = 0; i < self->count; i++)
-        xf_survey_report(&surveys[i], &findings);
+        xf_meta_survey_report(&surveys[i], &findings);
     xf_free(&self->shared.net.allocator, surveys);
 }
 

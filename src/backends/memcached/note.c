@@ -11,11 +11,11 @@ enum {
     LONGEST_KEEP_S = 24 * 3600
 };
 
-static xf_place place_of(const xf_pipeline *pipeline, uint64_t token) {
+static xf_location location_of(const xf_pipeline *pipeline, uint64_t token) {
     const xf_meta_server *server = pipeline->owner;
-    xf_place place = {.carried_key = xf_text_of("")};
-    xf_name_of_note(&place.name, &server->shared->prefix, token);
-    return place;
+    xf_location location = {.carried_key = xf_text_of("")};
+    xf_name_of_note(&location.name, &server->shared->prefix, token);
+    return location;
 }
 
 /* A tagged lease lasts up to two seconds longer than was asked. */
@@ -24,8 +24,8 @@ static uint64_t keep_s(const xfetch_lease *lease) {
 }
 
 void xf_note_extend(xf_pipeline *pipeline, const xfetch_lease *lease) {
-    xf_place place = place_of(pipeline, lease->token);
-    xf_meta_extend(pipeline, &place, keep_s(lease));
+    xf_location location = location_of(pipeline, lease->token);
+    xf_meta_extend(pipeline, &location, keep_s(lease));
 }
 
 void xf_note_write(xf_pipeline *pipeline, const xfetch_lease *lease, uint64_t acquired_ns) {
@@ -35,13 +35,13 @@ void xf_note_write(xf_pipeline *pipeline, const xfetch_lease *lease, uint64_t ac
     xf_store_le(note + ACQUIRED_NS, 8, acquired_ns);
     xf_store_le(note + PID, 4, holder->pid);
     memcpy(note + HOST, holder->host, sizeof holder->host);
-    xf_place place = place_of(pipeline, lease->token);
-    xf_meta_store(pipeline, &place, note, HOST + strlen(holder->host), keep_s(lease));
+    xf_location location = location_of(pipeline, lease->token);
+    xf_meta_store(pipeline, &location, note, HOST + strlen(holder->host), keep_s(lease));
 }
 
 void xf_note_fetch(xf_pipeline *pipeline, uint64_t token) {
-    xf_place place = place_of(pipeline, token);
-    xf_meta_fetch(pipeline, &place, XF_FETCH_VALUE);
+    xf_location location = location_of(pipeline, token);
+    xf_meta_fetch(pipeline, &location, XF_FETCH_VALUE);
 }
 
 xfetch_holder xf_note_read(const xf_meta_session *session, uint64_t written_ns) {

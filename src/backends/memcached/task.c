@@ -27,15 +27,15 @@ enum {
 typedef struct step {
     xf_pipeline *pipeline;
     const xf_meta_session *session;
-    xf_task *task;
+    xf_meta_task *task;
     xfetch_operation *operation;
-    xf_place place;
+    xf_location location;
 } step;
 
 static void start(step *s);
 
-static xf_task *task_of(xf_exchange *exchange) {
-    return XF_CONTAINER(exchange, xf_task, exchange);
+static xf_meta_task *task_of(xf_exchange *exchange) {
+    return XF_CONTAINER(exchange, xf_meta_task, exchange);
 }
 
 static xf_text key_of(const xfetch_operation *operation) {
@@ -48,7 +48,7 @@ static void begin_step(step *s, xf_pipeline *pipeline, xf_exchange *exchange) {
     s->task = task_of(exchange);
     s->operation = s->task->operation;
     xf_text key = key_of(s->operation);
-    xf_place_of(&s->place, &s->task->server->shared->prefix, key.data, key.size);
+    xf_location_of(&s->location, &s->task->server->shared->prefix, key.data, key.size);
 }
 
 static bool is_wanted(const xfetch_operation *operation) {
@@ -60,12 +60,12 @@ void xf_operation_lacks_memory(xfetch_operation *operation) {
         operation->status = XFETCH_NO_MEMORY;
 }
 
-static void note_size(const xf_task *task, size_t size) {
+static void note_size(const xf_meta_task *task, size_t size) {
     xf_sizes_note(&task->server->shared->sizes, key_of(task->operation), size);
 }
 
 static void fetch(step *s, xf_fetch what, xf_reply_fn *handler) {
-    xf_meta_fetch(s->pipeline, &s->place, what);
+    xf_meta_fetch(s->pipeline, &s->location, what);
     xf_pipeline_await(s->pipeline, &s->task->exchange, handler);
 }
 
@@ -74,12 +74,12 @@ static void write_item(step *s, const xf_item *item, uint64_t now_ns, uint64_t c
     s->task->written_size = item->record_size;
     s->task->exchange.size = item->record_size;
     note_size(s->task, item->record_size);
-    xf_meta_write(s->pipeline, &s->place, item, now_ns, condition);
+    xf_meta_write(s->pipeline, &s->location, item, now_ns, condition);
     xf_pipeline_await(s->pipeline, &s->task->exchange, handler);
 }
 
 /* A reply that overtakes its write is no answer to it, and the stream still borrows the record. */
-static xf_meta_code take_confirmation(xf_pipeline *pipeline, const xf_task *task) {
+static xf_meta_code take_confirmation(xf_pipeline *pipeline, const xf_meta_task *task) {
     xf_meta_code code = xf_meta_written(pipeline, task->written_size);
     if (code == XF_META_REFUSED || task->exchange.loans_end <= pipeline->stream.written)
         return code;
@@ -111,7 +111,7 @@ static void supply_note(step *s, uint64_t acquired_ns) {
 
 static void take_record(xf_pipeline *pipeline, xf_exchange *exchange) {
     const xf_meta_session *session = pipeline->state;
-    const xf_task *task = task_of(exchange);
+    const xf_meta_task *task = task_of(exchange);
     xfetch_operation *operation = task->operation;
     xf_text carried_key = {operation->lease.key, task->hashed ? operation->lease.key_size : 0};
     xf_item item;
@@ -121,7 +121,7 @@ static void take_record(xf_pipeline *pipeline, xf_exchange *exchange) {
 }
 
 static void confirm_plain_write(xf_pipeline *pipeline, xf_exchange *exchange) {
-    const xf_task *task = task_of(exchange);
+    const xf_meta_task *task = task_of(exchange);
     xf_meta_code code = take_confirmation(pipeline, task);
     if (code == XF_META_DONE || (code == XF_META_NOT_FOUND && !task->written_size))
         task->operation->status = XFETCH_OK;
@@ -132,7 +132,7 @@ static void set(step *s) {
     xf_item item = {.record = lease->record.data,
                     .record_size = lease->record.size,
                     .keep_s = xf_item_keep_s(lease->keep_ms)};
-    if (item.record_size > xf_meta_room(s->pipeline, &s->place))
+    if (item.record_size > xf_meta_room(s->pipeline, &s->location))
         s->operation->status = XFETCH_TOO_LARGE;
     else
         write_item(s, &item, 0, XF_ALWAYS, confirm_plain_write);
@@ -144,7 +144,7 @@ static void remove_item(step *s) {
 
 /* ---- Read, change, and write on a condition ---- */
 
-static void report_written(const xf_task *task) {
+static void report_written(const xf_meta_task *task) {
     xfetch_operation *operation = task->operation;
     operation->status = task->status;
     operation->lease.answer = task->answer;
@@ -168,7 +168,7 @@ static bool means_wait(xfetch_lease_answer answer) {
 }
 
 static void confirm_write(xf_pipeline *pipeline, xf_exchange *exchange) {
-    xf_task *task = task_of(exchange);
+    xf_meta_task *task = task_of(exchange);
     xf_meta_code code = take_confirmation(pipeline, task);
     if (code == XF_META_DONE)
         report_written(task);
@@ -201,7 +201,7 @@ static bool is_expired_and_idle(const xf_item *stored) {
 }
 
 static void write_back(step *s, const xf_item *stored, const xf_item *item, uint64_t now_ns) {
-    xf_task *task = s->task;
+    xf_meta_task *task = s->task;
     uint64_t condition = s->session->value ? s->session->reply.cas : XF_IF_ABSENT;
     /* The stream copies a small record at once, and borrows a large one. */
     if (item->record_size >= XF_LARGE_SIZE && item->record != s->operation->lease.record.data) {
@@ -222,13 +222,13 @@ static void write_back(step *s, const xf_item *stored, const xf_item *item, uint
 /* Acts on the last reply, a miss or a value. Foreign data counts as a miss, and is overwritten. */
 static void decide(step *s) {
     const xf_meta_session *session = s->session;
-    xf_text key = s->place.carried_key;
+    xf_text key = s->location.carried_key;
     xf_item stored = {0};
     if (session->value)
         xf_item_parse(session->value, session->reply.size, key.data, key.size, &stored);
 
     uint64_t now_ns = xf_clock_ns(CLOCK_REALTIME);
-    size_t room = xf_meta_room(s->pipeline, &s->place);
+    size_t room = xf_meta_room(s->pipeline, &s->location);
     xfetch_operation decided = *s->operation;
     xf_item item = stored;
     xf_item_age(&item, now_ns, session->reply.ttl_s);
@@ -236,7 +236,7 @@ static void decide(step *s) {
 
     if (change == XF_CHANGE_NOTHING) {
         if (means_wait(decided.lease.answer) && stored.record_size >= XF_TAGGED_SIZE)
-            xf_poll_remember(s->pipeline, &s->place.name, &stored);
+            xf_poll_remember(s->pipeline, &s->location.name, &stored);
         if (decided.lease.answer != XFETCH_LEASE_FOUND ||
             xf_meta_lend(s->pipeline, stored.record_size, &s->operation->lease.record))
             report_unchanged(s->operation, &decided);
@@ -270,7 +270,7 @@ static void take_item(xf_pipeline *pipeline, xf_exchange *exchange) {
 static bool take_version(step *s) {
     xf_meta_code code = xf_meta_fetched(s->pipeline, XF_FETCH_VERSION);
     if (code == XF_META_MISS) {
-        xf_poll_forget(s->pipeline, &s->place.name);
+        xf_poll_forget(s->pipeline, &s->location.name);
         decide(s);
     }
     return code == XF_META_DONE;
@@ -281,7 +281,7 @@ static void take_poll(xf_pipeline *pipeline, xf_exchange *exchange) {
     begin_step(&s, pipeline, exchange);
     if (!take_version(&s))
         return;
-    const xf_item *stored = xf_poll_recall(pipeline, &s.place.name);
+    const xf_item *stored = xf_poll_recall(pipeline, &s.location.name);
     xfetch_operation decided = *s.operation;
     if (stored) {
         uint64_t now_ns = xf_clock_ns(CLOCK_REALTIME);
@@ -292,7 +292,7 @@ static void take_poll(xf_pipeline *pipeline, xf_exchange *exchange) {
     if (stored && means_wait(decided.lease.answer)) {
         report_unchanged(s.operation, &decided);
     } else {
-        xf_poll_forget(pipeline, &s.place.name);
+        xf_poll_forget(pipeline, &s.location.name);
         fetch(&s, XF_FETCH_ALL, take_item);
     }
 }
@@ -313,7 +313,7 @@ static void take_tag(xf_pipeline *pipeline, xf_exchange *exchange) {
     s.task->answer = XFETCH_LEASE_OK;
     s.task->written_size = 0;
     supply_note(&s, 0);
-    xf_meta_touch(pipeline, &s.place, ttl_s, reply->cas);
+    xf_meta_touch(pipeline, &s.location, ttl_s, reply->cas);
     xf_pipeline_await(pipeline, exchange, confirm_write);
 }
 
@@ -321,7 +321,7 @@ static void take_tag(xf_pipeline *pipeline, xf_exchange *exchange) {
 
 static void start(step *s) {
     xfetch_operation_kind kind = s->operation->kind;
-    s->task->hashed = s->place.name.hashed;
+    s->task->hashed = s->location.name.hashed;
     if (kind == XFETCH_OP_RENEW)
         extend_note(s);
     if (kind == XFETCH_OP_GET)
@@ -330,7 +330,7 @@ static void start(step *s) {
         set(s);
     else if (kind == XFETCH_OP_REMOVE)
         remove_item(s);
-    else if (kind == XFETCH_OP_ACQUIRE && xf_poll_known(s->pipeline, &s->place.name))
+    else if (kind == XFETCH_OP_ACQUIRE && xf_poll_known(s->pipeline, &s->location.name))
         fetch(s, XF_FETCH_VERSION, take_poll);
     else if (kind == XFETCH_OP_RENEW && xf_now_ns() < s->task->server->tagged_until_ns)
         fetch(s, XF_FETCH_VERSION, take_tag);
@@ -346,7 +346,7 @@ static void write_first_request(xf_pipeline *pipeline, xf_exchange *exchange) {
 }
 
 static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
-    xf_task *task = task_of(exchange);
+    xf_meta_task *task = task_of(exchange);
     xfetch_operation *operation = task->operation;
     xf_record_drop(&task->held);
     if (ending == XF_ENDED_NO_MEMORY && operation->status == XFETCH_BACKEND_FAILED)
@@ -372,10 +372,10 @@ static size_t size_of(const xf_meta_server *server, const xfetch_operation *oper
            (stores ? lease->record.size : 0);
 }
 
-void xf_task_init(xf_task *task, xf_meta_server *server, xfetch_operation *operation) {
+void xf_meta_task_init(xf_meta_task *task, xf_meta_server *server, xfetch_operation *operation) {
     static const xf_exchange_methods methods = {.write = write_first_request, .finish = finish};
     xfetch_operation_kind kind = operation->kind;
-    *task = (xf_task){.operation = operation, .server = server};
+    *task = (xf_meta_task){.operation = operation, .server = server};
     task->exchange.methods = &methods;
     task->exchange.server = server->server;
     task->exchange.insistent = operation->insistent;

@@ -4,7 +4,7 @@
 
 #include "backends/memcached/session.h"
 
-typedef struct xf_task {
+typedef struct xf_meta_task {
     xf_exchange exchange;
     xfetch_operation *operation;
     xf_meta_server *server;
@@ -20,9 +20,9 @@ typedef struct xf_task {
     bool hashed;     /* the key's name is, so its item carries the key */
     bool lacks_note; /* a renewal found no note for its token */
     bool submitted;  /* at its end it frees itself, and calls the operation's `done` */
-} xf_task;
+} xf_meta_task;
 
-void xf_task_init(xf_task *task, xf_meta_server *server, xfetch_operation *operation);
+void xf_meta_task_init(xf_meta_task *task, xf_meta_server *server, xfetch_operation *operation);
 
 /* Gives an operation the outcome that stands for a lack of memory. */
 void xf_operation_lacks_memory(xfetch_operation *operation);

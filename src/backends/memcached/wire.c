@@ -34,15 +34,15 @@ static void add_number(command *line, const char *flag, uint64_t number) {
     add(line, first);
 }
 
-static void begin(command *line, const char *verb, const xf_place *place) {
+static void begin(command *line, const char *verb, const xf_location *location) {
     line->size = 0;
     add(line, verb);
-    memcpy(line->text + line->size, place->name.text, place->name.size);
-    line->size += place->name.size;
+    memcpy(line->text + line->size, location->name.text, location->name.size);
+    line->size += location->name.size;
 }
 
-static void begin_store(command *line, const xf_place *place, size_t size, uint64_t ttl_s) {
-    begin(line, "ms ", place);
+static void begin_store(command *line, const xf_location *location, size_t size, uint64_t ttl_s) {
+    begin(line, "ms ", location);
     add_number(line, " ", size);
     add_number(line, " T", ttl_s);
 }
@@ -52,15 +52,16 @@ static void send_line(xf_pipeline *pipeline, command *line) {
     xf_stream_copy(&pipeline->stream, line->text, line->size);
 }
 
-void xf_place_of(xf_place *place, const xf_name *prefix, const void *key, size_t key_size) {
-    xf_name_of(&place->name, prefix, key, key_size);
-    place->carried_key = (xf_text){key, place->name.hashed ? key_size : 0};
+void xf_location_of(xf_location *location, const xf_name *prefix, const void *key,
+                    size_t key_size) {
+    xf_name_of(&location->name, prefix, key, key_size);
+    location->carried_key = (xf_text){key, location->name.hashed ? key_size : 0};
 }
 
-size_t xf_meta_room(const xf_pipeline *pipeline, const xf_place *place) {
+size_t xf_meta_room(const xf_pipeline *pipeline, const xf_location *location) {
     const xf_meta_session *session = pipeline->state;
-    return (size_t)xf_span(SERVER_OVERHEAD + place->name.size + XF_ITEM_HEADER_SIZE +
-                               place->carried_key.size,
+    return (size_t)xf_span(SERVER_OVERHEAD + location->name.size + XF_ITEM_HEADER_SIZE +
+                               location->carried_key.size,
                            session->settings.item_size_max);
 }
 
@@ -79,13 +80,13 @@ static xf_meta_code check_reply(xf_pipeline *pipeline, unsigned expected) {
     return code;
 }
 
-void xf_meta_fetch(xf_pipeline *pipeline, const xf_place *place, xf_fetch what) {
+void xf_meta_fetch(xf_pipeline *pipeline, const xf_location *location, xf_fetch what) {
     static const char flags[][9] = {[XF_FETCH_VALUE] = " v",
                                     [XF_FETCH_ALL] = " v c t f",
                                     [XF_FETCH_VERSION] = " c t f",
                                     [XF_FETCH_UNUSED] = " v t u"};
     command line;
-    begin(&line, "mg ", place);
+    begin(&line, "mg ", location);
     add(&line, flags[what]);
     send_line(pipeline, &line);
 }
@@ -145,19 +146,19 @@ static void send_record(xf_stream *stream, const xf_item *item, uint64_t now_ns)
         xf_stream_lend(stream, item->record + rewritten, item->record_size - rewritten);
 }
 
-void xf_meta_write(xf_pipeline *pipeline, const xf_place *place, const xf_item *item,
+void xf_meta_write(xf_pipeline *pipeline, const xf_location *location, const xf_item *item,
                    uint64_t now_ns, uint64_t condition) {
     command line;
     if (xf_item_empty(item)) {
-        begin(&line, "md ", place);
+        begin(&line, "md ", location);
         add_condition(&line, condition);
         send_line(pipeline, &line);
         return;
     }
-    xf_text key = place->carried_key;
+    xf_text key = location->carried_key;
     unsigned char header[XF_ITEM_HEADER_SIZE];
     uint64_t ttl_s = xf_item_seal(item, key.size, now_ns, header);
-    begin_store(&line, place, sizeof header + item->record_size + key.size, ttl_s);
+    begin_store(&line, location, sizeof header + item->record_size + key.size, ttl_s);
     if (item->tagged)
         add_number(&line, " F", xf_item_tag(item, ttl_s));
     add_condition(&line, condition);
@@ -172,9 +173,10 @@ void xf_meta_write(xf_pipeline *pipeline, const xf_place *place, const xf_item *
 
 /* Only md can change a TTL on a condition. With I it keeps the item and marks it stale, which
  * shows in nothing but flags of later replies that no release reads. */
-void xf_meta_touch(xf_pipeline *pipeline, const xf_place *place, uint64_t ttl_s, uint64_t cas) {
+void xf_meta_touch(xf_pipeline *pipeline, const xf_location *location, uint64_t ttl_s,
+                   uint64_t cas) {
     command line;
-    begin(&line, "md ", place);
+    begin(&line, "md ", location);
     add_number(&line, " I T", ttl_s);
     add_condition(&line, cas);
     send_line(pipeline, &line);
@@ -196,18 +198,18 @@ xf_meta_code xf_meta_written(xf_pipeline *pipeline, size_t record_size) {
     return code;
 }
 
-void xf_meta_store(xf_pipeline *pipeline, const xf_place *place, const void *value, size_t size,
-                   uint64_t ttl_s) {
+void xf_meta_store(xf_pipeline *pipeline, const xf_location *location, const void *value,
+                   size_t size, uint64_t ttl_s) {
     command line;
-    begin_store(&line, place, size, ttl_s);
+    begin_store(&line, location, size, ttl_s);
     send_line(pipeline, &line);
     xf_stream_copy(&pipeline->stream, value, size);
     xf_stream_copy(&pipeline->stream, "\r\n", 2);
 }
 
-void xf_meta_extend(xf_pipeline *pipeline, const xf_place *place, uint64_t ttl_s) {
+void xf_meta_extend(xf_pipeline *pipeline, const xf_location *location, uint64_t ttl_s) {
     command line;
-    begin(&line, "mg ", place);
+    begin(&line, "mg ", location);
     add_number(&line, " T", ttl_s);
     send_line(pipeline, &line);
 }

@@ -157,14 +157,14 @@ static void count_overflow(xf_bucket *bucket, uint64_t change) {
 static void add_to(xf_segment segment, uint64_t hash, xf_entry *entry) {
     xf_bucket *bucket = xf_segment_home(segment, hash);
     uint64_t empty;
-    while (!(empty = xf_tags_match(atomic_load(&bucket->tags), 0))) {
+    while (!(empty = xf_cells_match(atomic_load(&bucket->tags), 0))) {
         count_overflow(bucket, OVERFLOW_ONE);
         bucket = xf_segment_next(segment, bucket);
     }
     xf_cell *cell = xf_matched_cell(bucket, empty);
     /* Release: pairs with a reader's load of the cell, and publishes the entry's bytes. */
     atomic_store_explicit(cell, entry, memory_order_release);
-    set_tags(bucket, atomic_load(&bucket->tags) | xf_tag_of(hash) << 8 * (cell - bucket->cells));
+    set_tags(bucket, atomic_load(&bucket->tags) | xf_cell_tag(hash) << 8 * (cell - bucket->cells));
     block_of(segment)->count++;
 }
 

@@ -72,19 +72,19 @@ static inline xf_bucket *xf_segment_next(xf_segment segment, xf_bucket *bucket) 
     return bucket + 1 == first + xf_segment_size(segment) ? first : bucket + 1;
 }
 
-static inline uint64_t xf_tag_of(uint64_t hash) {
+static inline uint64_t xf_cell_tag(uint64_t hash) {
     uint64_t tag = hash >> 32 & 0xff;
     return tag + (tag == 0);
 }
 
 /* One bit for each cell with this tag. The lowest is exact; higher ones may be false alarms. */
-static inline uint64_t xf_tags_match(uint64_t tags, uint64_t tag) {
+static inline uint64_t xf_cells_match(uint64_t tags, uint64_t tag) {
     const uint64_t ones = UINT64_C(0x0001010101010101);
     uint64_t differences = tags ^ tag * ones;
     return (differences - ones) & ~differences & ones << 7;
 }
 
-static inline bool xf_tags_overflowed(uint64_t tags) {
+static inline bool xf_bucket_overflowed(uint64_t tags) {
     return tags >> 8 * XF_CELLS != 0;
 }
 
@@ -103,10 +103,10 @@ typedef struct xf_probe {
 } xf_probe;
 
 static inline xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
-    xf_probe probe = {.segment = segment, .tag = xf_tag_of(hash)};
+    xf_probe probe = {.segment = segment, .tag = xf_cell_tag(hash)};
     probe.bucket = xf_segment_home(probe.segment, hash);
     probe.tags = atomic_load(&probe.bucket->tags);
-    probe.matches = xf_tags_match(probe.tags, probe.tag);
+    probe.matches = xf_cells_match(probe.tags, probe.tag);
     probe.buckets_left = xf_segment_size(probe.segment);
     return probe;
 }
@@ -114,11 +114,11 @@ static inline xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
 /* The next candidate, which may be empty or hold another key; or NULL. */
 static inline xf_cell *xf_probe_next(xf_probe *probe) {
     while (!probe->matches) {
-        if (!xf_tags_overflowed(probe->tags) || --probe->buckets_left == 0)
+        if (!xf_bucket_overflowed(probe->tags) || --probe->buckets_left == 0)
             return NULL;
         probe->bucket = xf_segment_next(probe->segment, probe->bucket);
         probe->tags = atomic_load(&probe->bucket->tags);
-        probe->matches = xf_tags_match(probe->tags, probe->tag);
+        probe->matches = xf_cells_match(probe->tags, probe->tag);
     }
     xf_cell *cell = xf_matched_cell(probe->bucket, probe->matches);
     probe->matches &= probe->matches - 1;
@@ -130,14 +130,14 @@ static inline xf_cell *xf_probe_next(xf_probe *probe) {
 static XF_ALWAYS_INLINE bool xf_index_likely_cell(const xf_index *index, uint64_t hash,
                                                   xf_cell **cell) {
     xf_bucket *bucket = xf_segment_home(xf_index_segment(index, hash), hash);
-    for (uint64_t tag = xf_tag_of(hash);; bucket++) {
+    for (uint64_t tag = xf_cell_tag(hash);; bucket++) {
         uint64_t tags = atomic_load(&bucket->tags);
-        uint64_t matches = xf_tags_match(tags, tag);
+        uint64_t matches = xf_cells_match(tags, tag);
         if (XF_LIKELY(matches)) {
             *cell = xf_matched_cell(bucket, matches);
             return true;
         }
-        if (!xf_tags_overflowed(tags))
+        if (!xf_bucket_overflowed(tags))
             return false;
     }
 }

@@ -284,7 +284,7 @@ xf_memory *xf_memory_new(const xfetch_config *config, const xf_hasher *hasher) {
     xf_memory *memory = xf_alloc_lines(&allocator, sizeof *memory);
     if (memory && xf_index_init(&memory->index, hasher, &pins->allocator)) {
         memory->pins = pins;
-        memory->room = xf_room_new(config, &memory->index, pins, &memory->era);
+        memory->room = xf_room_new(config, &memory->index, pins, &memory->epoch);
         if (memory->room) {
             memory->adopts = memory->room->chunks.mapped;
             return memory;

@@ -12,7 +12,7 @@ typedef struct xf_memory {
     xf_pins *pins;
     xf_index index;
     struct xf_room *room;
-    xf_gauge era;
+    xf_gauge epoch;
     bool adopts; /* drafts, which it does not with allocator hooks or AddressSanitizer */
 } xf_memory;
 
@@ -32,8 +32,8 @@ void xf_memory_usage(xf_memory *memory, xfetch_counters *counters);
 
 /* A number of 24 bits, which changes about once a second while the store is evicting. Whoever wants
  * an entry to stay need not use it again until then. */
-static inline uint64_t xf_memory_era(const xf_memory *memory) {
-    return (uint64_t)xf_gauge_read(&memory->era);
+static inline uint64_t xf_memory_eviction_epoch(const xf_memory *memory) {
+    return (uint64_t)xf_gauge_read(&memory->epoch);
 }
 
 static inline xf_lanes *xf_memory_lanes(xf_memory *memory) {

@@ -36,7 +36,7 @@ static int64_t lesser(int64_t a, int64_t b) {
 
 /* ---- Partitions ---- */
 
-xf_room *xf_room_new(const xfetch_config *config, xf_index *index, xf_pins *pins, xf_gauge *era) {
+xf_room *xf_room_new(const xfetch_config *config, xf_index *index, xf_pins *pins, xf_gauge *epoch) {
     uint64_t bytes = xf_min(config->memory_bytes, UNBOUNDED);
     uint64_t entries =
         config->memory_entries ? xf_min(config->memory_entries, UNBOUNDED) : UNBOUNDED;
@@ -49,7 +49,7 @@ xf_room *xf_room_new(const xfetch_config *config, xf_index *index, xf_pins *pins
     room->max_footprint = (size_t)xf_min(bytes + bytes / SLACK_SHARE + LEAST_SLACK, SIZE_MAX);
     room->index = index;
     room->pins = pins;
-    room->era = era;
+    room->epoch = epoch;
     room->partition_count = count;
     xf_chunks_init(&room->chunks, config, &pins->allocator);
     xf_room_forget(room);
@@ -198,16 +198,16 @@ static survey survey_queues(const xf_writer *writer, xf_block_place place, uint3
 }
 
 /* Hits read this line, so it is written only when it changes. */
-static void begin_era(const xf_writer *writer) {
-    int64_t era = (int64_t)((writer->now_ns >> 30) + 1) & 0xffffff;
-    if (xf_gauge_read(writer->room->era) != era)
-        xf_gauge_set(writer->room->era, era);
+static void advance_epoch(const xf_writer *writer) {
+    int64_t epoch = (int64_t)((writer->now_ns >> 30) + 1) & 0xffffff;
+    if (xf_gauge_read(writer->room->epoch) != epoch)
+        xf_gauge_set(writer->room->epoch, epoch);
 }
 
 /* Locks the partition that should give up entries, and grants it some turns. Returns false if no
  * partition has any. `by_count` says which bound is pressing. */
 static XF_NOINLINE bool choose_queue(xf_writer *writer, bool by_count) {
-    begin_era(writer);
+    advance_epoch(writer);
     /* A little ahead, so that an entry that is stamped during the survey does not seem ancient. */
     uint32_t clock = atomic_fetch_add(&writer->room->clock, 1) + MOST_PARTITIONS;
     survey small = survey_queues(writer, XF_SMALL, clock);

@@ -13,7 +13,7 @@ typedef struct xf_room {
     size_t max_footprint;
     xf_index *index;
     xf_pins *pins;
-    xf_gauge *era; /* see xf_memory_era */
+    xf_gauge *epoch; /* see xf_memory_eviction_epoch */
     unsigned partition_count;
     atomic_uint partitions_in_use;
     _Atomic uint8_t
@@ -45,7 +45,7 @@ typedef struct xf_writer {
 } xf_writer;
 
 /* Returns NULL when out of memory. */
-xf_room *xf_room_new(const xfetch_config *config, xf_index *index, xf_pins *pins, xf_gauge *era);
+xf_room *xf_room_new(const xfetch_config *config, xf_index *index, xf_pins *pins, xf_gauge *epoch);
 
 /* Frees all that readers do not hold, and leaves the rest to them. */
 void xf_room_free(xf_room *room);

@@ -130,9 +130,9 @@ struct xf_exchange {
     uint64_t submitted_ns, loans_end;
     xf_deadline deadline;
     xf_link link;
-    struct xf_queue *queue;
+    struct xf_send_queue *queue;
     struct xf_line *line;
-    struct xf_call *call;
+    struct xf_blocking_call *call;
 };
 
 /* Starts no thread and connects nowhere. `net` must outlive the client; its `config` and

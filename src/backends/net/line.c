@@ -267,7 +267,7 @@ static bool write_exchanges(xf_line *line, uint64_t now_ns) {
             xf_line_read(line, false);
             continue;
         }
-        xf_queue_remove(&line->queue, exchange);
+        xf_send_queue_remove(&line->queue, exchange);
         exchange->line = line;
         exchange->loans_end = 0;
         exchange->large = false;
@@ -375,9 +375,9 @@ void xf_line_read(xf_line *line, bool wait) {
 
 void xf_line_reset(xf_line *line, xf_server *server, uint64_t start_ns) {
     memset(&line->lane, 0, offsetof(xf_line, pipeline) - offsetof(xf_line, lane));
-    line->lane = XF_LANES;
+    line->lane = XF_LINE_LANES;
     line->started_ns = start_ns;
-    xf_queue_init(&line->queue);
+    xf_send_queue_init(&line->queue);
     xf_list_init(&line->ended);
     line->ring = line->first_ring;
     line->capacity = sizeof line->first_ring / sizeof *line->first_ring;

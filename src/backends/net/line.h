@@ -17,14 +17,14 @@ enum {
 };
 
 /* What the client's thread uses a connection for. */
-typedef enum xf_lane {
+typedef enum xf_line_lane {
     XF_LANE_READS,
     XF_LANE_WRITES,
     XF_LANE_BULK_READS,
     XF_LANE_BULK_WRITES,
     XF_LANE_RENEWALS,
-    XF_LANES /* and a line that has no lane */
-} xf_lane;
+    XF_LINE_LANES /* and a line that has no lane */
+} xf_line_lane;
 
 typedef enum xf_line_phase {
     XF_LINE_PAUSED,
@@ -36,12 +36,12 @@ typedef enum xf_line_phase {
 } xf_line_phase;
 
 /* Exchanges that are not written yet. */
-typedef struct xf_queue {
+typedef struct xf_send_queue {
     xf_link exchanges;
     size_t count;
     uint64_t size;
     uint64_t admitted_ns; /* when the last one was submitted */
-} xf_queue;
+} xf_send_queue;
 
 typedef struct xf_awaited {
     xf_exchange *exchange;
@@ -61,7 +61,7 @@ typedef struct xf_line {
 
     /* Its holder's. All from `lane` on starts afresh with each connection. */
     xf_link link;
-    xf_lane lane;
+    xf_line_lane lane;
     xf_line_phase phase;
     size_t endpoint;     /* the next one to try */
     uint64_t started_ns; /* or when it may start, while it is paused */
@@ -76,7 +76,7 @@ typedef struct xf_line {
     bool unchecked;   /* it has been idle, so the server may have closed it */
     uint64_t partial; /* bytes that came since the last whole reply */
     bool answered[2]; /* an exchange's read, and write, since the holder cleared this */
-    xf_queue queue;
+    xf_send_queue queue;
     xf_link ended; /* exchanges whose replies are all handled, for the holder to finish */
 
     xf_awaited *ring;
@@ -89,12 +89,12 @@ typedef struct xf_line {
     alignas(max_align_t) char state[];
 } xf_line;
 
-static inline void xf_queue_init(xf_queue *queue) {
-    *queue = (xf_queue){0};
+static inline void xf_send_queue_init(xf_send_queue *queue) {
+    *queue = (xf_send_queue){0};
     xf_list_init(&queue->exchanges);
 }
 
-static inline void xf_queue_add(xf_queue *queue, xf_exchange *exchange) {
+static inline void xf_send_queue_add(xf_send_queue *queue, xf_exchange *exchange) {
     xf_list_append(&queue->exchanges, &exchange->link);
     queue->count++;
     queue->size += exchange->size;
@@ -102,7 +102,7 @@ static inline void xf_queue_add(xf_queue *queue, xf_exchange *exchange) {
     exchange->queue = queue;
 }
 
-static inline void xf_queue_remove(xf_queue *queue, xf_exchange *exchange) {
+static inline void xf_send_queue_remove(xf_send_queue *queue, xf_exchange *exchange) {
     xf_list_remove(&exchange->link);
     queue->count--;
     queue->size -= exchange->size;
@@ -110,11 +110,11 @@ static inline void xf_queue_remove(xf_queue *queue, xf_exchange *exchange) {
 }
 
 /* Removes and returns the first, or NULL. */
-static inline xf_exchange *xf_queue_pop(xf_queue *queue) {
+static inline xf_exchange *xf_send_queue_pop(xf_send_queue *queue) {
     if (queue->count == 0)
         return NULL;
     xf_exchange *first = XF_CONTAINER(queue->exchanges.next, xf_exchange, link);
-    xf_queue_remove(queue, first);
+    xf_send_queue_remove(queue, first);
     return first;
 }
 

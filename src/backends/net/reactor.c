@@ -10,7 +10,7 @@ enum {
     SHORTEST_AWAIT_MS = 40 /* the kernel times a blocking read in ticks */
 };
 
-void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_call *call) {
+void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_blocking_call *call) {
     memset(reactor, 0, offsetof(xf_reactor, first_polled));
     reactor->net = net;
     reactor->call = call;
@@ -24,7 +24,8 @@ void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_call *call) {
 
 static void wake_sleepers(xf_reactor *reactor, size_t most) {
     for (; most > 0 && !xf_list_empty(&reactor->sleepers); most--)
-        xf_handoff_complete(&XF_CONTAINER(xf_list_pop(&reactor->sleepers), xf_call, link)->ended);
+        xf_handoff_complete(
+            &XF_CONTAINER(xf_list_pop(&reactor->sleepers), xf_blocking_call, link)->ended);
 }
 
 static void free_polled(xf_reactor *reactor) {
@@ -48,7 +49,7 @@ static xf_exchange *pop_exchange(xf_link *list) {
 
 /* ---- Ending exchanges ---- */
 
-static void count_finished(xf_reactor *reactor, xf_call *call) {
+static void count_finished(xf_reactor *reactor, xf_blocking_call *call) {
     if (!call || atomic_fetch_sub(&call->left, 1) > 1)
         return;
     if (call == reactor->call)
@@ -63,7 +64,7 @@ static void resend(xf_reactor *reactor, xf_exchange *exchange) {
 }
 
 static void end(xf_reactor *reactor, xf_exchange *exchange, xf_ending ending) {
-    xf_call *call = exchange->call;
+    xf_blocking_call *call = exchange->call;
     xf_heap_remove(&reactor->deadlines, &exchange->deadline);
     xf_sequel sequel = exchange->methods->finish(exchange, ending);
     if (sequel == XF_RESEND)
@@ -74,7 +75,7 @@ static void end(xf_reactor *reactor, xf_exchange *exchange, xf_ending ending) {
 
 /* ---- Finding a line ---- */
 
-static xf_lane lane_for(const xf_exchange *exchange) {
+static xf_line_lane lane_for(const xf_exchange *exchange) {
     bool bulk = exchange->batched || exchange->size >= XF_LARGE_SIZE;
     if (exchange->traffic == XF_TRAFFIC_RENEWAL)
         return XF_LANE_RENEWALS;
@@ -85,24 +86,24 @@ static xf_lane lane_for(const xf_exchange *exchange) {
 
 /* The line goes on with what it has, and is given back once it is settled. */
 static void leave_lane(xf_line *line) {
-    if (line->lane != XF_LANES)
+    if (line->lane != XF_LINE_LANES)
         line->pipeline.server->lanes[line->lane] = NULL;
-    line->lane = XF_LANES;
+    line->lane = XF_LINE_LANES;
 }
 
 static void leave_outdated_lanes(xf_server *server) {
-    for (xf_lane lane = 0; lane < XF_LANES; lane++)
+    for (xf_line_lane lane = 0; lane < XF_LINE_LANES; lane++)
         if (server->lanes[lane] && xf_server_outdated(server, server->lanes[lane]))
             leave_lane(server->lanes[lane]);
 }
 
 static void resend_parked(xf_reactor *reactor, xf_server *server) {
     while (server->parked.count > 0)
-        resend(reactor, xf_queue_pop(&server->parked));
+        resend(reactor, xf_send_queue_pop(&server->parked));
 }
 
-static xf_line *open_lane(xf_reactor *reactor, xf_server *server, xf_lane lane, bool last_resort,
-                          bool *no_memory) {
+static xf_line *open_lane(xf_reactor *reactor, xf_server *server, xf_line_lane lane,
+                          bool last_resort, bool *no_memory) {
     xf_line *line = xf_server_assign(server, lane, last_resort, reactor->now_ns, no_memory);
     if (line) {
         line->lane = lane;
@@ -115,11 +116,12 @@ static xf_line *open_lane(xf_reactor *reactor, xf_server *server, xf_lane lane, 
 }
 
 /* The lane's own line, or else the one that will hold it up least. */
-static xf_line *shared_line(xf_reactor *reactor, xf_server *server, xf_lane lane, bool *no_memory) {
-    static const xf_lane fallbacks[] = {[XF_LANE_WRITES] = XF_LANE_READS,
-                                        [XF_LANE_BULK_READS] = XF_LANE_READS,
-                                        [XF_LANE_BULK_WRITES] = XF_LANE_WRITES,
-                                        [XF_LANE_RENEWALS] = XF_LANE_WRITES};
+static xf_line *shared_line(xf_reactor *reactor, xf_server *server, xf_line_lane lane,
+                            bool *no_memory) {
+    static const xf_line_lane fallbacks[] = {[XF_LANE_WRITES] = XF_LANE_READS,
+                                             [XF_LANE_BULK_READS] = XF_LANE_READS,
+                                             [XF_LANE_BULK_WRITES] = XF_LANE_WRITES,
+                                             [XF_LANE_RENEWALS] = XF_LANE_WRITES};
     leave_outdated_lanes(server);
     for (; lane != XF_LANE_READS; lane = fallbacks[lane])
         if (server->lanes[lane] || open_lane(reactor, server, lane, false, no_memory))
@@ -128,7 +130,7 @@ static xf_line *shared_line(xf_reactor *reactor, xf_server *server, xf_lane lane
         return server->lanes[XF_LANE_READS];
 
     xf_line *other = NULL;
-    for (lane = XF_LANE_WRITES; lane < XF_LANES && !other; lane++)
+    for (lane = XF_LANE_WRITES; lane < XF_LINE_LANES && !other; lane++)
         other = server->lanes[lane];
     xf_line *line = open_lane(reactor, server, XF_LANE_READS, !other, no_memory);
     return line ? line : other;
@@ -148,7 +150,7 @@ static xf_line *borrowed_line(xf_reactor *reactor, xf_server *server, bool *no_m
 }
 
 /* A call that has got its first exchange in gets them all in, so a batch of any size works. */
-static bool has_room(const xf_queue *queue, const xf_exchange *exchange) {
+static bool has_room(const xf_send_queue *queue, const xf_exchange *exchange) {
     return (queue->count < MOST_QUEUED && queue->size < MOST_QUEUED_SIZE) ||
            queue->admitted_ns == exchange->submitted_ns;
 }
@@ -158,7 +160,7 @@ static void enqueue(xf_reactor *reactor, xf_exchange *exchange) {
     bool no_memory = false;
     xf_line *line = reactor->call ? borrowed_line(reactor, server, &no_memory)
                                   : shared_line(reactor, server, lane_for(exchange), &no_memory);
-    xf_queue *queue = line ? &line->queue : &server->parked;
+    xf_send_queue *queue = line ? &line->queue : &server->parked;
     if (!line && no_memory) {
         end(reactor, exchange, XF_ENDED_NO_MEMORY);
     } else if (!line && reactor->call) {
@@ -167,7 +169,7 @@ static void enqueue(xf_reactor *reactor, xf_exchange *exchange) {
         xf_server_complain(server, "requests fail, since too many are queued", reactor->now_ns);
         end(reactor, exchange, XF_ENDED_FAILED);
     } else {
-        xf_queue_add(queue, exchange);
+        xf_send_queue_add(queue, exchange);
         xf_heap_set(&reactor->deadlines, &exchange->deadline, exchange->deadline.at_ns);
     }
 }
@@ -187,19 +189,19 @@ static void route(xf_reactor *reactor, xf_exchange *exchange) {
 /* ---- Looking after lines ---- */
 
 /* Resends an exchange of a failed line, or ends it. */
-static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_mishap *mishap) {
+static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_line_failure *failure) {
     xf_server *server = exchange->server;
     /* Nonsense would only come again. */
-    bool safe = !exchange->sent || (exchange->repeatable && mishap->fault != XF_FAULT_REFUSED);
+    bool safe = !exchange->sent || (exchange->repeatable && failure->fault != XF_FAULT_REFUSED);
     bool late = reactor->now_ns >= exchange->deadline.at_ns;
-    exchange->silenced = exchange->sent && mishap->fault == XF_FAULT_TIMEOUT;
-    if (mishap->fault == XF_FAULT_MEMORY) {
+    exchange->silenced = exchange->sent && failure->fault == XF_FAULT_TIMEOUT;
+    if (failure->fault == XF_FAULT_MEMORY) {
         end(reactor, exchange, XF_ENDED_NO_MEMORY);
     } else if (safe && !late && exchange->losses < MOST_LOSSES) {
         exchange->losses++;
         resend(reactor, exchange);
     } else {
-        xf_server_report(server, mishap->cause);
+        xf_server_report(server, failure->cause);
         end(reactor, exchange, late ? XF_ENDED_LATE : XF_ENDED_FAILED);
     }
 }
@@ -207,13 +209,13 @@ static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_mishap *
 static void discard(xf_reactor *reactor, xf_line *line) {
     xf_pipeline *pipeline = &line->pipeline;
     xf_server *server = pipeline->server;
-    xf_mishap mishap = {.fault = pipeline->stream.fault,
-                        .opening = line->phase != XF_LINE_READY,
-                        .renewing = line->lane == XF_LANE_RENEWALS,
-                        .writing = xf_line_awaits_write(line)};
-    memcpy(mishap.cause, pipeline->stream.cause, sizeof mishap.cause);
+    xf_line_failure failure = {.fault = pipeline->stream.fault,
+                               .opening = line->phase != XF_LINE_READY,
+                               .renewing = line->lane == XF_LANE_RENEWALS,
+                               .writing = xf_line_awaits_write(line)};
+    memcpy(failure.cause, pipeline->stream.cause, sizeof failure.cause);
     /* The renewals' line gives up early, so that they have time to try another. */
-    bool hasty = mishap.renewing && !mishap.opening && mishap.fault == XF_FAULT_TIMEOUT;
+    bool hasty = failure.renewing && !failure.opening && failure.fault == XF_FAULT_TIMEOUT;
     leave_lane(line);
     xf_list_remove(&line->link);
     xf_line_hang_up(line);
@@ -223,18 +225,19 @@ static void discard(xf_reactor *reactor, xf_line *line) {
     xf_list_init(&stranded);
     for (xf_exchange *each = xf_line_pop_written(line); each; each = xf_line_pop_written(line))
         xf_list_append(&stranded, &each->link);
-    for (xf_exchange *each = xf_queue_pop(&line->queue); each; each = xf_queue_pop(&line->queue))
+    for (xf_exchange *each = xf_send_queue_pop(&line->queue); each;
+         each = xf_send_queue_pop(&line->queue))
         xf_list_append(&stranded, &each->link);
     xf_line_clear(line);
-    xf_server_discard(server, line, excused || hasty ? NULL : &mishap, reactor->now_ns);
-    if (!excused && !mishap.opening && mishap.fault == XF_FAULT_REFUSED)
-        xf_server_report(server, mishap.cause);
+    xf_server_discard(server, line, excused || hasty ? NULL : &failure, reactor->now_ns);
+    if (!excused && !failure.opening && failure.fault == XF_FAULT_REFUSED)
+        xf_server_report(server, failure.cause);
 
     for (xf_exchange *each = pop_exchange(&stranded); each; each = pop_exchange(&stranded)) {
         if (excused || (hasty && (each->repeatable || !each->sent)))
             resend(reactor, each);
         else
-            rescue(reactor, each, &mishap);
+            rescue(reactor, each, &failure);
     }
 }
 
@@ -252,7 +255,7 @@ static void settle(xf_reactor *reactor, xf_line *line) {
     xf_list_splice(&ended, &line->ended);
     if (fault) {
         discard(reactor, line);
-    } else if (line->lane == XF_LANES && xf_line_settled(line) && !line->unread) {
+    } else if (line->lane == XF_LINE_LANES && xf_line_settled(line) && !line->unread) {
         xf_list_remove(&line->link);
         xf_server_return(server, line);
     }
@@ -300,7 +303,7 @@ static void expire_exchange(xf_reactor *reactor, xf_exchange *exchange) {
     if (exchange->line)
         xf_line_abandon(line, exchange);
     else
-        xf_queue_remove(exchange->queue, exchange);
+        xf_send_queue_remove(exchange->queue, exchange);
 
     /* A line starts its clock a moment after its first exchange did. If it is silent, the breaker
      * must be open by the time that the caller comes back. */

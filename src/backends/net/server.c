@@ -28,7 +28,7 @@ void xf_server_start(xf_server *server) {
     xf_resolver_init(&server->resolver, &server->address);
     memset(server->lanes, 0, sizeof *server - offsetof(xf_server, lanes));
     server->listen_ns = XF_NEVER;
-    xf_queue_init(&server->parked);
+    xf_send_queue_init(&server->parked);
     pthread_mutex_init(&server->mutex, NULL);
     xf_list_init(&server->idle);
     xf_list_init(&server->spare);
@@ -191,7 +191,7 @@ xf_line *xf_server_lend(xf_server *server, uint64_t now_ns, bool *no_memory) {
     return line;
 }
 
-xf_line *xf_server_assign(xf_server *server, xf_lane lane, bool last_resort, uint64_t now_ns,
+xf_line *xf_server_assign(xf_server *server, xf_line_lane lane, bool last_resort, uint64_t now_ns,
                           bool *no_memory) {
     bool pooled = lane != XF_LANE_RENEWALS;
     pthread_mutex_lock(&server->mutex);
@@ -284,7 +284,7 @@ void xf_server_retire(xf_server *server) {
         xf_client_review(server->client, false);
 }
 
-/* ---- Mishaps ---- */
+/* ---- Failed lines ---- */
 
 typedef enum verdict {
     VERDICT_NONE,    /* it says nothing of the server */
@@ -300,33 +300,34 @@ static void pause_growth(xf_server *server, uint64_t now_ns) {
 }
 
 /* Under the mutex, once the line no longer counts. */
-static verdict judge(xf_server *server, const xf_mishap *mishap, uint64_t now_ns,
+static verdict judge(xf_server *server, const xf_line_failure *failure, uint64_t now_ns,
                      xf_link *closing) {
-    if (mishap->fault == XF_FAULT_MEMORY)
+    if (failure->fault == XF_FAULT_MEMORY)
         return VERDICT_NONE;
-    xf_breaker *breaker = &server->breakers[mishap->writing];
-    bool silent = mishap->fault == XF_FAULT_TIMEOUT;
+    xf_breaker *breaker = &server->breakers[failure->writing];
+    bool silent = failure->fault == XF_FAULT_TIMEOUT;
     bool heard = xf_span(breaker->heard_ns, now_ns) < server->net->timeout_ms * XF_MS / 2;
     /* Renewals open a line even beside idle ones, and go on to those if it hangs. Any other line
      * that hangs must open the breaker, or a frozen server would cost its caller two timeouts. */
-    bool dispensable = mishap->opening && mishap->renewing && server->ready > 0;
-    if (!dispensable && (silent ? !heard : mishap->opening && server->lines == 0)) {
-        trip(server, breaker, mishap->fault, now_ns);
-        if (!mishap->writing)
+    bool dispensable = failure->opening && failure->renewing && server->ready > 0;
+    if (!dispensable && (silent ? !heard : failure->opening && server->lines == 0)) {
+        trip(server, breaker, failure->fault, now_ns);
+        if (!failure->writing)
             start_generation(server, closing);
         return VERDICT_DOWN;
     }
-    if (mishap->opening) {
+    if (failure->opening) {
         pause_growth(server, now_ns);
         return server->ready > 0 ? VERDICT_CROWDED : VERDICT_NONE;
     }
     /* Whatever closed one connection, such as a restart, has probably closed the idle ones. */
-    if (mishap->fault == XF_FAULT_CLOSED)
+    if (failure->fault == XF_FAULT_CLOSED)
         drop_idle(server, closing);
     return VERDICT_NONE;
 }
 
-void xf_server_discard(xf_server *server, xf_line *line, const xf_mishap *mishap, uint64_t now_ns) {
+void xf_server_discard(xf_server *server, xf_line *line, const xf_line_failure *failure,
+                       uint64_t now_ns) {
     xf_link closing;
     xf_list_init(&closing);
     verdict found = VERDICT_NONE;
@@ -334,18 +335,18 @@ void xf_server_discard(xf_server *server, xf_line *line, const xf_mishap *mishap
     bool awaited = make_spare(server, line);
     if (server->protocol->notice)
         pause_growth(server, now_ns);
-    else if (mishap)
-        found = judge(server, mishap, now_ns, &closing);
+    else if (failure)
+        found = judge(server, failure, now_ns, &closing);
     pthread_mutex_unlock(&server->mutex);
     close_lines(server, &closing);
 
     if (found == VERDICT_DOWN)
-        xf_server_report(server, mishap->cause);
+        xf_server_report(server, failure->cause);
     if (found == VERDICT_CROWDED) {
-        char words[sizeof mishap->cause + 80];
+        char words[sizeof failure->cause + 80];
         (void)snprintf(words, sizeof words,
                        "no further connection can be opened, so the open ones are shared: %s",
-                       mishap->cause);
+                       failure->cause);
         xf_server_complain(server, words, now_ns);
     }
     if (awaited || found == VERDICT_DOWN || server->protocol->notice)

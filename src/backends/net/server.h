@@ -21,13 +21,13 @@ typedef struct xf_breaker {
 } xf_breaker;
 
 /* What a failed line did wrong. Closing it forgets that. */
-typedef struct xf_mishap {
+typedef struct xf_line_failure {
     xf_fault fault;
     bool opening;  /* it never got ready */
     bool renewing; /* it was the line for renewals */
     bool writing;  /* it was waiting for the reply to a write */
     char cause[sizeof((xf_stream *)NULL)->cause];
-} xf_mishap;
+} xf_line_failure;
 
 struct xf_server {
     xf_server *next;
@@ -44,8 +44,9 @@ struct xf_server {
     _Atomic uint64_t complaint_ns; /* when xf_server_complain next logs */
 
     /* The client's thread alone uses these. */
-    xf_line *lanes[XF_LANES];
-    xf_queue parked; /* exchanges for which there is no line until a blocking caller returns one */
+    xf_line *lanes[XF_LINE_LANES];
+    xf_send_queue
+        parked; /* exchanges for which there is no line until a blocking caller returns one */
 
     pthread_mutex_t mutex; /* guards the rest, and is never held across I/O */
     xf_link idle, spare;   /* lines that are open, and closed */
@@ -74,7 +75,7 @@ bool xf_server_admits(xf_server *server, const xf_exchange *exchange, uint64_t n
  * `*no_memory` if that is the reason. The first is for a blocking caller, and the second for the
  * thread, which is told of the next line to come free if this was its `last_resort`. */
 xf_line *xf_server_lend(xf_server *server, uint64_t now_ns, bool *no_memory);
-xf_line *xf_server_assign(xf_server *server, xf_lane lane, bool last_resort, uint64_t now_ns,
+xf_line *xf_server_assign(xf_server *server, xf_line_lane lane, bool last_resort, uint64_t now_ns,
                           bool *no_memory);
 
 /* The thread no longer needs the next line to come free. */
@@ -93,8 +94,9 @@ void xf_server_heard(xf_server *server, bool write, uint64_t now_ns);
 /* Takes back a line that is settled. */
 void xf_server_return(xf_server *server, xf_line *line);
 
-/* Takes back a line that is closed, and judges the server by its mishap, if there is one. */
-void xf_server_discard(xf_server *server, xf_line *line, const xf_mishap *mishap, uint64_t now_ns);
+/* Takes back a line that is closed, and judges the server by its failure, if there is one. */
+void xf_server_discard(xf_server *server, xf_line *line, const xf_line_failure *failure,
+                       uint64_t now_ns);
 
 /* When a server that is listened to should next be connected. */
 uint64_t xf_server_listen_ns(xf_server *server);

@@ -35,10 +35,10 @@ unsigned xf_slot_of(xf_text prefix, xf_text key) {
 }
 
 /* Servers give numbers as integers in some replies and as strings in others. */
-static bool number_of(const xf_item *item, uint64_t limit, uint64_t *number) {
-    if (!xf_item_is(item, XF_ITEM_INTEGER))
-        return xf_item_is(item, XF_ITEM_STRING) &&
-               xf_text_number(xf_item_text(item), limit, number);
+static bool number_of(const xf_reply *item, uint64_t limit, uint64_t *number) {
+    if (!xf_reply_is(item, XF_REPLY_INTEGER))
+        return xf_reply_is(item, XF_REPLY_STRING) &&
+               xf_text_number(xf_reply_text(item), limit, number);
     *number = (uint64_t)item->number;
     return item->number >= 0 && *number <= limit;
 }
@@ -48,11 +48,11 @@ static bool address_of(xf_text host, uint64_t port, const xf_address *from, xf_a
                               address, NULL) == XFETCH_OK;
 }
 
-bool xf_parse_redirect(const xf_item *reply, const xf_address *from, xf_redirect *redirect) {
-    redirect->lasting = xf_item_is_error(reply, "MOVED ");
-    if (!redirect->lasting && !xf_item_is_error(reply, "ASK "))
+bool xf_parse_redirect(const xf_reply *reply, const xf_address *from, xf_redirect *redirect) {
+    redirect->lasting = xf_reply_is_error(reply, "MOVED ");
+    if (!redirect->lasting && !xf_reply_is_error(reply, "ASK "))
         return false;
-    xf_text rest = xf_item_text(reply);
+    xf_text rest = xf_reply_text(reply);
     xf_text_cut(&rest, ' ');
     uint64_t slot = 0, port = 0;
     if (!xf_text_number(xf_text_cut(&rest, ' '), XF_SLOTS - 1, &slot))
@@ -68,47 +68,47 @@ bool xf_parse_redirect(const xf_item *reply, const xf_address *from, xf_redirect
            address_of(host, port, from, &redirect->to);
 }
 
-bool xf_parse_master(xf_item *reply, const xf_address *from, xf_address *master) {
+bool xf_parse_master(xf_reply *reply, const xf_address *from, xf_address *master) {
     uint64_t port = 0;
-    return number_of(xf_item_at(reply, 1), UINT16_MAX, &port) &&
-           address_of(xf_item_text(xf_item_at(reply, 0)), port, from, master);
+    return number_of(xf_reply_at(reply, 1), UINT16_MAX, &port) &&
+           address_of(xf_reply_text(xf_reply_at(reply, 0)), port, from, master);
 }
 
-bool xf_parse_slot_range(xf_item *element, const xf_address *from, xf_slot_range *range) {
+bool xf_parse_slot_range(xf_reply *element, const xf_address *from, xf_slot_range *range) {
     uint64_t first = 0, last = 0;
-    if (!number_of(xf_item_at(element, 1), XF_SLOTS - 1, &last) ||
-        !number_of(xf_item_at(element, 0), last, &first))
+    if (!number_of(xf_reply_at(element, 1), XF_SLOTS - 1, &last) ||
+        !number_of(xf_reply_at(element, 0), last, &first))
         return false;
     range->first = (unsigned)first;
     range->last = (unsigned)last;
-    return xf_parse_master(xf_item_at(element, 2), from, &range->master);
+    return xf_parse_master(xf_reply_at(element, 2), from, &range->master);
 }
 
-bool xf_parse_time(xf_item *reply, uint64_t *time_ns) {
+bool xf_parse_time(xf_reply *reply, uint64_t *time_ns) {
     uint64_t seconds = 0, us = 0;
-    if (!number_of(xf_item_at(reply, 0), XF_NEVER / XF_SECOND - 1, &seconds) ||
-        !number_of(xf_item_at(reply, 1), 999999, &us))
+    if (!number_of(xf_reply_at(reply, 0), XF_NEVER / XF_SECOND - 1, &seconds) ||
+        !number_of(xf_reply_at(reply, 1), 999999, &us))
         return false;
     *time_ns = seconds * XF_SECOND + us * XF_US;
     return true;
 }
 
-bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation) {
+bool xf_parse_acquire(xf_reply *reply, xfetch_operation *operation) {
     xfetch_lease *lease = &operation->lease;
     uint64_t answer = 0, failures = 0;
-    xf_item *detail = xf_item_at(reply, 1);
-    if (!number_of(xf_item_at(reply, 0), XF_SCRIPT_HELD, &answer))
+    xf_reply *detail = xf_reply_at(reply, 1);
+    if (!number_of(xf_reply_at(reply, 0), XF_SCRIPT_HELD, &answer))
         return false;
 
     if (answer == XF_SCRIPT_OK) {
         lease->failures = number_of(detail, UINT_MAX, &failures) ? (unsigned)failures : 0;
         lease->answer = XFETCH_LEASE_OK;
-    } else if (answer == XF_SCRIPT_FOUND && xf_item_is(detail, XF_ITEM_STRING) &&
+    } else if (answer == XF_SCRIPT_FOUND && xf_reply_is(detail, XF_REPLY_STRING) &&
                detail->bytes.size >= XFETCH_RECORD_HEADER_SIZE) {
-        lease->record = xf_item_take(detail);
+        lease->record = xf_reply_take(detail);
         lease->answer = XFETCH_LEASE_FOUND;
-    } else if (answer == XF_SCRIPT_BACKOFF && xf_item_is(detail, XF_ITEM_INTEGER) &&
-               number_of(xf_item_at(reply, 2), XF_NEVER, &lease->backoff_ms)) {
+    } else if (answer == XF_SCRIPT_BACKOFF && xf_reply_is(detail, XF_REPLY_INTEGER) &&
+               number_of(xf_reply_at(reply, 2), XF_NEVER, &lease->backoff_ms)) {
         lease->error = (int)detail->number;
         lease->answer = XFETCH_LEASE_BACKOFF;
     } else if (answer == XF_SCRIPT_HELD) {
@@ -121,30 +121,30 @@ bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation) {
     return true;
 }
 
-bool xf_parse_lease_state(xf_item *reply, xfetch_inspection *inspection) {
-    const xf_item *error = xf_item_at(reply, 2);
+bool xf_parse_lease_state(xf_reply *reply, xfetch_inspection *inspection) {
+    const xf_reply *error = xf_reply_at(reply, 2);
     uint64_t failures = 0, held_ms = 0, pid = 0;
-    if (!xf_item_is(error, XF_ITEM_INTEGER) ||
-        !number_of(xf_item_at(reply, 3), XF_NEVER, &inspection->backoff_ms))
+    if (!xf_reply_is(error, XF_REPLY_INTEGER) ||
+        !number_of(xf_reply_at(reply, 3), XF_NEVER, &inspection->backoff_ms))
         return false;
-    if (number_of(xf_item_at(reply, 1), UINT_MAX, &failures) && failures > 0) {
+    if (number_of(xf_reply_at(reply, 1), UINT_MAX, &failures) && failures > 0) {
         inspection->failures = (unsigned)failures;
         inspection->error = (int)error->number;
     }
-    inspection->held = xf_item_at(reply, 4) != NULL;
-    if (number_of(xf_item_at(reply, 4), XF_NEVER, &held_ms) &&
-        number_of(xf_item_at(reply, 5), UINT32_MAX, &pid)) {
-        xf_text host = xf_item_text(xf_item_at(reply, 6));
+    inspection->held = xf_reply_at(reply, 4) != NULL;
+    if (number_of(xf_reply_at(reply, 4), XF_NEVER, &held_ms) &&
+        number_of(xf_reply_at(reply, 5), UINT32_MAX, &pid)) {
+        xf_text host = xf_reply_text(xf_reply_at(reply, 6));
         inspection->holder = (xfetch_holder){.held_ms = held_ms, .pid = (uint32_t)pid};
         xf_holder_set_host(&inspection->holder, host.data, host.size);
     }
     return true;
 }
 
-xf_quoted xf_parse_refusal(const xf_item *reply) {
+xf_quoted xf_parse_refusal(const xf_reply *reply) {
     static const char *const tails[] = {", with args", " script: ", " to access "};
     static const char head[] = "ERR ACL failure in script: ";
-    xf_text text = xf_item_text(reply);
+    xf_text text = xf_reply_text(reply);
     if (xf_text_starts(text, head))
         text = xf_text_skip(text, strlen(head));
     for (size_t i = 0; i < sizeof tails / sizeof *tails; i++) {

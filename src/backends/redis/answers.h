@@ -21,7 +21,7 @@ typedef struct xf_redirect {
 } xf_redirect;
 
 /* Here and below, a node without a host is on the host that the reply came `from`. */
-bool xf_parse_redirect(const xf_item *reply, const xf_address *from, xf_redirect *redirect);
+bool xf_parse_redirect(const xf_reply *reply, const xf_address *from, xf_redirect *redirect);
 
 typedef struct xf_slot_range {
     unsigned first, last;
@@ -29,20 +29,20 @@ typedef struct xf_slot_range {
 } xf_slot_range;
 
 /* One element of the reply to CLUSTER SLOTS. */
-bool xf_parse_slot_range(xf_item *element, const xf_address *from, xf_slot_range *range);
+bool xf_parse_slot_range(xf_reply *element, const xf_address *from, xf_slot_range *range);
 
 /* The reply to SENTINEL GET-MASTER-ADDR-BY-NAME. */
-bool xf_parse_master(xf_item *reply, const xf_address *from, xf_address *master);
+bool xf_parse_master(xf_reply *reply, const xf_address *from, xf_address *master);
 
-bool xf_parse_time(xf_item *reply, uint64_t *time_ns);
+bool xf_parse_time(xf_reply *reply, uint64_t *time_ns);
 
 /* Fills in the lease's answer and what goes with it. A record moves out of the reply. */
-bool xf_parse_acquire(xf_item *reply, xfetch_operation *operation);
+bool xf_parse_acquire(xf_reply *reply, xfetch_operation *operation);
 
 /* The inspect script's reply, but for its first element, the record. */
-bool xf_parse_lease_state(xf_item *reply, xfetch_inspection *inspection);
+bool xf_parse_lease_state(xf_reply *reply, xfetch_inspection *inspection);
 
 /* An error's words for the log, without the parts that repeat a request or vary with it. */
-xf_quoted xf_parse_refusal(const xf_item *reply);
+xf_quoted xf_parse_refusal(const xf_reply *reply);
 
 #endif

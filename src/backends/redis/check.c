@@ -23,10 +23,10 @@ static question *question_of(xf_exchange *exchange) {
 
 static void take_answer(xf_pipeline *pipeline, xf_exchange *exchange) {
     question *self = question_of(exchange);
-    xf_item *reply = xf_session_reply(pipeline);
-    self->granted = reply->type != XF_ITEM_ERROR;
+    xf_reply *reply = xf_session_reply(pipeline);
+    self->granted = reply->type != XF_REPLY_ERROR;
     if (self->granted)
-        self->text = xf_item_take(reply);
+        self->text = xf_reply_take(reply);
     else
         self->refusal = xf_parse_refusal(reply);
     xf_session_hang_up(pipeline);
@@ -52,7 +52,7 @@ static void ask_publish(xf_pipeline *pipeline, xf_exchange *exchange) {
 }
 
 static void take_tracking(xf_pipeline *pipeline, xf_exchange *exchange) {
-    if (xf_session_reply(pipeline)->type == XF_ITEM_ERROR) {
+    if (xf_session_reply(pipeline)->type == XF_REPLY_ERROR) {
         take_answer(pipeline, exchange);
         return;
     }
@@ -61,8 +61,8 @@ static void take_tracking(xf_pipeline *pipeline, xf_exchange *exchange) {
 }
 
 static void take_id(xf_pipeline *pipeline, xf_exchange *exchange) {
-    const xf_item *id = xf_session_reply(pipeline);
-    if (id->type == XF_ITEM_ERROR) {
+    const xf_reply *id = xf_session_reply(pipeline);
+    if (id->type == XF_REPLY_ERROR) {
         take_answer(pipeline, exchange);
         return;
     }

@@ -56,8 +56,8 @@ static void correct(xf_server_clock *clock, uint64_t sent_ns, uint64_t server_ns
 }
 
 /* The second wording is Envoy's. */
-static bool is_unknown_command(const xf_item *reply) {
-    return xf_item_is_error(reply, "ERR ") || xf_item_is_error(reply, "unsupported command");
+static bool is_unknown_command(const xf_reply *reply) {
+    return xf_reply_is_error(reply, "ERR ") || xf_reply_is_error(reply, "unsupported command");
 }
 
 void xf_clock_take(xf_pipeline *pipeline, xf_exchange *exchange) {
@@ -65,7 +65,7 @@ void xf_clock_take(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_peer *peer = pipeline->owner;
     xf_server_clock *clock = &peer->redis->clock;
     xf_session *session = xf_session_of(pipeline);
-    xf_item *reply = xf_session_reply(pipeline);
+    xf_reply *reply = xf_session_reply(pipeline);
     uint64_t sent_ns = session->time_asked_ns, server_ns = 0;
     session->time_asked_ns = 0;
 

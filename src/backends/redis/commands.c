@@ -113,22 +113,22 @@ static void write_commit(xf_pipeline *pipeline, const xf_command *command) {
     }
 }
 
-static bool is_number(const xf_item *reply, int64_t number) {
-    return reply->type == XF_ITEM_INTEGER && reply->number == number;
+static bool is_number(const xf_reply *reply, int64_t number) {
+    return reply->type == XF_REPLY_INTEGER && reply->number == number;
 }
 
-static bool read_get(const xf_command *command, xf_item *reply) {
+static bool read_get(const xf_command *command, xf_reply *reply) {
     xfetch_operation *operation = command->operation;
-    if (reply->type == XF_ITEM_INTEGER || reply->type == XF_ITEM_ARRAY)
+    if (reply->type == XF_REPLY_INTEGER || reply->type == XF_REPLY_ARRAY)
         return false;
-    operation->status = reply->type == XF_ITEM_NIL ? XFETCH_NOT_FOUND : XFETCH_OK;
-    if (reply->type != XF_ITEM_NIL)
+    operation->status = reply->type == XF_REPLY_NIL ? XFETCH_NOT_FOUND : XFETCH_OK;
+    if (reply->type != XF_REPLY_NIL)
         operation->lease.record =
-            reply->type == XF_ITEM_STRING ? xf_item_take(reply) : (xfetch_record){.data = ""};
+            reply->type == XF_REPLY_STRING ? xf_reply_take(reply) : (xfetch_record){.data = ""};
     return true;
 }
 
-static bool read_status(const xf_command *command, xf_item *reply) {
+static bool read_status(const xf_command *command, xf_reply *reply) {
     xfetch_operation *operation = command->operation;
     if (is_number(reply, XF_SCRIPT_OK))
         operation->status = command->too_large ? XFETCH_TOO_LARGE : XFETCH_OK;
@@ -139,11 +139,11 @@ static bool read_status(const xf_command *command, xf_item *reply) {
     return true;
 }
 
-static bool read_acquire(const xf_command *command, xf_item *reply) {
+static bool read_acquire(const xf_command *command, xf_reply *reply) {
     return xf_parse_acquire(reply, command->operation);
 }
 
-static bool read_answer(const xf_command *command, xf_item *reply) {
+static bool read_answer(const xf_command *command, xf_reply *reply) {
     xfetch_lease *lease = &command->operation->lease;
     if (is_number(reply, XF_SCRIPT_OK))
         lease->answer = command->too_large ? XFETCH_LEASE_TOO_LARGE : XFETCH_LEASE_OK;
@@ -154,8 +154,8 @@ static bool read_answer(const xf_command *command, xf_item *reply) {
     return true;
 }
 
-static bool read_inspect(const xf_command *command, xf_item *reply) {
-    xf_item *record = xf_item_at(reply, 0);
+static bool read_inspect(const xf_command *command, xf_reply *reply) {
+    xf_reply *record = xf_reply_at(reply, 0);
     return xf_parse_lease_state(reply,
                                 XF_CONTAINER(command->operation, xf_inspecting, get)->inspection) &&
            read_get(command, record);
@@ -163,7 +163,7 @@ static bool read_inspect(const xf_command *command, xf_item *reply) {
 
 typedef struct codec {
     void (*write)(xf_pipeline *pipeline, const xf_command *command);
-    bool (*read)(const xf_command *command, xf_item *reply);
+    bool (*read)(const xf_command *command, xf_reply *reply);
 } codec;
 
 static const codec VARIANTS[] = {[XF_VARIANT_DISCARD] = {write_discard, read_status},
@@ -186,6 +186,6 @@ void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
     codec_of(command)->write(pipeline, command);
 }
 
-bool xf_command_read(const xf_command *command, xf_item *reply) {
+bool xf_command_read(const xf_command *command, xf_reply *reply) {
     return codec_of(command)->read(command, reply);
 }

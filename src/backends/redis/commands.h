@@ -49,6 +49,6 @@ void xf_command_write(xf_pipeline *pipeline, const xf_command *command);
 
 /* Takes any reply but an error, or for a get WRONGTYPE, and fills in the operation's outcome.
  * Returns false when the reply makes no sense. */
-bool xf_command_read(const xf_command *command, xf_item *reply);
+bool xf_command_read(const xf_command *command, xf_reply *reply);
 
 #endif

@@ -43,13 +43,13 @@ static void note_size(const xf_command *command, size_t size) {
 
 /* ---- Replies ---- */
 
-static bool mentions(const xf_item *reply, const char *word) {
-    xf_text text = xf_item_text(reply);
+static bool mentions(const xf_reply *reply, const char *word) {
+    xf_text text = xf_reply_text(reply);
     return memmem(text.data, text.size, word, strlen(word));
 }
 
 /* Before Redis 7, a script's error has other words in front. */
-static bool means_wrong_server(const xf_item *reply) {
+static bool means_wrong_server(const xf_reply *reply) {
     static const char *const codes[] = {"READONLY ", "MASTERDOWN ", "NOREPLICAS ", "CLUSTERDOWN ",
                                         "LOADING ",  "UNBLOCKED ",  "NOAUTH "};
     for (size_t i = 0; i < sizeof codes / sizeof *codes; i++)
@@ -60,7 +60,7 @@ static bool means_wrong_server(const xf_item *reply) {
 
 /* New connections look the name up and log in afresh, and a survey asks who has the keys now. Any
  * error may come from a server that was left behind, but one such as OOM seldom does. */
-static void take_refusal(xf_command *command, const xf_item *reply) {
+static void take_refusal(xf_command *command, const xf_reply *reply) {
     xf_peer *peer = command->peer;
     if (command->exchange.traffic != XF_TRAFFIC_READ)
         peer->refuses_writes = true;
@@ -77,16 +77,16 @@ static void take_refusal(xf_command *command, const xf_item *reply) {
 }
 
 /* None of the errors that earn a command another round lets it store anything. */
-static void take_error(xf_pipeline *pipeline, xf_command *command, const xf_item *reply) {
+static void take_error(xf_pipeline *pipeline, xf_command *command, const xf_reply *reply) {
     xf_redirect redirect;
     command->verdict = VERDICT_AGAIN;
     if (xf_parse_redirect(reply, &command->peer->address, &redirect)) {
         command->peer = xf_topology_follow(&command->redis->topology, &redirect);
         command->asking = !redirect.lasting;
-    } else if (xf_item_is_error(reply, "NOSCRIPT")) {
+    } else if (xf_reply_is_error(reply, "NOSCRIPT")) {
         /* Only its own command can bring the text to the right server behind a proxy. */
         command->needs_text = true;
-    } else if (xf_item_is_error(reply, "ERR Protocol error: invalid bulk length") &&
+    } else if (xf_reply_is_error(reply, "ERR Protocol error: invalid bulk length") &&
                xf_operation_stores(command->operation) && !command->too_large) {
         /* The server hangs up on an argument over its proto-max-bulk-len, and runs nothing more. */
         command->too_large = true;
@@ -118,10 +118,10 @@ static void take_answer(xf_command *command) {
 
 static void take_reply(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_command *command = command_of(exchange);
-    xf_item *reply = xf_session_reply(pipeline);
-    bool foreign = exchange->traffic == XF_TRAFFIC_READ && xf_item_is_error(reply, "WRONGTYPE");
+    xf_reply *reply = xf_session_reply(pipeline);
+    bool foreign = exchange->traffic == XF_TRAFFIC_READ && xf_reply_is_error(reply, "WRONGTYPE");
     command->verdict = VERDICT_FINAL;
-    if (reply->type == XF_ITEM_ERROR && !foreign)
+    if (reply->type == XF_REPLY_ERROR && !foreign)
         take_error(pipeline, command, reply);
     else if (xf_command_read(command, reply))
         take_answer(command);
@@ -144,8 +144,8 @@ static void write_command(xf_pipeline *pipeline, xf_command *command) {
 
 static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_command *command = command_of(exchange);
-    const xf_item *reply = xf_session_reply(pipeline);
-    uint64_t size = reply->type == XF_ITEM_INTEGER ? (uint64_t)reply->number : 0;
+    const xf_reply *reply = xf_session_reply(pipeline);
+    uint64_t size = reply->type == XF_REPLY_INTEGER ? (uint64_t)reply->number : 0;
     exchange->size = (size_t)xf_min(size, XFETCH_MAX_VALUE_SIZE);
     command->measure = false;
     note_size(command, exchange->size);

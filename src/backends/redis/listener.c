@@ -27,8 +27,8 @@ static void note_refusal(xf_pipeline *pipeline, xf_listener_kind kind, const cha
 }
 
 /* Returns the reply if it has that type. Anything else is a refusal. */
-static xf_item *expect(xf_pipeline *pipeline, xf_listener_kind kind, xf_item_type type) {
-    xf_item *reply = xf_session_reply(pipeline);
+static xf_reply *expect(xf_pipeline *pipeline, xf_listener_kind kind, xf_reply_type type) {
+    xf_reply *reply = xf_session_reply(pipeline);
     if (reply->type == type)
         return reply;
     note_refusal(pipeline, kind, xf_parse_refusal(reply).text);
@@ -61,7 +61,7 @@ static void close_listener(xf_pipeline *pipeline, xf_listener_kind kind) {
 static void take_wake_subscription(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
     const xfetch_host *host = redis_of(pipeline)->host;
-    if (!expect(pipeline, XF_LISTENER_WAKE, XF_ITEM_ARRAY))
+    if (!expect(pipeline, XF_LISTENER_WAKE, XF_REPLY_ARRAY))
         return;
     xf_session_of(pipeline)->subscribed = true;
     /* Whatever was published before now has been missed. */
@@ -76,8 +76,8 @@ static void greet_for_wake(xf_pipeline *pipeline) {
 
 static void relay_wake(xf_pipeline *pipeline) {
     const xfetch_host *host = redis_of(pipeline)->host;
-    const xf_item *key = xf_item_at(xf_session_reply(pipeline), 2);
-    if (xf_item_is(key, XF_ITEM_STRING) && key->bytes.size <= XFETCH_MAX_KEY_SIZE)
+    const xf_reply *key = xf_reply_at(xf_session_reply(pipeline), 2);
+    if (xf_reply_is(key, XF_REPLY_STRING) && key->bytes.size <= XFETCH_MAX_KEY_SIZE)
         host->wake(host, key->bytes.data, key->bytes.size);
 }
 
@@ -90,7 +90,7 @@ static void close_wake(xf_pipeline *pipeline) {
 static void take_notice_subscription(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
     const xfetch_host *host = redis_of(pipeline)->host;
-    if (!expect(pipeline, XF_LISTENER_NOTICES, XF_ITEM_ARRAY))
+    if (!expect(pipeline, XF_LISTENER_NOTICES, XF_REPLY_ARRAY))
         return;
     xf_session_of(pipeline)->subscribed = true;
     host->changed(host, NULL, 0);
@@ -98,7 +98,7 @@ static void take_notice_subscription(xf_pipeline *pipeline, xf_exchange *none) {
 
 static void take_tracking(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    expect(pipeline, XF_LISTENER_NOTICES, XF_ITEM_STRING);
+    expect(pipeline, XF_LISTENER_NOTICES, XF_REPLY_STRING);
 }
 
 void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id) {
@@ -118,7 +118,7 @@ void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id) {
 
 static void take_id(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    const xf_item *id = expect(pipeline, XF_LISTENER_NOTICES, XF_ITEM_INTEGER);
+    const xf_reply *id = expect(pipeline, XF_LISTENER_NOTICES, XF_REPLY_INTEGER);
     if (!id)
         return;
     xf_listener_write_tracking(pipeline, (uint64_t)id->number);
@@ -137,17 +137,17 @@ static void greet_for_notices(xf_pipeline *pipeline) {
 static void relay_notice(xf_pipeline *pipeline) {
     const xf_redis *redis = redis_of(pipeline);
     const xfetch_host *host = redis->host;
-    xf_item *names = xf_item_at(xf_session_reply(pipeline), 2);
-    if (xf_item_is(names, XF_ITEM_NIL))
+    xf_reply *names = xf_reply_at(xf_session_reply(pipeline), 2);
+    if (xf_reply_is(names, XF_REPLY_NIL))
         host->changed(host, NULL, 0);
-    if (!xf_item_is(names, XF_ITEM_ARRAY))
+    if (!xf_reply_is(names, XF_REPLY_ARRAY))
         return;
-    xf_item *name = names + 1;
+    xf_reply *name = names + 1;
     for (int64_t i = 0; i < names->number; i++) {
         xf_text key;
         if (xf_redis_key_of(redis, name, &key))
             host->changed(host, key.data, key.size);
-        name = xf_item_after(name);
+        name = xf_reply_after(name);
     }
 }
 

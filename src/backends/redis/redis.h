@@ -33,9 +33,9 @@ static inline xf_redis *xf_redis_of(xfetch_backend *backend) {
 }
 
 /* The key in a name that a server gave. False if no key of this cache has that name. */
-static inline bool xf_redis_key_of(const xf_redis *redis, const xf_item *name, xf_text *key) {
-    xf_text text = xf_item_text(name), prefix = redis->prefix;
-    if (name->type != XF_ITEM_STRING || text.size < prefix.size ||
+static inline bool xf_redis_key_of(const xf_redis *redis, const xf_reply *name, xf_text *key) {
+    xf_text text = xf_reply_text(name), prefix = redis->prefix;
+    if (name->type != XF_REPLY_STRING || text.size < prefix.size ||
         memcmp(text.data, prefix.data, prefix.size) != 0)
         return false;
     *key = xf_text_skip(text, prefix.size);

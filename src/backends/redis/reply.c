@@ -18,8 +18,8 @@ typedef size_t array_length;
 typedef int array_length;
 #endif
 
-static bool grow(xf_reader *reader) {
-    xf_item *items = xf_alloc(reader->allocator, 4 * reader->capacity * sizeof *items);
+static bool grow(xf_reply_reader *reader) {
+    xf_reply *items = xf_alloc(reader->allocator, 4 * reader->capacity * sizeof *items);
     if (!items)
         return false;
     memcpy(items, reader->items, reader->count * sizeof *items);
@@ -31,43 +31,43 @@ static bool grow(xf_reader *reader) {
 }
 
 /* hiredis only tests what these return against NULL, which makes it fail. */
-static xf_item *add(xf_reader *reader, xf_item_type type, int64_t number) {
+static xf_reply *add(xf_reply_reader *reader, xf_reply_type type, int64_t number) {
     reader->senseless |= reader->count + reader->missing > MOST_ITEMS;
     if (reader->senseless || (reader->count == reader->capacity && !grow(reader)))
         return NULL;
     reader->missing--;
-    reader->items[reader->count] = (xf_item){.type = type, .number = number};
+    reader->items[reader->count] = (xf_reply){.type = type, .number = number};
     return &reader->items[reader->count++];
 }
 
 static void *add_string(const redisReadTask *task, char *bytes, size_t size) {
-    xf_reader *reader = task->privdata;
+    xf_reply_reader *reader = task->privdata;
     reader->size += size;
     reader->senseless |= reader->size > LARGEST_REPLY;
-    xf_item *item =
-        add(reader, task->type == REDIS_REPLY_ERROR ? XF_ITEM_ERROR : XF_ITEM_STRING, 0);
+    xf_reply *item =
+        add(reader, task->type == REDIS_REPLY_ERROR ? XF_REPLY_ERROR : XF_REPLY_STRING, 0);
     unsigned char *copy = item ? xf_record_new(reader->allocator, size, &item->bytes) : NULL;
     return copy ? memcpy(copy, bytes, size) : NULL;
 }
 
 static void *add_array(const redisReadTask *task, array_length length) {
-    xf_reader *reader = task->privdata;
+    xf_reply_reader *reader = task->privdata;
     if (length >= MOST_ITEMS || task->type != REDIS_REPLY_ARRAY)
         reader->senseless = true;
     else
         reader->missing += (size_t)length;
-    return add(reader, XF_ITEM_ARRAY, (int64_t)length);
+    return add(reader, XF_REPLY_ARRAY, (int64_t)length);
 }
 
 static void *add_integer(const redisReadTask *task, long long value) {
-    return add(task->privdata, XF_ITEM_INTEGER, value);
+    return add(task->privdata, XF_REPLY_INTEGER, value);
 }
 
 static void *add_nil(const redisReadTask *task) {
-    return add(task->privdata, XF_ITEM_NIL, 0);
+    return add(task->privdata, XF_REPLY_NIL, 0);
 }
 
-static bool start_codec(xf_reader *reader) {
+static bool start_codec(xf_reply_reader *reader) {
     static const redisReplyObjectFunctions functions = {.createString = add_string,
                                                         .createArray = add_array,
                                                         .createInteger = add_integer,
@@ -80,13 +80,13 @@ static bool start_codec(xf_reader *reader) {
     return reader->codec;
 }
 
-static void stop_codec(xf_reader *reader) {
+static void stop_codec(xf_reply_reader *reader) {
     if (reader->codec)
         redisReaderFree(reader->codec);
     reader->codec = NULL;
 }
 
-static void drop_reply(xf_reader *reader) {
+static void drop_reply(xf_reply_reader *reader) {
     for (size_t i = 0; i < reader->count; i++)
         xf_record_drop(&reader->items[i].bytes);
     if (reader->items != reader->first_items)
@@ -97,23 +97,23 @@ static void drop_reply(xf_reader *reader) {
     reader->missing = 1;
 }
 
-void xf_reader_init(xf_reader *reader, const xf_allocator *allocator) {
-    *reader = (xf_reader){.allocator = allocator};
+void xf_reader_init(xf_reply_reader *reader, const xf_allocator *allocator) {
+    *reader = (xf_reply_reader){.allocator = allocator};
     drop_reply(reader);
 }
 
-void xf_reader_destroy(xf_reader *reader) {
+void xf_reader_destroy(xf_reply_reader *reader) {
     drop_reply(reader);
     stop_codec(reader);
 }
 
-static xf_text held_by(const xf_reader *reader) {
+static xf_text held_by(const xf_reply_reader *reader) {
     const redisReader *codec = reader->codec;
     return (xf_text){codec->buf + codec->pos, codec->len - codec->pos};
 }
 
 /* hiredis buffers without limit. Only a string that announces a possible length may be long. */
-static bool worth_waiting_for(const xf_reader *reader) {
+static bool worth_waiting_for(const xf_reply_reader *reader) {
     xf_text held = held_by(reader);
     if (held.size <= LONGEST_LINE)
         return true;
@@ -123,7 +123,7 @@ static bool worth_waiting_for(const xf_reader *reader) {
            xf_text_starts(held, "\n");
 }
 
-static xf_reading parse(xf_reader *reader, xf_text piece) {
+static xf_reading parse(xf_reply_reader *reader, xf_text piece) {
     void *whole = NULL;
     if (redisReaderFeed(reader->codec, piece.data, piece.size) != REDIS_OK ||
         redisReaderGetReply(reader->codec, &whole) != REDIS_OK)
@@ -135,7 +135,7 @@ static xf_reading parse(xf_reader *reader, xf_text piece) {
     return worth_waiting_for(reader) ? XF_READ_MORE : XF_READ_SENSELESS;
 }
 
-xf_reading xf_reader_next(xf_reader *reader, xf_text *input) {
+xf_reading xf_reader_next(xf_reply_reader *reader, xf_text *input) {
     if (reader->missing == 0)
         drop_reply(reader);
     if (!reader->codec && !start_codec(reader))
@@ -153,7 +153,7 @@ xf_reading xf_reader_next(xf_reader *reader, xf_text *input) {
     return reading;
 }
 
-bool xf_reader_finish(xf_reader *reader) {
+bool xf_reader_finish(xf_reply_reader *reader) {
     if (!reader->codec)
         return true;
     bool clean = held_by(reader).size == 0;
@@ -164,18 +164,18 @@ bool xf_reader_finish(xf_reader *reader) {
     return clean;
 }
 
-xf_item *xf_item_after(xf_item *item) {
+xf_reply *xf_reply_after(xf_reply *item) {
     for (int64_t left = 1; left > 0; left--, item++)
-        if (item->type == XF_ITEM_ARRAY)
+        if (item->type == XF_REPLY_ARRAY)
             left += item->number;
     return item;
 }
 
-xf_item *xf_item_at(xf_item *array, size_t index) {
-    if (!xf_item_is(array, XF_ITEM_ARRAY) || index >= (size_t)array->number)
+xf_reply *xf_reply_at(xf_reply *array, size_t index) {
+    if (!xf_reply_is(array, XF_REPLY_ARRAY) || index >= (size_t)array->number)
         return NULL;
-    xf_item *item = array + 1;
+    xf_reply *item = array + 1;
     for (; index > 0; index--)
-        item = xf_item_after(item);
+        item = xf_reply_after(item);
     return item;
 }

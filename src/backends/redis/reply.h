@@ -8,31 +8,32 @@
 #include "backends/net/text.h"
 #include "base/buffer.h"
 
-typedef enum xf_item_type {
-    XF_ITEM_NIL,
-    XF_ITEM_INTEGER,
-    XF_ITEM_STRING, /* bulk or simple */
-    XF_ITEM_ERROR,
-    XF_ITEM_ARRAY
-} xf_item_type;
+typedef enum xf_reply_type {
+    XF_REPLY_NIL,
+    XF_REPLY_INTEGER,
+    XF_REPLY_STRING, /* bulk or simple */
+    XF_REPLY_ERROR,
+    XF_REPLY_ARRAY
+} xf_reply_type;
 
-typedef struct xf_item {
-    xf_item_type type;
+/* One item. A pointer to an array also stands for the elements that follow it. */
+typedef struct xf_reply {
+    xf_reply_type type;
     int64_t number;      /* an integer's value; an array's length */
-    xfetch_record bytes; /* of a string or an error; xf_item_take moves them out */
-} xf_item;
+    xfetch_record bytes; /* of a string or an error; xf_reply_take moves them out */
+} xf_reply;
 
 /* Must not move once initialised. */
-typedef struct xf_reader {
+typedef struct xf_reply_reader {
     const xf_allocator *allocator;
     struct redisReader *codec; /* made on demand */
-    xf_item *items;            /* the reply */
+    xf_reply *items;           /* the reply */
     size_t count, capacity;
     size_t missing; /* items until the reply is whole */
     size_t size;    /* bytes in its strings */
     bool senseless;
-    xf_item first_items[4];
-} xf_reader;
+    xf_reply first_items[4];
+} xf_reply_reader;
 
 typedef enum xf_reading {
     XF_READ_MORE,
@@ -41,37 +42,37 @@ typedef enum xf_reading {
     XF_READ_NO_MEMORY
 } xf_reading;
 
-void xf_reader_init(xf_reader *reader, const xf_allocator *allocator);
-void xf_reader_destroy(xf_reader *reader);
+void xf_reader_init(xf_reply_reader *reader, const xf_allocator *allocator);
+void xf_reader_destroy(xf_reply_reader *reader);
 
 /* Looks for the next reply, and takes from `input` until it has one. `input` may be empty, and is
  * after XF_READ_MORE. After a failure, destroy the reader. */
-xf_reading xf_reader_next(xf_reader *reader, xf_text *input);
+xf_reading xf_reader_next(xf_reply_reader *reader, xf_text *input);
 
 /* Lets go of a whole reply. Returns false if bytes beyond it have arrived. */
-bool xf_reader_finish(xf_reader *reader);
+bool xf_reader_finish(xf_reply_reader *reader);
 
 /* An array's element; NULL past its end, and for NULL or any other type. */
-xf_item *xf_item_at(xf_item *array, size_t index);
+xf_reply *xf_reply_at(xf_reply *array, size_t index);
 
 /* What follows an item and all its elements. */
-xf_item *xf_item_after(xf_item *item);
+xf_reply *xf_reply_after(xf_reply *item);
 
-static inline bool xf_item_is(const xf_item *item, xf_item_type type) {
+static inline bool xf_reply_is(const xf_reply *item, xf_reply_type type) {
     return item && item->type == type;
 }
 
 /* Empty for NULL, and for an item without bytes. */
-static inline xf_text xf_item_text(const xf_item *item) {
+static inline xf_text xf_reply_text(const xf_reply *item) {
     return item && item->bytes.data ? (xf_text){item->bytes.data, item->bytes.size}
                                     : xf_text_of("");
 }
 
-static inline bool xf_item_is_error(const xf_item *item, const char *start) {
-    return xf_item_is(item, XF_ITEM_ERROR) && xf_text_starts(xf_item_text(item), start);
+static inline bool xf_reply_is_error(const xf_reply *item, const char *start) {
+    return xf_reply_is(item, XF_REPLY_ERROR) && xf_text_starts(xf_reply_text(item), start);
 }
 
-static inline xfetch_record xf_item_take(xf_item *item) {
+static inline xfetch_record xf_reply_take(xf_reply *item) {
     xfetch_record bytes = item->bytes;
     item->bytes = (xfetch_record){0};
     return bytes;

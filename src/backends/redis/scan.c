@@ -35,7 +35,7 @@ static scan *scan_of(xf_exchange *exchange) {
     return XF_CONTAINER(exchange, scan, exchange);
 }
 
-static bool take_names(scan *self, xf_item *names) {
+static bool take_names(scan *self, xf_reply *names) {
     const xf_redis *redis = self->peer->redis;
     size_t count = (size_t)names->number;
     if (count == 0)
@@ -43,11 +43,11 @@ static bool take_names(scan *self, xf_item *names) {
     self->keys = xf_alloc(&redis->net.allocator, count * sizeof(found));
     if (!self->keys)
         return false;
-    xf_item *name = names + 1;
-    for (size_t i = 0; i < count; i++, name = xf_item_after(name)) {
+    xf_reply *name = names + 1;
+    for (size_t i = 0; i < count; i++, name = xf_reply_after(name)) {
         found *entry = &self->keys[self->count];
         if (xf_redis_key_of(redis, name, &entry->key)) {
-            entry->name = xf_item_take(name);
+            entry->name = xf_reply_take(name);
             self->count++;
         }
     }
@@ -56,11 +56,11 @@ static bool take_names(scan *self, xf_item *names) {
 
 static void take_step(xf_pipeline *pipeline, xf_exchange *exchange) {
     scan *self = scan_of(exchange);
-    xf_item *reply = xf_session_reply(pipeline), *names = xf_item_at(reply, 1);
-    if (reply->type == XF_ITEM_ERROR)
+    xf_reply *reply = xf_session_reply(pipeline), *names = xf_reply_at(reply, 1);
+    if (reply->type == XF_REPLY_ERROR)
         xf_peer_report(self->peer, "the server refuses to list its keys", reply);
-    else if (xf_item_is(names, XF_ITEM_ARRAY) &&
-             xf_text_number(xf_item_text(xf_item_at(reply, 0)), UINT64_MAX, &self->cursor))
+    else if (xf_reply_is(names, XF_REPLY_ARRAY) &&
+             xf_text_number(xf_reply_text(xf_reply_at(reply, 0)), UINT64_MAX, &self->cursor))
         self->status = take_names(self, names) ? XFETCH_OK : XFETCH_NO_MEMORY;
     else
         xf_session_reject(pipeline);

@@ -57,18 +57,18 @@ void xf_session_script(xf_pipeline *pipeline, xf_script_id id, xf_text key, size
 /* ---- Logging in ---- */
 
 /* A server may repeat the password in its error, so that is never quoted. */
-static const char *login_refusal(const xf_item *reply) {
-    if (xf_item_is_error(reply, "WRONGPASS") || xf_item_is_error(reply, "ERR invalid pass"))
+static const char *login_refusal(const xf_reply *reply) {
+    if (xf_reply_is_error(reply, "WRONGPASS") || xf_reply_is_error(reply, "ERR invalid pass"))
         return "WRONGPASS, the username or password is wrong";
-    if (xf_item_is_error(reply, "ERR max number of clients"))
+    if (xf_reply_is_error(reply, "ERR max number of clients"))
         return "too many clients";
     return "does the server take a password?";
 }
 
 static void take_login(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    const xf_item *reply = xf_session_reply(pipeline);
-    if (reply->type == XF_ITEM_ERROR)
+    const xf_reply *reply = xf_session_reply(pipeline);
+    if (reply->type == XF_REPLY_ERROR)
         xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "authentication failed: %s",
                        login_refusal(reply));
 }
@@ -83,7 +83,7 @@ static void retry_login(xf_pipeline *pipeline, const char *cause) {
 static void take_later_login(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
     xf_peer *peer = peer_of(pipeline);
-    if (xf_session_reply(pipeline)->type == XF_ITEM_ERROR)
+    if (xf_session_reply(pipeline)->type == XF_REPLY_ERROR)
         retry_login(pipeline, "the server refuses the credentials hook's new login");
     else
         xf_trouble_end(&peer->logins, pipeline->stream.net, &peer->address,
@@ -134,23 +134,24 @@ static void refuse(xf_pipeline *pipeline, const char *words) {
 
 static void take_pong(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    const xf_item *reply = xf_session_reply(pipeline);
+    const xf_reply *reply = xf_session_reply(pipeline);
     /* A server that cannot save says so even to PING, yet it serves hits. */
-    if (reply->type == XF_ITEM_ERROR && !xf_item_is_error(reply, "MISCONF"))
+    if (reply->type == XF_REPLY_ERROR && !xf_reply_is_error(reply, "MISCONF"))
         refuse(pipeline, "the server refuses the connection");
 }
 
 static void take_database(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    if (xf_session_reply(pipeline)->type == XF_ITEM_ERROR)
+    if (xf_session_reply(pipeline)->type == XF_REPLY_ERROR)
         refuse(pipeline, "cannot select the database");
 }
 
 /* A server that lacks ROLE is taken at the Sentinel's word. If it is a replica, it will say so. */
 static void take_role(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    xf_item *reply = xf_session_reply(pipeline);
-    if (reply->type != XF_ITEM_ERROR && !xf_text_is(xf_item_text(xf_item_at(reply, 0)), "master"))
+    xf_reply *reply = xf_session_reply(pipeline);
+    if (reply->type != XF_REPLY_ERROR &&
+        !xf_text_is(xf_reply_text(xf_reply_at(reply, 0)), "master"))
         xf_stream_fail(&pipeline->stream, XF_FAULT_REFUSED, "the server is not a master");
 }
 
@@ -182,20 +183,20 @@ static void give_name(xf_pipeline *pipeline) {
 }
 
 /* Of connections that open together, only the first to learn something moves the peer on. */
-static void learn_manner(xf_pipeline *pipeline, xf_manner manner) {
-    xf_manner before = xf_session_of(pipeline)->manner;
-    atomic_compare_exchange_strong(&peer_of(pipeline)->manner, &before, manner);
+static void advance_detection(xf_pipeline *pipeline, xf_detection detection) {
+    xf_detection before = xf_session_of(pipeline)->detection;
+    atomic_compare_exchange_strong(&peer_of(pipeline)->detection, &before, detection);
 }
 
 static void take_first_time(xf_pipeline *pipeline, xf_exchange *none) {
     xf_session *session = xf_session_of(pipeline);
     session->greeted = true;
     xf_clock_take(pipeline, none);
-    if (session->manner == XF_MANNER_HUNG_UP) {
-        learn_manner(pipeline, XF_MANNER_ANSWERED_BRIEFLY);
+    if (session->detection == XF_DETECTION_HUNG_UP) {
+        advance_detection(pipeline, XF_DETECTION_ANSWERED_BRIEFLY);
         xf_session_hang_up(pipeline);
     } else if (!xf_session_is_brief(session)) {
-        peer_of(pipeline)->manner = XF_MANNER_SERVER;
+        peer_of(pipeline)->detection = XF_DETECTION_SERVER;
     }
 }
 
@@ -209,7 +210,7 @@ static void greet_server(xf_pipeline *pipeline) {
         xf_resp_number(stream, url->database);
         xf_pipeline_await(pipeline, NULL, take_database);
     }
-    xf_session_of(pipeline)->manner = peer->manner;
+    xf_session_of(pipeline)->detection = peer->detection;
     bool full = !xf_session_is_brief(xf_session_of(pipeline));
     if (full)
         give_name(pipeline);
@@ -230,11 +231,12 @@ void xf_session_end(xf_pipeline *pipeline) {
 }
 
 static void take_lost_greeting(xf_pipeline *pipeline) {
-    xf_manner manner = xf_session_of(pipeline)->manner;
-    if (manner == XF_MANNER_HUNG_UP) {
-        learn_manner(pipeline, XF_MANNER_UNKNOWN);
-    } else if (manner == XF_MANNER_UNKNOWN || manner == XF_MANNER_ANSWERED_BRIEFLY) {
-        learn_manner(pipeline, manner == XF_MANNER_UNKNOWN ? XF_MANNER_HUNG_UP : XF_MANNER_PROXY);
+    xf_detection detection = xf_session_of(pipeline)->detection;
+    if (detection == XF_DETECTION_HUNG_UP) {
+        advance_detection(pipeline, XF_DETECTION_UNKNOWN);
+    } else if (detection == XF_DETECTION_UNKNOWN || detection == XF_DETECTION_ANSWERED_BRIEFLY) {
+        advance_detection(pipeline, detection == XF_DETECTION_UNKNOWN ? XF_DETECTION_HUNG_UP
+                                                                      : XF_DETECTION_PROXY);
         pipeline->excused = true;
     }
 }

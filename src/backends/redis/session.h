@@ -9,10 +9,10 @@
 
 /* A pipeline's `state`. Its `owner` is an xf_peer. */
 typedef struct xf_session {
-    xf_reader reader;
+    xf_reply_reader reader;
     unsigned scripts_sent;  /* a bit for each xf_script_id */
     uint64_t time_asked_ns; /* when the unanswered request for the time was sent, or 0 */
-    xf_manner manner;       /* the peer's, when the greeting was sent */
+    xf_detection detection; /* the peer's, when the greeting was sent */
     bool greeted;           /* the server has answered the whole greeting */
     bool subscribed;        /* a listener's */
 } xf_session;
@@ -26,11 +26,11 @@ static inline xf_session *xf_session_of(const xf_pipeline *pipeline) {
 
 /* Whether it keeps to commands that a proxy passes on. */
 static inline bool xf_session_is_brief(const xf_session *session) {
-    return session->manner == XF_MANNER_HUNG_UP || session->manner == XF_MANNER_PROXY;
+    return session->detection == XF_DETECTION_HUNG_UP || session->detection == XF_DETECTION_PROXY;
 }
 
 /* For a handler: the reply that it is to take. */
-static inline xf_item *xf_session_reply(const xf_pipeline *pipeline) {
+static inline xf_reply *xf_session_reply(const xf_pipeline *pipeline) {
     return xf_session_of(pipeline)->reader.items;
 }
 

@@ -25,9 +25,9 @@ static bool clustered(const xf_topology *topology) {
 
 /* ---- Peers ---- */
 
-void xf_peer_report(xf_peer *peer, const char *what, const xf_item *reply) {
+void xf_peer_report(xf_peer *peer, const char *what, const xf_reply *reply) {
     char cause[256];
-    bool quoted = xf_item_is(reply, XF_ITEM_ERROR);
+    bool quoted = xf_reply_is(reply, XF_REPLY_ERROR);
     (void)snprintf(cause, sizeof cause, "%s%s%s", what, quoted ? ": " : "",
                    quoted ? xf_parse_refusal(reply).text : "");
     xf_trouble_report(&peer->refusals, &peer->redis->net, &peer->address, cause);
@@ -82,24 +82,24 @@ static xf_peer *next_peer(const xf_topology *topology, const xf_peer *peer) {
 
 /* ---- Routes ---- */
 
-static xf_route *ensure_slots(xf_topology *topology) {
+static xf_slot_owner *ensure_slots(xf_topology *topology) {
     pthread_mutex_lock(&topology->mutex);
     if (!topology->slots)
         topology->slots =
-            xf_alloc_zeroed(&topology->redis->net.allocator, XF_SLOTS * sizeof(xf_route));
+            xf_alloc_zeroed(&topology->redis->net.allocator, XF_SLOTS * sizeof(xf_slot_owner));
     pthread_mutex_unlock(&topology->mutex);
     return topology->slots;
 }
 
 xf_peer *xf_topology_route(xf_topology *topology, const xf_text *key) {
-    xf_route *slots = topology->slots;
+    xf_slot_owner *slots = topology->slots;
     xf_peer *owner = slots ? slots[key ? xf_slot_of(topology->redis->prefix, *key) : 0] : NULL;
     return owner ? owner : topology->primary;
 }
 
 xf_peer *xf_topology_follow(xf_topology *topology, const xf_redirect *redirect) {
     xf_peer *peer = peer_at(topology, &redirect->to, false);
-    xf_route *slots = ensure_slots(topology);
+    xf_slot_owner *slots = ensure_slots(topology);
     if (peer && slots && redirect->lasting) {
         slots[redirect->slot] = peer;
         topology->due_ns = 0;
@@ -107,17 +107,17 @@ xf_peer *xf_topology_follow(xf_topology *topology, const xf_redirect *redirect) 
     return peer;
 }
 
-static bool owns_slots(const xf_route *slots, const xf_peer *peer) {
+static bool owns_slots(const xf_slot_owner *slots, const xf_peer *peer) {
     for (size_t slot = 0; slot < XF_SLOTS; slot++)
         if (slots[slot] == peer)
             return true;
     return false;
 }
 
-static bool learn_slots(xf_topology *topology, xf_item *reply, const xf_address *from) {
-    xf_route *slots = xf_item_is(reply, XF_ITEM_ARRAY) ? ensure_slots(topology) : NULL;
+static bool learn_slots(xf_topology *topology, xf_reply *reply, const xf_address *from) {
+    xf_slot_owner *slots = xf_reply_is(reply, XF_REPLY_ARRAY) ? ensure_slots(topology) : NULL;
     size_t learnt = 0;
-    xf_item *element = reply + 1;
+    xf_reply *element = reply + 1;
     for (int64_t i = 0; slots && i < reply->number && learnt < XF_SLOTS; i++) {
         xf_slot_range range;
         xf_peer *master = xf_parse_slot_range(element, from, &range)
@@ -125,14 +125,14 @@ static bool learn_slots(xf_topology *topology, xf_item *reply, const xf_address 
                               : NULL;
         for (; master && range.first <= range.last; range.first++, learnt++)
             slots[range.first] = master;
-        element = xf_item_after(element);
+        element = xf_reply_after(element);
     }
     for (xf_peer *peer = topology->servers; peer && learnt > 0; peer = peer->next)
         peer->master = owns_slots(slots, peer);
     return learnt > 0;
 }
 
-static bool learn_master(xf_topology *topology, xf_item *reply, const xf_address *from) {
+static bool learn_master(xf_topology *topology, xf_reply *reply, const xf_address *from) {
     xf_address address;
     xf_peer *master =
         xf_parse_master(reply, from, &address) ? peer_at(topology, &address, false) : NULL;
@@ -155,7 +155,7 @@ static xf_survey *survey_of(xf_exchange *exchange) {
 
 static void take_master(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_survey *survey = survey_of(exchange);
-    xf_item *reply = xf_session_reply(pipeline);
+    xf_reply *reply = xf_session_reply(pipeline);
     survey->answered = learn_master(survey->topology, reply, &survey->asked->address);
     if (survey->answered)
         xf_peer_recovered(survey->asked);
@@ -166,8 +166,8 @@ static void take_master(xf_pipeline *pipeline, xf_exchange *exchange) {
 static void take_slots(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_survey *survey = survey_of(exchange);
     xf_topology *topology = survey->topology;
-    xf_item *reply = xf_session_reply(pipeline);
-    survey->unclustered = reply->type == XF_ITEM_ERROR && !clustered(topology);
+    xf_reply *reply = xf_session_reply(pipeline);
+    survey->unclustered = reply->type == XF_REPLY_ERROR && !clustered(topology);
     survey->answered = learn_slots(topology, reply, &survey->asked->address);
     if (survey->answered)
         topology->primary = survey->asked;
@@ -300,7 +300,7 @@ bool xf_topology_confirm(xf_topology *topology) {
 bool xf_topology_behind_proxy(xf_topology *topology) {
     const xf_peer *peer = topology->primary;
     /* If the server has not been met yet, a read does that. */
-    if (peer && peer->manner != XF_MANNER_SERVER) {
+    if (peer && peer->detection != XF_DETECTION_SERVER) {
         xfetch_record record = {0};
         xf_blocking_get(&topology->redis->backend, "", 0, &record);
         xf_record_drop(&record);

@@ -11,16 +11,17 @@
 #include "backends/redis/answers.h"
 #include "backends/redis/listener.h"
 
-/* What greetings have shown. A proxy such as twemproxy hangs up on commands that have no key, so
- * it gets a brief greeting. A server that is restarting hangs up too, so a peer counts as a proxy
- * only once it has hung up both before and after it answered the brief one. */
-typedef enum xf_manner {
-    XF_MANNER_UNKNOWN,
-    XF_MANNER_HUNG_UP,          /* on the full greeting, so the brief one is next */
-    XF_MANNER_ANSWERED_BRIEFLY, /* so the full one is tried again */
-    XF_MANNER_PROXY,
-    XF_MANNER_SERVER
-} xf_manner;
+/* Whether a peer is a proxy, as far as its greetings have shown. A proxy such as twemproxy hangs up
+ * on commands that have no key, so it gets a brief greeting. A server that is restarting hangs up
+ * too, so a peer counts as a proxy only once it has hung up both before and after it answered the
+ * brief one. */
+typedef enum xf_detection {
+    XF_DETECTION_UNKNOWN,
+    XF_DETECTION_HUNG_UP,          /* on the full greeting, so the brief one is next */
+    XF_DETECTION_ANSWERED_BRIEFLY, /* so the full one is tried again */
+    XF_DETECTION_PROXY,
+    XF_DETECTION_SERVER
+} xf_detection;
 
 /* A server, or a Sentinel. */
 typedef struct xf_peer {
@@ -36,7 +37,7 @@ typedef struct xf_peer {
     atomic_bool refuses_writes;  /* then a read that works is no recovery */
     _Atomic uint64_t recheck_ns; /* when an ordinary refusal next puts its address in doubt */
 
-    _Atomic xf_manner manner;
+    _Atomic xf_detection detection;
     atomic_bool lacks_time;
 
     xf_listener listeners[XF_LISTENER_KINDS];
@@ -44,7 +45,7 @@ typedef struct xf_peer {
         *examiner; /* the connections of `check`; made on demand, under the topology's mutex */
 } xf_peer;
 
-typedef xf_peer *_Atomic xf_route;
+typedef xf_peer *_Atomic xf_slot_owner;
 
 /* Asks one peer after another, until one tells where the keys are. */
 typedef struct xf_survey {
@@ -58,9 +59,9 @@ typedef struct xf_survey {
 /* Must not move once initialised. */
 typedef struct xf_topology {
     struct xf_redis *redis;
-    xf_route primary;         /* for keys without a slot's route; NULL until a survey finds one */
-    xf_route *_Atomic slots;  /* XF_SLOTS of them, or NULL outside a cluster */
-    xf_peer *_Atomic servers; /* both lists only grow, at the front */
+    xf_slot_owner primary; /* for keys without a slot's route; NULL until a survey finds one */
+    xf_slot_owner *_Atomic slots; /* XF_SLOTS of them, or NULL outside a cluster */
+    xf_peer *_Atomic servers;     /* both lists only grow, at the front */
     xf_peer *_Atomic sentinels;
     _Atomic uint64_t due_ns; /* when a call should next start a survey */
 
@@ -102,11 +103,11 @@ bool xf_topology_confirm(xf_topology *topology);
 bool xf_topology_behind_proxy(xf_topology *topology);
 
 /* Logs, once, that a peer answered with an error or with something else of no use. */
-void xf_peer_report(xf_peer *peer, const char *what, const xf_item *reply);
+void xf_peer_report(xf_peer *peer, const char *what, const xf_reply *reply);
 void xf_peer_recovered(xf_peer *peer);
 
 static inline bool xf_peer_is_proxy(const xf_peer *peer) {
-    return peer->manner == XF_MANNER_PROXY;
+    return peer->detection == XF_DETECTION_PROXY;
 }
 
 #endif
