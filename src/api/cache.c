@@ -51,10 +51,8 @@ void xf_leave(const xf_guard *guard) {
 void xf_await_calls(xfetch_cache *cache) {
     for (size_t lane = 0; lane < XF_LANES; lane++)
         for (uint64_t pause_ns = 50 * XF_US; atomic_load(&cache->engine.lane[lane].calls) > 0;
-             pause_ns = xf_min(2 * pause_ns, 5 * XF_MS)) {
-            struct timespec pause = xf_timespec(pause_ns);
-            nanosleep(&pause, NULL);
-        }
+             pause_ns = xf_min(2 * pause_ns, 5 * XF_MS))
+            xf_sleep_ns(pause_ns);
 }
 
 xfetch_status xf_check_call(xfetch_cache *cache, const void *data, size_t size,

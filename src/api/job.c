@@ -79,11 +79,10 @@ const void *xfetch_job_previous(const xfetch_job *job, size_t *size) {
     return job ? job->previous : NULL;
 }
 
-/* Rounded up, so that 0 means that the time has really passed. */
 uint64_t xfetch_job_remaining_ms(const xfetch_job *job) {
     if (!job)
         return 0;
     if (job->deadline_ns == XF_NEVER)
         return XFETCH_FOREVER;
-    return (xf_span(xf_now_ns(), job->deadline_ns) + XF_MS - 1) / XF_MS;
+    return xf_ms_until(xf_now_ns(), job->deadline_ns);
 }

@@ -1,6 +1,5 @@
 #include "base/timers.h"
 
-#include "base/clock.h"
 #include "base/list.h"
 
 void xf_timers_init(xf_timers *timers) {

@@ -2,8 +2,9 @@
 #ifndef XF_BASE_TIMERS_H
 #define XF_BASE_TIMERS_H
 
+#include "base/clock.h"
 #include "base/heap.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 enum {
     XF_TIMERS_AT_ONCE = 128

@@ -3,8 +3,9 @@
 #define XF_BASE_WORKERS_H
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/list.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 /* `run` starts with cancellation held. If it ends its thread, another takes that one's place. */
 typedef struct xf_task {

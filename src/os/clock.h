@@ -30,6 +30,12 @@ static inline struct timespec xf_timespec(uint64_t ns) {
                              .tv_nsec = (long)(ns % XF_SECOND)};
 }
 
+/* A signal may cut it short. It is a cancellation point. */
+static inline void xf_sleep_ns(uint64_t span_ns) {
+    struct timespec span = xf_timespec(span_ns);
+    nanosleep(&span, NULL);
+}
+
 /* The clock of every deadline. It may stand still while the machine is suspended. */
 static inline uint64_t xf_now_ns(void) {
     return xf_clock_ns(CLOCK_MONOTONIC);

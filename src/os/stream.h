@@ -13,10 +13,6 @@ static inline ssize_t xf_stream_send(int fd, const void *bytes, size_t size) {
     return send(fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static inline ssize_t xf_stream_sendmsg(int fd, const struct msghdr *message) {
-    return sendmsg(fd, message, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
 /* Turns Nagle's delay off and keepalive on. That keeps an idle connection known to firewalls, and
  * finds a peer that has vanished within 45 seconds. */
 void xf_tcp_configure(int fd);

@@ -94,7 +94,7 @@ static uint64_t recall_failure(xf_local_shard *shard, xf_op *op, xf_time now) {
     xf_backoff backoff = xf_backoff_find(&shard->backoffs, op->key.hash, now_ns);
     op->failure.error = backoff.error;
     op->failure.count = backoff.count;
-    op->failure.backoff_ms = (xf_span(now_ns, backoff.until_ns) + XF_MS - 1) / XF_MS;
+    op->failure.backoff_ms = xf_ms_until(now_ns, backoff.until_ns);
     return backoff.record_mark;
 }
 
@@ -219,8 +219,7 @@ void xf_local_clear(xf_local *local, const xf_allocator *allocator) {
         /* Polling here spares every commit the check for somebody to wake. */
         while (shard->awaited > 0) {
             xf_unlock(&shard->mutex);
-            struct timespec pause = xf_timespec(XF_MS / 4);
-            nanosleep(&pause, NULL);
+            xf_sleep_ns(XF_MS / 4);
             xf_lock(&shard->mutex);
         }
         xf_unlock(&shard->mutex);

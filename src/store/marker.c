@@ -18,8 +18,7 @@ uint64_t xf_marker_life_ms(const xf_view *marker) {
 
 /* A marker from a clock that is ahead of ours, or that has since stepped back, ages too. */
 static uint64_t age_ms(const xf_view *marker, uint64_t now_ns) {
-    uint64_t written_ns = xf_record_written_ns(marker->header);
-    return (xf_span(written_ns, now_ns) + xf_span(now_ns, written_ns)) / XF_MS;
+    return xf_distance(xf_record_written_ns(marker->header), now_ns) / XF_MS;
 }
 
 bool xf_marker_applies(const xf_view *view, uint64_t now_ns) {

@@ -36,7 +36,7 @@ xfetch_status xf_meta_parse_address(xf_text text, xf_address *address, xfetch_er
                        "give the username and password in the options, not in an address");
     if (contains(text, " ") || contains(text, "\t") || contains(text, "\n") || contains(text, ";"))
         return xf_fail(error, XFETCH_INVALID, "addresses need commas between them");
-    if (xf_text_starts(text, "unix:/") || xf_text_starts(text, "/") || xf_text_starts(text, "./"))
+    if (xf_text_starts(text, "unix:/") || xf_is_path(text))
         return XFETCH_INVALID;
     if (contains(text, "://"))
         return xf_fail(error, XFETCH_INVALID, "the scheme must be memcached:// or unix://");

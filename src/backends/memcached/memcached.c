@@ -188,7 +188,6 @@ static xfetch_status add_servers(memcached *self, xf_text list, xfetch_error *er
     return XFETCH_OK;
 }
 
-/* Naming a certificate and then speaking in the clear would be a silent surprise. */
 static xfetch_status open_tls(const xfetch_memcached_options *options, xf_tls **tls,
                               xfetch_error *error) {
     xf_tls_options files = {.ca_file = options->tls_ca_file,
@@ -198,8 +197,7 @@ static xfetch_status open_tls(const xfetch_memcached_options *options, xf_tls **
                             .pinned_file = options->tls_pinned_file};
     if (options->tls)
         return xf_tls_open(&files, tls, error);
-    if (files.ca_file || files.cert_file || files.key_file || files.server_name ||
-        files.pinned_file)
+    if (xf_tls_options_given(&files))
         return xf_fail(error, XFETCH_INVALID, "a tls_ option is set, but tls is 0");
     return XFETCH_OK;
 }

@@ -64,7 +64,7 @@ xfetch_status xf_address_parse(xf_text text, uint16_t default_port, xf_address *
         return xf_address_of_path(xf_text_skip(text, strlen("unix://")), address, error);
     if (xf_text_starts(text, "unix:/"))
         text = xf_text_skip(text, strlen("unix:"));
-    if (xf_text_starts(text, "/") || xf_text_starts(text, "./"))
+    if (xf_is_path(text))
         return xf_address_of_path(text, address, error);
     if (text.size > 0 && text.data[text.size - 1] == '/')
         text.size--;

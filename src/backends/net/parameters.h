@@ -83,10 +83,6 @@ static inline bool xf_is_any_case(xf_text text, const char *word) {
     return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
 }
 
-static inline bool xf_is_path(xf_text text) {
-    return xf_text_starts(text, "/") || xf_text_starts(text, "./");
-}
-
 static inline uint64_t xf_parameter_number(const xf_parameters *parameters, xf_setting setting,
                                            uint64_t otherwise) {
     return parameters->settings[setting].given ? parameters->settings[setting].number : otherwise;

@@ -381,7 +381,7 @@ static size_t gather(xf_reactor *reactor, int wakeup_fd) {
 
 static bool poll_lines(xf_reactor *reactor, uint64_t until_ns, int wakeup_fd) {
     size_t count = gather(reactor, wakeup_fd);
-    uint64_t wait_ms = (xf_span(xf_now_ns(), until_ns) + XF_MS - 1) / XF_MS;
+    uint64_t wait_ms = xf_ms_until(xf_now_ns(), until_ns);
     /* After a failure, such as a signal, no `revents` is set. */
     (void)poll(reactor->polled, (nfds_t)count, (int)xf_min(wait_ms, INT_MAX));
     reactor->now_ns = xf_now_ns();

@@ -29,6 +29,11 @@ static inline bool xf_text_is(xf_text text, const char *string) {
     return text.size == strlen(string) && xf_text_starts(text, string);
 }
 
+/* Whether an address or a URL names a file. */
+static inline bool xf_is_path(xf_text text) {
+    return xf_text_starts(text, "/") || xf_text_starts(text, "./");
+}
+
 /* Without white space at either end. */
 xf_text xf_text_trim(xf_text text);
 

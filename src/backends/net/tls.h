@@ -11,6 +11,13 @@ typedef struct xf_tls_options {
     const char *pinned_file; /* PEM certificates, of which the server's own must be one */
 } xf_tls_options;
 
+/* Whether any is given. Naming a certificate and then speaking in the clear would be a silent
+ * surprise, so a backend refuses that. */
+static inline bool xf_tls_options_given(const xf_tls_options *options) {
+    return options->ca_file || options->cert_file || options->key_file || options->server_name ||
+           options->pinned_file;
+}
+
 /* Makes what xf_net.tls points to. It reads the files now, so that a wrong path is an error from
  * open, and again for a new connection when one of them has changed. */
 xfetch_status xf_tls_open(const xf_tls_options *options, xf_tls **tls, xfetch_error *error);

@@ -5,14 +5,8 @@
 
 #include "backends/net/address.h"
 #include "backends/redis/reply.h"
+#include "backends/redis/slot.h"
 #include "base/message.h"
-
-enum {
-    XF_SLOTS = 16384
-};
-
-/* The cluster slot of a prefix and a key, as if they were joined. */
-unsigned xf_slot_of(xf_text prefix, xf_text key);
 
 typedef struct xf_redirect {
     bool lasting; /* MOVED, and not ASK */

@@ -116,10 +116,6 @@ void xf_clock_ride(xf_pipeline *pipeline) {
     }
 }
 
-static uint64_t distance(uint64_t a, uint64_t b) {
-    return xf_span(a, b) + xf_span(b, a);
-}
-
 bool xf_clock_restamp(xf_redis *redis, const xfetch_record *record, xfetch_record *copy) {
     const xf_server_clock *clock = &redis->clock;
     if (record->size < XF_RECORD_OVERHEAD)
@@ -127,8 +123,8 @@ bool xf_clock_restamp(xf_redis *redis, const xfetch_record *record, xfetch_recor
     uint64_t now_ns = xf_now_ns(), written_ns = xf_record_written_ns(record->data);
     uint64_t wall_ns = now_ns + clock->wall_offset_ns, server_ns = now_ns + clock->offset_ns;
     if (written_ns > clock->met_ns + clock->wall_offset_ns ||
-        distance(wall_ns, server_ns) < NEGLIGIBLE_SKEW_MS * XF_MS ||
-        distance(written_ns, wall_ns) > distance(written_ns, server_ns) ||
+        xf_distance(wall_ns, server_ns) < NEGLIGIBLE_SKEW_MS * XF_MS ||
+        xf_distance(written_ns, wall_ns) > xf_distance(written_ns, server_ns) ||
         !xf_record_verify(record->data, record->size))
         return true;
 

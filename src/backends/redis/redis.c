@@ -118,7 +118,7 @@ static xfetch_status open_tls(xf_redis *redis, const xfetch_redis_options *optio
                           .pinned_file = options->tls_pinned_file};
     if (redis->url.tls)
         return xf_tls_open(&tls, &redis->net.tls, error);
-    if (tls.ca_file || tls.cert_file || tls.key_file || tls.server_name || tls.pinned_file)
+    if (xf_tls_options_given(&tls))
         return xf_fail(error, XFETCH_INVALID, "the tls_ options need the scheme rediss://");
     return XFETCH_OK;
 }

@@ -30,7 +30,7 @@ void xf_shm_inspect_lease(const xf_region *region, xfetch_inspection *inspection
     if (now_ns < state->failures_end_ns) {
         inspection->failures = state->failures;
         inspection->error = state->error;
-        inspection->backoff_ms = (xf_span(now_ns, state->backoff_end_ns) + XF_MS - 1) / XF_MS;
+        inspection->backoff_ms = xf_ms_until(now_ns, state->backoff_end_ns);
     }
 }
 

@@ -239,8 +239,7 @@ static xfetch_status open_named(xf_region *region, const char *path, unsigned mo
         if (xf_now_ns() > deadline_ns)
             return xf_fail(error, XFETCH_TIMEOUT, "another process has had it locked for %d s",
                            PATIENCE_S);
-        struct timespec pause = xf_timespec(XF_MS);
-        nanosleep(&pause, NULL);
+        xf_sleep_ns(XF_MS);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "backends/shm/ring.h"
 
-#include "backends/shm/writer.h"
 #include "base/clock.h"
 
 enum {
@@ -21,6 +20,10 @@ void xf_ring_read(const xf_region *region, uint64_t offset, void *to, uint64_t w
     to = read_run(region->ring + offset, to, before_end);
     if (XF_UNLIKELY(before_end < words))
         read_run(region->ring, to, words - before_end);
+}
+
+void xf_shm_note_progress(const xf_region *region) {
+    xf_shm_store(&region->header->progress, xf_shm_load(&region->header->progress) + 1);
 }
 
 static const unsigned char *write_run(const xf_region *region, uint64_t offset,

@@ -140,6 +140,9 @@ static inline uint64_t xf_ring_free_words(const xf_region *region) {
     return region->ring_words - (xf_shm_load(&header->head) - xf_shm_load(&header->tail));
 }
 
+/* Tells those who wait for the lock that its holder is at work. */
+void xf_shm_note_progress(const xf_region *region);
+
 /* Whether the header's positions make sense together. */
 bool xf_ring_is_sound(const xf_region *region);
 

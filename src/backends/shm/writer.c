@@ -53,10 +53,6 @@ void xf_shm_unlock(const xf_shm_writer *writer) {
     xf_robust_unlock(&writer->region->header->lock);
 }
 
-void xf_shm_note_progress(const xf_region *region) {
-    xf_shm_store(&region->header->progress, xf_shm_load(&region->header->progress) + 1);
-}
-
 void xf_shm_wipe(xf_shm_writer *writer) {
     xf_shm_index_wipe(writer->region);
     writer->wiped = true;

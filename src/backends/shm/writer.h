@@ -23,9 +23,6 @@ typedef enum xf_shm_locking {
 xf_shm_locking xf_shm_lock(const xf_region *region, xf_shm_writer *writer);
 void xf_shm_unlock(const xf_shm_writer *writer);
 
-/* Tells those who wait for the lock that its holder is at work. */
-void xf_shm_note_progress(const xf_region *region);
-
 /* The answer to damage in the structure of the ring. */
 void xf_shm_wipe(xf_shm_writer *writer);
 

@@ -10,9 +10,8 @@
 static void sleep_if_unchanged(atomic_int *word, int expected, uint64_t span_ns) {
     if (atomic_load(word) != expected)
         return;
-    struct timespec span = xf_timespec(span_ns);
     int cancel_state = xf_cancel_hold();
-    nanosleep(&span, NULL);
+    xf_sleep_ns(span_ns);
     xf_cancel_restore(cancel_state);
 }
 
