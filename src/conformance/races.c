@@ -3,7 +3,6 @@
 #include "conformance/trial.h"
 
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "os/thread.h"
 
 #include <sched.h>

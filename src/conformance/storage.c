@@ -2,7 +2,6 @@
 #include "conformance/trial.h"
 
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "os/thread.h"
 
 #include <stdlib.h>

@@ -176,7 +176,7 @@ bool xf_client_threaded(const xf_client *client) {
 /* ---- Calls ---- */
 
 /* Gives each exchange its deadline, links them to `linked`, and returns their number. */
-static size_t accept_list(const xf_net *net, xf_exchange *list, xf_blocking_call *call,
+static size_t accept_list(const xf_net *net, xf_exchange *list, xf_client_call *call,
                           uint64_t now_ns, xf_link *linked) {
     size_t count = 0;
     for (const xf_exchange *exchange = list; exchange; exchange = exchange->next)
@@ -214,7 +214,7 @@ void xf_client_perform(xf_client *client, xf_exchange *list) {
     if (!list)
         return;
     int cancel_state = xf_cancel_hold();
-    xf_blocking_call call = {.ended = XF_HANDOFF_INIT};
+    xf_client_call call = {.ended = XF_HANDOFF_INIT};
     xf_reactor reactor;
     xf_reactor_init(&reactor, client->net, &call);
     reactor.now_ns = xf_now_ns();

@@ -132,7 +132,7 @@ struct xf_exchange {
     xf_link link;
     struct xf_send_queue *queue;
     struct xf_line *line;
-    struct xf_blocking_call *call;
+    struct xf_client_call *call;
 };
 
 /* Starts no thread and connects nowhere. `net` must outlive the client; its `config` and

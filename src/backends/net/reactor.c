@@ -10,7 +10,7 @@ enum {
     SHORTEST_AWAIT_MS = 40 /* the kernel times a blocking read in ticks */
 };
 
-void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_blocking_call *call) {
+void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_client_call *call) {
     memset(reactor, 0, offsetof(xf_reactor, first_polled));
     reactor->net = net;
     reactor->call = call;
@@ -25,7 +25,7 @@ void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_blocking_call *c
 static void wake_sleepers(xf_reactor *reactor, size_t most) {
     for (; most > 0 && !xf_list_empty(&reactor->sleepers); most--)
         xf_handoff_complete(
-            &XF_CONTAINER(xf_list_pop(&reactor->sleepers), xf_blocking_call, link)->ended);
+            &XF_CONTAINER(xf_list_pop(&reactor->sleepers), xf_client_call, link)->ended);
 }
 
 static void free_polled(xf_reactor *reactor) {
@@ -49,7 +49,7 @@ static xf_exchange *pop_exchange(xf_link *list) {
 
 /* ---- Ending exchanges ---- */
 
-static void count_finished(xf_reactor *reactor, xf_blocking_call *call) {
+static void count_finished(xf_reactor *reactor, xf_client_call *call) {
     if (!call || atomic_fetch_sub(&call->left, 1) > 1)
         return;
     if (call == reactor->call)
@@ -64,7 +64,7 @@ static void resend(xf_reactor *reactor, xf_exchange *exchange) {
 }
 
 static void end(xf_reactor *reactor, xf_exchange *exchange, xf_ending ending) {
-    xf_blocking_call *call = exchange->call;
+    xf_client_call *call = exchange->call;
     xf_heap_remove(&reactor->deadlines, &exchange->deadline);
     xf_sequel sequel = exchange->methods->finish(exchange, ending);
     if (sequel == XF_RESEND)

@@ -12,18 +12,18 @@
 #include <poll.h>
 
 /* A blocking call, whose exchanges may finish on two threads. */
-typedef struct xf_blocking_call {
+typedef struct xf_client_call {
     atomic_size_t left;
     xf_link link;
     xf_handoff ended; /* not used if the caller itself finishes the last */
-} xf_blocking_call;
+} xf_client_call;
 
 /* Must not move once initialised. */
 typedef struct xf_reactor {
     const xf_net *net;
-    xf_blocking_call *call; /* NULL on the client's thread */
-    bool stopping;          /* every exchange fails */
-    bool finished;          /* it finished the last exchange of its own call */
+    xf_client_call *call; /* NULL on the client's thread */
+    bool stopping;        /* every exchange fails */
+    bool finished;        /* it finished the last exchange of its own call */
     uint64_t now_ns;
     xf_link pending;  /* exchanges to find a line for */
     xf_link homeless; /* of a blocking call: exchanges for the client's thread to take */
@@ -35,7 +35,7 @@ typedef struct xf_reactor {
     struct pollfd first_polled[16];
 } xf_reactor;
 
-void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_blocking_call *call);
+void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_client_call *call);
 
 /* It must hold no exchange or line. Wakes the last sleepers. */
 void xf_reactor_destroy(xf_reactor *reactor);

@@ -45,8 +45,7 @@ struct xf_server {
 
     /* The client's thread alone uses these. */
     xf_line *lanes[XF_LINE_LANES];
-    xf_send_queue
-        parked; /* exchanges for which there is no line until a blocking caller returns one */
+    xf_send_queue parked; /* exchanges that have no line until a blocking caller returns one */
 
     pthread_mutex_t mutex; /* guards the rest, and is never held across I/O */
     xf_link idle, spare;   /* lines that are open, and closed */

@@ -13,8 +13,7 @@
 
 /* Whether a peer is a proxy, as far as its greetings have shown. A proxy such as twemproxy hangs up
  * on commands that have no key, so it gets a brief greeting. A server that is restarting hangs up
- * too, so a peer counts as a proxy only once it has hung up both before and after it answered the
- * brief one. */
+ * too, so a proxy is a peer that has hung up both before and after it answered the brief one. */
 typedef enum xf_detection {
     XF_DETECTION_UNKNOWN,
     XF_DETECTION_HUNG_UP,          /* on the full greeting, so the brief one is next */

@@ -1,7 +1,6 @@
 #include "backends/redis/url.h"
 
 #include "base/message.h"
-#include "os/libc.h"
 
 enum {
     REDIS_PORT = 6379,
