@@ -55,8 +55,7 @@ struct xfetch_async {
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;
     xf_link posted;
-    uint64_t
-        armed_ns; /* when the descriptor fires; 0 during a dispatch, which sets it at its end */
+    uint64_t armed_ns; /* when the descriptor fires; 0 during a dispatch, whose end sets it */
     size_t references; /* the user's, and one per orphaned call */
 };
 

@@ -37,8 +37,7 @@ static inline _Atomic uint64_t *xf_tags_note_of(const xfetch_record *record) {
 }
 
 static inline uint64_t xf_tags_note(const xf_store *store) {
-    return atomic_load(&store->changes.count) << 25 | xf_memory_eviction_epoch(store->memory) << 1 |
-           1;
+    return atomic_load(&store->changes.count) << 25 | xf_memory_epoch(store->memory) << 1 | 1;
 }
 
 static inline bool xf_tags_known_current(const xf_store *store, const xfetch_record *record) {

@@ -30,9 +30,9 @@ void xf_memory_after_fork(xf_memory *memory);
 /* Fills in `entries`, `bytes` and `evictions`. */
 void xf_memory_usage(xf_memory *memory, xfetch_counters *counters);
 
-/* A number of 24 bits, which changes about once a second while the store is evicting. Whoever wants
- * an entry to stay need not use it again until then. */
-static inline uint64_t xf_memory_eviction_epoch(const xf_memory *memory) {
+/* The eviction epoch: 24 bits that change about once a second while the store is evicting. Whoever
+ * wants an entry to stay need not use it again until then. */
+static inline uint64_t xf_memory_epoch(const xf_memory *memory) {
     return (uint64_t)xf_gauge_read(&memory->epoch);
 }
 

@@ -13,7 +13,7 @@ typedef struct xf_room {
     size_t max_footprint;
     xf_index *index;
     xf_pins *pins;
-    xf_gauge *epoch; /* see xf_memory_eviction_epoch */
+    xf_gauge *epoch; /* see xf_memory_epoch */
     unsigned partition_count;
     atomic_uint partitions_in_use;
     _Atomic uint8_t
