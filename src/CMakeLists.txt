@@ -15,27 +15,26 @@ file(GLOB net_sources CONFIGURE_DEPENDS backends/net/*.c)
 
 xfetch_add_objects(xf_base_objects ${base_sources})
 xfetch_add_objects(xf_core_objects ${core_sources})
+# A C++ exception from a callback passes through the core, which cleans up as it does.
+target_compile_options(xf_base_objects PRIVATE -fexceptions)
+target_compile_options(xf_core_objects PRIVATE -fexceptions)
 xfetch_add_pair(xfetch xfetch)
 target_sources(xfetch-static PRIVATE
     $<TARGET_OBJECTS:xf_core_objects> $<TARGET_OBJECTS:xf_base_objects>)
 
 # A miss passes through many small files, and is a tenth faster when gcc optimises them as one. An
 # archive of such objects would suit only the same compiler, so the shared library has its own.
-xfetch_add_objects(xf_shared_objects ${core_sources} ${base_sources})
-target_sources(xfetch PRIVATE $<TARGET_OBJECTS:xf_shared_objects>)
-# clang-tidy misreads every va_list in a file that it finds listed twice.
-set_target_properties(xf_shared_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-    set_target_properties(xf_shared_objects xfetch PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
-    # Otherwise gcc turns a run of checks that never fail into arithmetic, which is twice as long.
-    target_compile_options(xf_shared_objects PRIVATE --param=logical-op-non-short-circuit=0)
-    target_link_options(xfetch PRIVATE --param=logical-op-non-short-circuit=0)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
+    xfetch_add_objects(xf_shared_objects ${core_sources} ${base_sources})
+    target_compile_options(xf_shared_objects PRIVATE -fexceptions)
+    target_sources(xfetch PRIVATE $<TARGET_OBJECTS:xf_shared_objects>)
+    set_target_properties(xf_shared_objects xfetch PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+    # clang-tidy misreads every va_list in a file that it finds listed twice.
+    set_target_properties(xf_shared_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+else()
+    target_sources(xfetch PRIVATE
+        $<TARGET_OBJECTS:xf_core_objects> $<TARGET_OBJECTS:xf_base_objects>)
 endif()
-
-# A C++ exception from a callback passes through the core, which cleans up as it does.
-foreach(objects xf_base_objects xf_core_objects xf_shared_objects)
-    target_compile_options(${objects} PRIVATE -fexceptions)
-endforeach()
 
 set(headers ${PROJECT_SOURCE_DIR}/include/xfetch)
 file(GLOB core_headers CONFIGURE_DEPENDS RELATIVE ${headers} ${headers}/*)

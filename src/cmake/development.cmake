@@ -32,6 +32,6 @@ if(XFETCH_CHECKS OR XFETCH_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL Debug)
 endif()
 if(XFETCH_SANITIZE)
     add_compile_options(-fsanitize=${XFETCH_SANITIZE} -fno-sanitize-recover=all
-                        -fno-omit-frame-pointer -g)
+                        -fno-omit-frame-pointer -g1)
     add_link_options(-fsanitize=${XFETCH_SANITIZE})
 endif()

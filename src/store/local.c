@@ -202,7 +202,8 @@ void xf_gate_pass(xf_op *op) {
 /* Whoever has a gate alone is about to write what it made, or read, before the clear. */
 static void revoke_and_await(xf_local_shard *shard, xf_local_hold *lists) {
     XF_LIST_EACH (link, &lists->claims)
-        claimant(link)->local.revoked |= !claimant(link)->local.inside;
+        if (!claimant(link)->local.inside)
+            claimant(link)->local.revoked = true;
     XF_LIST_EACH (link, &lists->writers) {
         xf_local_hold *writer = &gate_user(link)->local;
         shard->awaited += writer->exclusive && !writer->awaited;

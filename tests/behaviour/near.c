@@ -223,7 +223,8 @@ static void not_found_is_copied_and_a_miss_is_not(fixture *f) {
 
 static void copy_is_refreshed_early(fixture *f) {
     reopen_near(f);
-    f->policy.ttl_ms = f->origin.takes_ms = 1000;
+    f->policy.ttl_ms = 1000;
+    f->origin.takes_ms = 1000;
     assert_recomputed(get(f, "k"));
     assert_hit(get(f, "k"));
     advance_ms(f, 999);

@@ -12,7 +12,7 @@ xfetch_memcached_options patient_options(void) {
 }
 
 xf_trial *rig_open(rig *r, const char *servers, const xfetch_memcached_options *options) {
-    *r = (rig){.config = XFETCH_CONFIG_INIT, .host = {&r->config, NULL}};
+    *r = (rig){.config = XFETCH_CONFIG_INIT, .host = {.config = &r->config}};
     hooks_install(&r->hooks, &r->config);
     xfetch_memcached_options patient = patient_options();
     xfetch_error error = {""};

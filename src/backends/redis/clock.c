@@ -6,6 +6,7 @@
 
 enum {
     READING_PERIOD_MS = 1000,
+    OLDEST_SET_MS = 24 * 60 * 60 * 1000,
     NEGLIGIBLE_SKEW_MS = 50
 };
 
@@ -118,11 +119,14 @@ void xf_clock_ride(xf_pipeline *pipeline) {
 
 bool xf_clock_restamp(xf_redis *redis, const xfetch_record *record, xfetch_record *copy) {
     const xf_server_clock *clock = &redis->clock;
-    if (record->size < XF_RECORD_OVERHEAD)
+    /* A record with tags was made after its tags were read, and so on the server's clock. */
+    if (record->size < XF_RECORD_OVERHEAD || !xf_record_is_plain(record->data))
         return true;
     uint64_t now_ns = xf_now_ns(), written_ns = xf_record_written_ns(record->data);
     uint64_t wall_ns = now_ns + clock->wall_offset_ns, server_ns = now_ns + clock->offset_ns;
-    if (written_ns > clock->met_ns + clock->wall_offset_ns ||
+    /* The library's own records have a random id where others have a time. */
+    if (xf_distance(written_ns, wall_ns) > OLDEST_SET_MS * XF_MS ||
+        written_ns > clock->met_ns + clock->wall_offset_ns ||
         xf_distance(wall_ns, server_ns) < NEGLIGIBLE_SKEW_MS * XF_MS ||
         xf_distance(written_ns, wall_ns) > xf_distance(written_ns, server_ns) ||
         !xf_record_verify(record->data, record->size))
