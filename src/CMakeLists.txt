@@ -29,6 +29,9 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
     target_compile_options(xf_shared_objects PRIVATE -fexceptions)
     target_sources(xfetch PRIVATE $<TARGET_OBJECTS:xf_shared_objects>)
     set_target_properties(xf_shared_objects xfetch PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+    # Otherwise gcc turns a run of checks that never fail into arithmetic, which is twice as long.
+    target_compile_options(xf_shared_objects PRIVATE --param=logical-op-non-short-circuit=0)
+    target_link_options(xfetch PRIVATE --param=logical-op-non-short-circuit=0)
     # clang-tidy misreads every va_list in a file that it finds listed twice.
     set_target_properties(xf_shared_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 else()

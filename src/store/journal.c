@@ -88,7 +88,7 @@ static void copy_entries(draft_page *draft, page from, uint64_t first, uint64_t 
     xf_store_le(draft->bytes, 8, from.epoch);
     xf_store_le(draft->bytes + 8, 8, first);
     draft->size = PAGE_HEADER_SIZE;
-    for (uint64_t at = first; at < end; at++)
+    for (uint64_t at = first; at < xf_min(end, from.end); at++)
         add_entry(draft, entry_of(from, at));
 }
 

@@ -21,7 +21,7 @@ bool xf_reserved_number(const void *data, size_t size, xf_reserved_kind kind, ui
         return false;
     *number = 0;
     for (size_t at = PREFIX_SIZE + 1; at < size; at++) {
-        const char *digit = memchr(digits, text[at], 16);
+        const char *digit = text[at] ? strchr(digits, text[at]) : NULL;
         if (!digit)
             return false;
         *number = *number << 4 | (uint64_t)(digit - digits);

@@ -143,8 +143,8 @@ xf_chunk *xf_arena_sparse_chunk(xf_arena *arena) {
 }
 
 void xf_arena_remove(xf_arena *arena, xf_chunk *chunk) {
+    unlist_chunk(arena, chunk);
     for (xf_entry *block = xf_chunk_first(chunk); block; block = xf_chunk_next(block))
         if (xf_entry_place(block) == XF_FREE_BLOCK)
             unlist_block(arena, block, bin_of(block->units));
-    unlist_chunk(arena, chunk);
 }
