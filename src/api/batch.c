@@ -43,7 +43,7 @@ static void answer_quickly(xfetch_cache *cache, xfetch_item *items, const xf_key
     xf_reader reader = xf_reader_of(cache);
     for (size_t i = 0; i < count; i++)
         if (XF_LIKELY(items[i].status == MISSED))
-            xf_hit_quickly(cache, reader, keys[i], policy, &items[i].value, &items[i].status);
+            xf_hit_quickly(cache, &reader, &keys[i], policy, &items[i].value, &items[i].status);
 }
 
 /* Returns how many have missed. */

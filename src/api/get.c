@@ -69,10 +69,9 @@ static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *p
         return get_with_checks(get, value);
     if (XF_UNLIKELY(!xf_can_hit_quickly(cache)))
         return get_from_backend(get, policy, value);
-    xf_reader reader = xf_reader_of(cache);
     get->key.hash = xf_store_key(&cache->engine.store, get->key.data, get->key.size).hash;
     xfetch_status status;
-    if (XF_LIKELY(xf_hit_quickly(cache, reader, get->key, policy, value, &status)))
+    if (XF_LIKELY(xf_hit_quickly(cache, NULL, &get->key, policy, value, &status)))
         return status;
     return get_in_full(get, value);
 }

@@ -52,8 +52,7 @@ static XF_ALWAYS_INLINE bool xf_surely_a_hit(const xfetch_policy *policy, const 
             XF_LIKELY(!xf_may_refresh_early(policy, view->header, left_ns - XF_COARSE_LAG_NS)));
 }
 
-/* What the quick look needs of the thread. Either may take a call, so they are got before the key
- * is hashed, while there is little to keep across one. */
+/* What the quick look needs of the thread. */
 typedef struct xf_reader {
     uint64_t now_ns;
     unsigned lane;
@@ -78,13 +77,18 @@ static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, xf_reader reader,
     return true;
 }
 
-/* The quick look. False leaves the call to xf_hit. */
-static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_reader reader, xf_key key,
-                                            const xfetch_policy *policy, xfetch_value *value,
-                                            xfetch_status *status) {
+/* The quick look. False leaves the call to xf_hit. A batch shares one reader. Any other call gets
+ * its own here, so that it reads the clock while it waits for the entry's memory. */
+static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, const xf_reader *shared,
+                                            const xf_key *key, const xfetch_policy *policy,
+                                            xfetch_value *value, xfetch_status *status) {
     xf_store *store = &cache->engine.store;
+    xf_located place;
+    if (XF_UNLIKELY(!xf_store_locate(store, key, &place)))
+        return false;
+    xf_reader reader = shared ? *shared : xf_reader_of(cache);
     xfetch_record record;
-    if (XF_UNLIKELY(!xf_store_peek_quickly(store, reader.lane, key, &record)))
+    if (XF_UNLIKELY(!xf_store_pin(store, reader.lane, key, place, &record)))
         return false;
     /* A get inside a callback has to pass its tags up. */
     if (XF_UNLIKELY(!xf_record_is_plain(record.data)) &&

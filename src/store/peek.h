@@ -22,11 +22,16 @@ static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
     return XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
 }
 
-/* The inline peek, for a store in memory. It does not look at tags. It may overlook a record that
- * is there, so after false the caller must ask xf_store_peek. */
-static XF_ALWAYS_INLINE bool xf_store_peek_quickly(xf_store *store, unsigned lane, xf_key key,
-                                                   xfetch_record *record) {
-    return xf_memory_get_quickly(store->memory, lane, key.hash, key.data, key.size, record);
+/* The inline peek, for a store in memory, in two halves. It does not look at tags. It may overlook
+ * a record that is there, so after false the caller must ask xf_store_peek. */
+static XF_ALWAYS_INLINE bool xf_store_locate(const xf_store *store, const xf_key *key,
+                                             xf_located *place) {
+    return xf_memory_locate(store->memory, key->hash, place);
+}
+
+static XF_ALWAYS_INLINE bool xf_store_pin(xf_store *store, unsigned lane, const xf_key *key,
+                                          xf_located place, xfetch_record *record) {
+    return xf_memory_pin(store->memory, lane, place, key->data, key->size, record);
 }
 
 /* In memory, a tagged record notes in the place of its checksum that its tags were found current.
@@ -50,12 +55,13 @@ static inline bool xf_tags_known_current(const xf_store *store, const xfetch_rec
 static XF_ALWAYS_INLINE bool xf_near_peek_quickly(xf_store *store, unsigned lane, xf_key key,
                                                   xf_view *view, uint64_t *record_ns) {
     bool fake = XF_UNLIKELY(store->config.now_ns);
-    if (fake && store->methods.now_ns)
+    xf_located place;
+    if ((fake && store->methods.now_ns) ||
+        XF_UNLIKELY(!xf_memory_locate(store->copies, key.hash, &place)))
         return false;
     uint64_t now_ns = fake ? xf_store_record_ns(store) : xf_boot_coarse_ns(&store->near.clock);
     xfetch_record copy;
-    if (XF_UNLIKELY(
-            !xf_memory_get_quickly(store->copies, lane, key.hash, key.data, key.size, &copy)))
+    if (XF_UNLIKELY(!xf_memory_pin(store->copies, lane, place, key.data, key.size, &copy)))
         return false;
     xf_near_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
     uint64_t refill_ns = atomic_load(&trailer->refill_ns); /* never after the copy's bound */

@@ -3,7 +3,10 @@
 static bool pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell, const void *key, size_t key_size,
                      xfetch_record *record) {
     for (;;) {
-        xf_pinning pinning = xf_pin_cell(pins, lane, cell, key, key_size, record);
+        xf_located place = {cell, atomic_load(cell)};
+        if (!place.entry)
+            return false;
+        xf_pinning pinning = xf_pin_located(pins, lane, place, key, key_size, record);
         if (pinning != XF_DISTURBED)
             return pinning == XF_PINNED;
         /* A thread that shares this lane may be asleep in its spare slot, so try a neighbour's. */

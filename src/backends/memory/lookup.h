@@ -30,13 +30,18 @@ static XF_ALWAYS_INLINE xf_pinning xf_pin_in_slot(xf_slot *slot, xf_cell *cell, 
     return XF_PINNED;
 }
 
-/* Pins the record in a cell, if it has this key. */
-static XF_ALWAYS_INLINE xf_pinning xf_pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell,
-                                               const void *key, size_t key_size,
-                                               xfetch_record *record) {
-    xf_entry *entry = atomic_load(cell);
-    if (XF_UNLIKELY(!entry))
-        return XF_NOT_THERE;
+/* A cell, and the entry that was seen in it. The entry may already be freed. */
+typedef struct xf_located {
+    xf_cell *cell;
+    xf_entry *entry;
+} xf_located;
+
+/* Pins the entry's record, if it is still in its cell and has this key. */
+static XF_ALWAYS_INLINE xf_pinning xf_pin_located(xf_pins *pins, unsigned lane, xf_located place,
+                                                  const void *key, size_t key_size,
+                                                  xfetch_record *record) {
+    xf_cell *cell = place.cell;
+    xf_entry *entry = place.entry;
     xf_slot *slot = pins->lane[lane].slots;
     if (XF_LIKELY(xf_find_empty_slot(&slot)))
         return xf_pin_in_slot(slot, cell, entry, key, key_size, record);
@@ -47,15 +52,6 @@ static XF_ALWAYS_INLINE xf_pinning xf_pin_cell(xf_pins *pins, unsigned lane, xf_
         record->pin = entry;
     }
     return pinning;
-}
-
-/* Tries only the likeliest cell, so false proves nothing. */
-static XF_ALWAYS_INLINE bool xf_lookup_quickly(const xf_index *index, xf_pins *pins, unsigned lane,
-                                               uint64_t hash, const void *key, size_t key_size,
-                                               xfetch_record *record) {
-    xf_cell *cell;
-    return XF_LIKELY(xf_index_likely_cell(index, hash, &cell)) &&
-           XF_LIKELY(xf_pin_cell(pins, lane, cell, key, key_size, record) == XF_PINNED);
 }
 
 /* Tries every cell that may have the key, and follows writers and splits. */

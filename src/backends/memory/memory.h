@@ -47,11 +47,24 @@ static inline bool xf_memory_get(xf_memory *memory, unsigned lane, uint64_t hash
     return xf_lookup(&memory->index, memory->pins, lane, hash, key, key_size, record);
 }
 
-/* The same for the hit path. It overlooks about one key in a hundred. */
-static XF_ALWAYS_INLINE bool xf_memory_get_quickly(xf_memory *memory, unsigned lane, uint64_t hash,
-                                                   const void *key, size_t key_size,
-                                                   xfetch_record *record) {
-    return xf_lookup_quickly(&memory->index, memory->pins, lane, hash, key, key_size, record);
+/* The same for the hit path, in two halves. The first starts to fetch the likeliest entry. They
+ * overlook about one key in a hundred. */
+static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t hash,
+                                              xf_located *place) {
+    if (XF_UNLIKELY(!xf_index_likely_cell(&memory->index, hash, &place->cell)))
+        return false;
+    place->entry = atomic_load(place->cell);
+    if (XF_UNLIKELY(!place->entry))
+        return false;
+    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, uses));
+    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, uses) + XF_CACHE_LINE);
+    return true;
+}
+
+static XF_ALWAYS_INLINE bool xf_memory_pin(xf_memory *memory, unsigned lane, xf_located place,
+                                           const void *key, size_t key_size,
+                                           xfetch_record *record) {
+    return xf_pin_located(memory->pins, lane, place, key, key_size, record) == XF_PINNED;
 }
 
 /* A get waits for memory twice: for the bucket, then for the entry. A batch overlaps those waits by
