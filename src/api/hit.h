@@ -106,12 +106,14 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
                                          const xfetch_policy *policy, xfetch_value *value,
                                          xfetch_status *status) {
     xf_store *store = &cache->engine.store;
+    xf_located place;
     if (!store->copies || XF_UNLIKELY(policy && policy->strategy & XFETCH_DIRECT) ||
-        XF_UNLIKELY(!xf_fork_unchanged(&cache->fork)) || XF_UNLIKELY(xf_in_any_callback()))
+        XF_UNLIKELY(!xf_fork_unchanged(&cache->fork)) ||
+        XF_UNLIKELY(!xf_near_locate(store, key, &place)) || XF_UNLIKELY(xf_in_any_callback()))
         return false;
     xf_reader reader = {.lane = xf_lane(store->lanes)};
     xf_view view;
-    return xf_near_peek_quickly(store, reader.lane, key, &view, &reader.now_ns) &&
+    return xf_near_pin(store, reader.lane, key, place, &view, &reader.now_ns) &&
            xf_take_if_sure(&view, reader, &cache->engine.lane[reader.lane].near_hits, policy, value,
                            status);
 }

@@ -49,15 +49,22 @@ static inline bool xf_tags_known_current(const xf_store *store, const xfetch_rec
     return atomic_load(xf_tags_note_of(record)) == xf_tags_note(store);
 }
 
-/* The same short cut for xf_near_peek. It also gives the time on the records' clock, which may be
- * up to XF_COARSE_LAG_NS behind. It works that out from the near clock, which a fake one prevents
- * if the backend has its own. */
-static XF_ALWAYS_INLINE bool xf_near_peek_quickly(xf_store *store, unsigned lane, xf_key key,
-                                                  xf_view *view, uint64_t *record_ns) {
+/* The same two halves for xf_near_peek. A copy ends in its trailer, which for a small value lies in
+ * one of the next two lines. */
+static XF_ALWAYS_INLINE bool xf_near_locate(const xf_store *store, xf_key key, xf_located *place) {
+    if (XF_UNLIKELY(!xf_memory_locate(store->copies, key.hash, place)))
+        return false;
+    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, uses) + 2 * XF_CACHE_LINE);
+    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, uses) + 3 * XF_CACHE_LINE);
+    return true;
+}
+
+/* It also gives the time on the records' clock, which may be up to XF_COARSE_LAG_NS behind. It
+ * works that out from the near clock, which a fake one prevents if the backend has its own. */
+static XF_ALWAYS_INLINE bool xf_near_pin(xf_store *store, unsigned lane, xf_key key,
+                                         xf_located place, xf_view *view, uint64_t *record_ns) {
     bool fake = XF_UNLIKELY(store->config.now_ns);
-    xf_located place;
-    if ((fake && store->methods.now_ns) ||
-        XF_UNLIKELY(!xf_memory_locate(store->copies, key.hash, &place)))
+    if (fake && store->methods.now_ns)
         return false;
     uint64_t now_ns = fake ? xf_store_record_ns(store) : xf_boot_coarse_ns(&store->near.clock);
     xfetch_record copy;
