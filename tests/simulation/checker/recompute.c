@@ -69,7 +69,7 @@ static void check_second_takeover(judge *j, const event *a, const event *b) {
         return;
     EACH_DEED (e, j)
         if (rivals(j, e, b) && e->process == b->process && e->job.outcome == HISTORY_FAILURE &&
-            e->policy.backoff_ms > 0 && e->job.start_ns < a->job.start_ns &&
+            e->policy.backoff_ms > 0 && takeover_ns(e, claimed_ns(j, e)) <= a->job.start_ns &&
             e->job.end_ns > a->job.start_ns && settled_ns(j, e) < due_ns && !disturbed(j, e, b))
             convict(j, 5, "a waiter took over again from an origin that was failing late", b, e);
 }
