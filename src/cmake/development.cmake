@@ -17,6 +17,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+# On i686, gcc otherwise notes in every file that its older versions aligned atomics differently.
+add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-psabi>)
 if(XFETCH_STRICT)
     add_compile_options(-Werror)
 endif()

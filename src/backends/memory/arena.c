@@ -46,7 +46,7 @@ static void unlist_block(xf_arena *arena, const xf_entry *block, unsigned bin) {
 
 static void set_units(xf_entry *block, unsigned units) {
     block->units = (uint16_t)units;
-    xf_block_at(block, units * XF_UNIT)->units_before = (uint16_t)units;
+    xf_block_at(block, (ptrdiff_t)units * XF_UNIT)->units_before = (uint16_t)units;
 }
 
 static void make_free(xf_arena *arena, xf_entry *block, unsigned units) {
@@ -65,7 +65,7 @@ static void count_use(xf_arena *arena, xf_entry *block, int sign) {
 void xf_arena_add(xf_arena *arena, xf_chunk *chunk) {
     unsigned units = (unsigned)((chunk->size - XF_CHUNK_OVERHEAD) / XF_UNIT);
     xf_entry *first = xf_chunk_first(chunk);
-    *xf_block_at(first, units * XF_UNIT) = (xf_entry){.place = XF_UNLISTED};
+    *xf_block_at(first, (ptrdiff_t)units * XF_UNIT) = (xf_entry){.place = XF_UNLISTED};
     make_free(arena, first, units);
     xf_list_append(&arena->chunks, &chunk->link);
     xf_gauge_add(&arena->waste, (int64_t)chunk->size);
@@ -110,7 +110,7 @@ bool xf_arena_free(xf_arena *arena, xf_entry *block) {
     if (xf_entry_place(block) != XF_STILL_HELD)
         count_use(arena, block, -1);
     unsigned units = block->units;
-    xf_entry *after = xf_block_at(block, units * XF_UNIT);
+    xf_entry *after = xf_block_at(block, (ptrdiff_t)units * XF_UNIT);
     if (xf_entry_place(after) == XF_FREE_BLOCK) {
         unlist_block(arena, after, bin_of(after->units));
         units += after->units;
@@ -122,7 +122,7 @@ bool xf_arena_free(xf_arena *arena, xf_entry *block) {
         units += before->units;
         block = before;
     }
-    if (block->offset == 0 && xf_block_at(block, units * XF_UNIT)->units == 0) {
+    if (block->offset == 0 && xf_block_at(block, (ptrdiff_t)units * XF_UNIT)->units == 0) {
         XF_ASSERT(xf_chunk_of(block)->used == 0);
         unlist_chunk(arena, xf_chunk_of(block));
         return true;
