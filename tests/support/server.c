@@ -6,6 +6,8 @@
  * gives the port to nobody who asks for a free one, yet lets the server bind it. */
 #include "support/server.h"
 
+#include "support/retry.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
