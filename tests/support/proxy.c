@@ -1,5 +1,6 @@
 /* Starts the relay, and passes it the test's orders. */
 #include "support/relay.h"
+#include "support/retry.h"
 
 #include <errno.h>
 #include <spawn.h>
