@@ -233,7 +233,8 @@ static void init_functions_write_the_defaults_and_no_more_than_they_may(fixture 
     assert_memory_equal(&made.config, &config, sizeof config);
     assert_int_equal(made.after_policy & made.after_config, 0xff);
 
-    for (size_t size = 0; size < sizeof made.policy && size < sizeof made.config; size++) {
+    size_t smaller = sizeof policy < sizeof config ? sizeof policy : sizeof config;
+    for (size_t size = 0; size < smaller; size++) {
         memset(&made, 0xff, sizeof made);
         xfetch_policy_init(&made.policy, size);
         xfetch_config_init(&made.config, size);
