@@ -31,8 +31,12 @@
 extern "C" {
 #endif
 
-/** Marks what the shared libraries export. */
+/** Marks what the shared libraries export. With gcc, calls to it skip the linker's stubs. */
+#if defined(__ELF__) && __GNUC__ >= 6 && !defined(__clang__)
+#define XFETCH_API __attribute__((visibility("default"), noplt))
+#else
 #define XFETCH_API __attribute__((visibility("default")))
+#endif
 
 #define XFETCH_VERSION_MAJOR 1 /**< Changes with the soname. */
 #define XFETCH_VERSION_MINOR 1 /**< Changes when the API grows. */

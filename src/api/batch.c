@@ -37,13 +37,14 @@ static xfetch_status fail_all(xfetch_item *items, size_t count, xfetch_status st
 }
 
 /* Answers what the quick look can, and leaves the other items as they are. */
-static void answer_quickly(xfetch_cache *cache, xfetch_item *items, const xf_key *keys,
-                           size_t count, const xfetch_policy *policy) {
+static void answer_quickly(xfetch_cache *cache, xf_memory *records, xfetch_item *items,
+                           const xf_key *keys, size_t count, const xfetch_policy *policy) {
     xf_store_prefetch(&cache->engine.store, keys, count);
-    xf_reader reader = xf_reader_of(cache);
+    xf_reader reader = xf_reader_of(cache, records);
     for (size_t i = 0; i < count; i++)
         if (XF_LIKELY(items[i].status == MISSED))
-            xf_hit_quickly(cache, &reader, &keys[i], policy, &items[i].value, &items[i].status);
+            xf_hit_quickly(cache, records, &reader, &keys[i], policy, &items[i].value,
+                           &items[i].status);
 }
 
 /* Returns how many have missed. */
@@ -61,8 +62,9 @@ static size_t answer_group(xfetch_cache *cache, xfetch_item *items, size_t count
             fail_all(&items[i], 1, status);
         }
     }
-    if (xf_can_hit_quickly(cache))
-        answer_quickly(cache, items, keys, count, policy);
+    xf_memory *records = xf_quick_records(cache);
+    if (records)
+        answer_quickly(cache, records, items, keys, count, policy);
     size_t misses = 0;
     for (size_t i = 0; i < count; i++) {
         xfetch_item *item = &items[i];

@@ -65,13 +65,16 @@ static XF_NOINLINE xfetch_status get_with_checks(const get_call *given, xfetch_v
 static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *policy,
                                            xfetch_value *value) {
     xfetch_cache *cache = get->cache;
-    if (XF_UNLIKELY(!xf_usual_call(cache, get->key.data, get->key.size)))
+    const void *key = get->key.data;
+    size_t key_size = get->key.size;
+    if (XF_UNLIKELY(!xf_usual_call(cache, key, key_size)))
         return get_with_checks(get, value);
-    if (XF_UNLIKELY(!xf_can_hit_quickly(cache)))
+    xf_memory *records = xf_quick_records(cache);
+    if (XF_UNLIKELY(!records))
         return get_from_backend(get, policy, value);
-    get->key.hash = xf_store_key(&cache->engine.store, get->key.data, get->key.size).hash;
+    get->key.hash = xf_store_key(&cache->engine.store, key, key_size).hash;
     xfetch_status status;
-    if (XF_LIKELY(xf_hit_quickly(cache, NULL, &get->key, policy, value, &status)))
+    if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, value, &status)))
         return status;
     return get_in_full(get, value);
 }
@@ -82,37 +85,23 @@ static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
     return XFETCH_INVALID;
 }
 
-static XF_ALWAYS_INLINE xfetch_status check_and_look(get_call *get, bool by_default,
-                                                     xfetch_value *value) {
-    if (XF_UNLIKELY(!get->recompute) || XF_UNLIKELY(!value))
-        return refuse(value);
-    if (!by_default && XF_UNLIKELY(!xf_usual_policy(get->policy)))
-        return get_with_checks(get, value);
-    return look(get, by_default ? &xf_default_policy : get->policy, value);
-}
-
 /* There are two copies of the look, so that in one the default policy is a constant. */
-static XF_NOINLINE xfetch_status get_by_default(xfetch_cache *cache, const void *key,
-                                                size_t key_size, const xfetch_policy *policy,
-                                                xfetch_recompute_fn *recompute, void *arg,
-                                                xfetch_value *value) {
-    return check_and_look(&(get_call){cache, {key, key_size, 0}, policy, recompute, arg}, true,
-                          value);
-}
-
-static XF_NOINLINE xfetch_status get_by_policy(xfetch_cache *cache, const void *key,
-                                               size_t key_size, const xfetch_policy *policy,
-                                               xfetch_recompute_fn *recompute, void *arg,
-                                               xfetch_value *value) {
-    return check_and_look(&(get_call){cache, {key, key_size, 0}, policy, recompute, arg}, false,
-                          value);
-}
-
 xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
                          const xfetch_policy *policy, xfetch_recompute_fn *recompute, void *arg,
                          xfetch_value *value) {
-    return (policy ? get_by_policy : get_by_default)(cache, key, key_size, policy, recompute, arg,
-                                                     value);
+    if (XF_UNLIKELY(!recompute) || XF_UNLIKELY(!value))
+        return refuse(value);
+    get_call get; /* An initialiser would also clear the hash, at a cost to every hit. */
+    get.cache = cache;
+    get.key.data = key;
+    get.key.size = key_size;
+    get.policy = policy;
+    get.recompute = recompute;
+    get.arg = arg;
+    if (!policy)
+        return look(&get, &xf_default_policy, value);
+    return XF_LIKELY(xf_usual_policy(policy)) ? look(&get, policy, value)
+                                              : get_with_checks(&get, value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,

@@ -33,9 +33,9 @@ static XF_ALWAYS_INLINE bool xf_usual_call(const xfetch_cache *cache, const void
     return XF_LIKELY(cache) && XF_LIKELY(key) && XF_LIKELY(key_size <= XFETCH_MAX_KEY_SIZE);
 }
 
-/* Whether the quick look applies: the records are in memory, and there was no fork or close. */
-static XF_ALWAYS_INLINE bool xf_can_hit_quickly(const xfetch_cache *cache) {
-    return XF_LIKELY(cache->engine.store.memory) && XF_LIKELY(xf_fork_unchanged(&cache->fork));
+/* The records, if the quick look applies: they are in memory, and there was no fork or close. */
+static XF_ALWAYS_INLINE xf_memory *xf_quick_records(const xfetch_cache *cache) {
+    return xf_fork_guarded(&cache->fork);
 }
 
 /* Answers a call and counts it, if its key has a fresh record that it is not to refresh. Otherwise
@@ -46,7 +46,12 @@ bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch
 /* Whether no reading of the precise clock could make this anything but a hit. */
 static XF_ALWAYS_INLINE bool xf_surely_a_hit(const xfetch_policy *policy, const xf_view *view,
                                              uint64_t coarse_ns) {
-    uint64_t left_ns = xf_view_left_ns(view, xf_reading_time_ns(view, coarse_ns));
+    uint64_t now_ns = xf_reading_time_ns(view, coarse_ns);
+    uint64_t age_ns = now_ns - xf_record_written_ns(view->header);
+    uint64_t left_ns = xf_view_left_ns(view, now_ns);
+    /* The lag counts twice, as it adds to the age and takes from what is left. */
+    if (policy && xf_too_young_to_refresh(policy, age_ns + 2 * XF_COARSE_LAG_NS, left_ns))
+        return true;
     return XF_LIKELY(left_ns > XF_COARSE_LAG_NS) &&
            (!policy ||
             XF_LIKELY(!xf_may_refresh_early(policy, view->header, left_ns - XF_COARSE_LAG_NS)));
@@ -58,46 +63,52 @@ typedef struct xf_reader {
     unsigned lane;
 } xf_reader;
 
-static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache) {
-    xf_store *store = &cache->engine.store;
-    uint64_t now_ns = xf_store_coarse_ns(store);
-    return (xf_reader){now_ns, xf_lane(store->lanes)};
+static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache, xf_memory *records) {
+    uint64_t now_ns = xf_store_coarse_ns(&cache->engine.store);
+    return (xf_reader){now_ns, xf_lane(xf_memory_lanes(records))};
 }
 
-/* Ends a short cut: answers with a view that is surely a hit, or else drops it. */
-static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, xf_reader reader,
+/* Ends a short cut: answers with a view that is surely a hit, or else drops it. `has_value` is
+ * false for a not-found. */
+static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, bool has_value, xf_reader reader,
                                              _Atomic uint64_t *counter, const xfetch_policy *policy,
                                              xfetch_value *value, xfetch_status *status) {
     if (XF_UNLIKELY(!xf_surely_a_hit(policy, view, reader.now_ns))) {
         xf_view_drop(view);
         return false;
     }
-    *status = xf_value_take(value, view, XFETCH_FROM_CACHE, reader.now_ns);
+    xf_value_fill(value, view, XFETCH_FROM_CACHE, reader.now_ns);
     xf_lane_count(counter, reader.lane);
+    *status = XF_LIKELY(has_value) ? XFETCH_OK : xf_value_not_found(value);
     return true;
 }
 
 /* The quick look. False leaves the call to xf_hit. A batch shares one reader. Any other call gets
  * its own here, so that it reads the clock while it waits for the entry's memory. */
-static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, const xf_reader *shared,
-                                            const xf_key *key, const xfetch_policy *policy,
-                                            xfetch_value *value, xfetch_status *status) {
-    xf_store *store = &cache->engine.store;
+static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *records,
+                                            const xf_reader *shared, const xf_key *key,
+                                            const xfetch_policy *policy, xfetch_value *value,
+                                            xfetch_status *status) {
     xf_located place;
-    if (XF_UNLIKELY(!xf_store_locate(store, key, &place)))
+    if (XF_UNLIKELY(!xf_memory_locate(records, key->hash, &place)))
         return false;
-    xf_reader reader = shared ? *shared : xf_reader_of(cache);
+    xf_reader reader = shared ? *shared : xf_reader_of(cache, records);
     xfetch_record record;
-    if (XF_UNLIKELY(!xf_store_pin(store, reader.lane, key, place, &record)))
+    if (XF_UNLIKELY(!xf_memory_pin(records, reader.lane, place, key->data, key->size, &record)))
         return false;
+    _Atomic uint64_t *hits = &cache->engine.lane[reader.lane].hits;
+    if (XF_LIKELY(xf_record_is_plain_value(record.data))) {
+        xf_view view = xf_view_of(&record, record.size - XF_RECORD_OVERHEAD);
+        return xf_take_if_sure(&view, true, reader, hits, policy, value, status);
+    }
     /* A get inside a callback has to pass its tags up. */
-    if (XF_UNLIKELY(!xf_record_is_plain(record.data)) &&
-        (!xf_tags_known_current(store, &record) || xf_in_any_callback())) {
+    if (!xf_record_is_plain(record.data) &&
+        (!xf_tags_known_current(&cache->engine.store, &record) || xf_in_any_callback())) {
         xf_record_drop(&record);
         return false;
     }
     xf_view view = xf_memory_view(&record);
-    return xf_take_if_sure(&view, reader, &cache->engine.lane[reader.lane].hits, policy, value,
+    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, policy, value,
                            status);
 }
 
@@ -114,8 +125,8 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
     xf_reader reader = {.lane = xf_lane(store->lanes)};
     xf_view view;
     return xf_near_pin(store, reader.lane, key, place, &view, &reader.now_ns) &&
-           xf_take_if_sure(&view, reader, &cache->engine.lane[reader.lane].near_hits, policy, value,
-                           status);
+           xf_take_if_sure(&view, !xf_record_not_found(view.header), reader,
+                           &cache->engine.lane[reader.lane].near_hits, policy, value, status);
 }
 
 /* Hands a miss to its new request. With none, it only lets go. */

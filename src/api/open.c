@@ -63,6 +63,7 @@ static xfetch_cache *create(const xfetch_config *config, const xfetch_backend_me
     xfetch_cache *cache = xf_alloc_lines(&allocator, sizeof *cache);
     if (cache && xf_fork_guard_init(&cache->fork)) {
         if (xf_store_init(&cache->engine.store, config, methods, xf_flights_wake)) {
+            xf_fork_guard_pointer(&cache->fork, cache->engine.store.memory);
             xf_cache_start(cache);
             xf_engine_init(&cache->engine);
             return cache;

@@ -7,6 +7,7 @@
 
 static void settle(xf_fork_guard *guard) {
     atomic_store(&guard->page->unchanged, guard->wipes);
+    atomic_store(&guard->page->guarded, guard->wipes ? guard->guarded : NULL);
     atomic_store(&guard->page->owner, getpid());
 }
 
@@ -18,6 +19,11 @@ bool xf_fork_guard_init(xf_fork_guard *guard) {
     *guard = (xf_fork_guard){.page = page, .wipes = wipes};
     settle(guard);
     return true;
+}
+
+void xf_fork_guard_pointer(xf_fork_guard *guard, void *guarded) {
+    guard->guarded = guarded;
+    settle(guard);
 }
 
 void xf_fork_guard_destroy(xf_fork_guard *guard) {

@@ -5,14 +5,17 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 typedef struct xf_fork_page {
     atomic_int owner; /* the process that the state belongs to; negated while it is rebuilding */
-    atomic_bool unchanged; /* set while a look at the process id is not needed */
+    atomic_bool unchanged;   /* set while a look at the process id is not needed */
+    _Atomic(void *) guarded; /* the guard's while `unchanged` is set, and otherwise NULL */
 } xf_fork_page;
 
 typedef struct xf_fork_guard {
     xf_fork_page *page;
+    void *guarded;
     bool wipes;
     unsigned generation; /* forks survived */
 } xf_fork_guard;
@@ -26,8 +29,18 @@ static inline bool xf_fork_unchanged(const xf_fork_guard *guard) {
     return atomic_load_explicit(&guard->page->unchanged, memory_order_acquire);
 }
 
+/* Gives the guard a pointer for xf_fork_guarded, before other threads can use it. */
+void xf_fork_guard_pointer(xf_fork_guard *guard, void *guarded);
+
+/* That pointer if xf_fork_unchanged holds, and otherwise NULL. It saves a fast path a test. */
+static inline void *xf_fork_guarded(const xf_fork_guard *guard) {
+    /* Acquire: pairs with the store that ends xf_fork_recover. */
+    return atomic_load_explicit(&guard->page->guarded, memory_order_acquire);
+}
+
 /* Turns xf_fork_unchanged false, so that the owner can send every call off its fast path. */
 static inline void xf_fork_divert(xf_fork_guard *guard) {
+    atomic_store(&guard->page->guarded, NULL);
     atomic_store(&guard->page->unchanged, false);
 }
 

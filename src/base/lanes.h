@@ -28,7 +28,7 @@ unsigned xf_lane_claim(xf_lanes *lanes, uintptr_t thread, unsigned home);
 /* The first lane in use from `lane` on, or XF_LANES. */
 unsigned xf_lane_next_used(const xf_lanes *lanes, unsigned lane);
 
-static inline unsigned xf_lane(xf_lanes *lanes) {
+static XF_ALWAYS_INLINE unsigned xf_lane(xf_lanes *lanes) {
     uintptr_t thread = xf_thread_address();
     unsigned home = (unsigned)(thread * UINT64_C(0x9e3779b97f4a7c15) >> 56);
     /* Relaxed, pairing with nothing: only this thread ever stores its own address. */

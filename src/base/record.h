@@ -86,6 +86,11 @@ static inline bool xf_record_is_plain(const void *record) {
     return xf_record_field(record, 0, 1) == XF_RECORD_PLAIN;
 }
 
+/* Whether a record is of version 1 and no not-found, with one comparison. */
+static inline bool xf_record_is_plain_value(const void *record) {
+    return xf_record_field(record, 0, 2) == (XF_RECORD_PLAIN | XF_RECORD_VALUE << 8);
+}
+
 /* For a sound record of `size` bytes. Version 1 has a checksum only if it left the process. */
 static inline size_t xf_record_value_size(const void *record, size_t size, bool checksum) {
     if (XF_LIKELY(xf_record_is_plain(record)))

@@ -74,6 +74,8 @@ double xf_engine_draw(xf_engine *engine) {
 bool xf_wins_draw(xf_engine *engine, const xfetch_policy *policy, const xf_view *view,
                   uint64_t now_ns) {
     uint64_t left_ns = xf_view_left_ns(view, now_ns);
-    return xf_may_refresh_early(policy, view->header, left_ns) &&
+    uint64_t age_ns = xf_span(xf_record_written_ns(view->header), now_ns);
+    return !xf_too_young_to_refresh(policy, age_ns, left_ns) &&
+           xf_may_refresh_early(policy, view->header, left_ns) &&
            xf_refreshes_early(policy, view->header, left_ns, xf_engine_draw(engine));
 }

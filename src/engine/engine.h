@@ -61,7 +61,7 @@ static inline bool xf_in_background(const xf_engine *engine, const xfetch_policy
 }
 
 /* Adds one to a counter of the calling thread's lane. */
-static inline void xf_lane_count(_Atomic uint64_t *counter, unsigned lane) {
+static XF_ALWAYS_INLINE void xf_lane_count(_Atomic uint64_t *counter, unsigned lane) {
     /* Relaxed: a count orders nothing. A lane's only thread needs no locked instruction. */
     if (XF_LIKELY(lane < XF_OWN_LANES))
         atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,

@@ -26,15 +26,13 @@ static inline bool xf_between_zero_and(double number, double most) {
 
 /* For a policy of XF_FIRST_POLICY_SIZE at least. */
 static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
-    /* One bit for each valid set of flags, which is one with any of the first three. */
-    const uint32_t strategies = 0xfefefefeU;
     uint64_t durations = policy->ttl_ms | policy->stale_ms | policy->stale_if_error_ms |
                          policy->not_found_ttl_ms | policy->wait_ms | policy->backoff_ms;
     return XF_LIKELY(durations <= XFETCH_FOREVER) && XF_LIKELY((int64_t)policy->recompute_ms > 0) &&
-           XF_LIKELY(policy->strategy < 32) && XF_LIKELY(strategies >> policy->strategy & 1) &&
+           XF_LIKELY(policy->strategy & (XFETCH_LOCK | XFETCH_EARLY | XFETCH_STALE)) &&
+           XF_LIKELY(policy->strategy < 2 * XFETCH_DIRECT) &&
            xf_between_zero_and(policy->beta, DBL_MAX) && xf_between_zero_and(policy->jitter, 1) &&
-           (XF_LIKELY(((uintptr_t)policy->retain | (uintptr_t)policy->release) == 0) ||
-            (policy->retain && policy->release));
+           (XF_LIKELY(!policy->retain) ? XF_LIKELY(!policy->release) : policy->release != NULL);
 }
 
 extern const xfetch_policy xf_default_policy;
@@ -42,17 +40,20 @@ extern const xfetch_policy xf_default_policy;
 /* Copies a caller's policy, of any version or NULL. Returns false when it is invalid. */
 bool xf_policy_read(const xfetch_policy *given, xfetch_policy *policy);
 
-/* Whether any draw could refresh a record that stays fresh for `left_ns`. */
+/* Whether a record is in the first half of its TTL, and the policy leaves it alone there. With one
+ * refresher at a time, a busy key would otherwise be refreshed without pause. */
+static inline bool xf_too_young_to_refresh(const xfetch_policy *policy, uint64_t age_ns,
+                                           uint64_t left_ns) {
+    return XF_LIKELY(xf_policy_locks(policy)) && XF_LIKELY(left_ns > age_ns);
+}
+
+/* Whether any draw could refresh an older record, which stays fresh for `left_ns`. */
 static inline bool xf_may_refresh_early(const xfetch_policy *policy, const void *record,
                                         uint64_t left_ns) {
-    /* With one refresher at a time, a busy key would otherwise be refreshed without pause. */
-    if (XF_LIKELY(xf_policy_locks(policy) && left_ns > xf_record_ttl_ms(record) * (XF_MS / 2)))
-        return false;
-    if (!(policy->strategy & XFETCH_EARLY))
-        return false;
     /* A draw has 53 bits, so -ln(U) is below 37. */
-    return (double)(int64_t)left_ns <=
-           37 * policy->beta * (double)(int64_t)xf_record_delta_ns(record);
+    return policy->strategy & XFETCH_EARLY &&
+           (double)(int64_t)left_ns <=
+               37 * policy->beta * (double)(int64_t)xf_record_delta_ns(record);
 }
 
 /* The XFetch rule, `now - delta * beta * ln(U) >= expiry`, for a draw U in (0,1]. */

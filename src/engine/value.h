@@ -26,9 +26,9 @@ static inline uint64_t xf_reading_time_ns(const xf_view *view, uint64_t now_ns) 
     return xf_max(now_ns, xf_record_written_ns(view->header));
 }
 
-/* Gives a value the view's pin, and returns the status that goes with it. */
-static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const xf_view *view,
-                                                    xfetch_source source, uint64_t now_ns) {
+/* Gives a value the view's pin. If the record may be a not-found, use xf_value_take. */
+static XF_ALWAYS_INLINE void xf_value_fill(xfetch_value *value, const xf_view *view,
+                                           xfetch_source source, uint64_t now_ns) {
     uint64_t written_ns = xf_record_written_ns(view->header);
     now_ns = xf_reading_time_ns(view, now_ns);
     value->data = xf_view_value(view);
@@ -40,6 +40,12 @@ static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const x
     value->source = source;
     value->error = 0;
     xf_value_keep(value, view->release, view->pin);
+}
+
+/* The same for any record, with the status that goes with it. */
+static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const xf_view *view,
+                                                    xfetch_source source, uint64_t now_ns) {
+    xf_value_fill(value, view, source, now_ns);
     return XF_UNLIKELY(xf_record_not_found(view->header)) ? xf_value_not_found(value) : XFETCH_OK;
 }
 

@@ -22,18 +22,6 @@ static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
     return XF_UNLIKELY(store->config.now_ns) ? xf_store_record_ns(store) : xf_coarse_ns();
 }
 
-/* The inline peek, for a store in memory, in two halves. It does not look at tags. It may overlook
- * a record that is there, so after false the caller must ask xf_store_peek. */
-static XF_ALWAYS_INLINE bool xf_store_locate(const xf_store *store, const xf_key *key,
-                                             xf_located *place) {
-    return xf_memory_locate(store->memory, key->hash, place);
-}
-
-static XF_ALWAYS_INLINE bool xf_store_pin(xf_store *store, unsigned lane, const xf_key *key,
-                                          xf_located place, xfetch_record *record) {
-    return xf_memory_pin(store->memory, lane, place, key->data, key->size, record);
-}
-
 /* In memory, a tagged record notes in the place of its checksum that its tags were found current.
  * The note lasts until any tag is written, or the eviction epoch changes: while entries are being
  * evicted, the tags' keys must be read now and then, or they would go too. */

@@ -75,6 +75,33 @@ UNIT_TEST(child_and_grandchild_each_rebuild_once_and_the_parent_never) {
     }
 }
 
+static void exit_if_given(void *arg) {
+    xf_fork_guard *guard = arg;
+    if (xf_fork_guarded(guard))
+        _exit(1);
+}
+
+static bool withholds_the_pointer_until_rebuilt(void *arg) {
+    xf_fork_guard *guard = arg;
+    bool withheld = !xf_fork_guarded(guard);
+    xf_fork_recover(guard, exit_if_given, guard);
+    return withheld && xf_fork_guarded(guard) == (guard->wipes ? guard : NULL);
+}
+
+UNIT_TEST(guarded_pointer_is_given_only_while_nothing_has_changed) {
+    for (kernel = REAL; kernel <= IGNORING; kernel++) {
+        xf_fork_guard guard;
+        assert_true(xf_fork_guard_init(&guard));
+        xf_fork_guard_pointer(&guard, &guard);
+        assert_ptr_equal(xf_fork_guarded(&guard), xf_fork_unchanged(&guard) ? &guard : NULL);
+        assert_true(holds_in_a_child(withholds_the_pointer_until_rebuilt, &guard));
+
+        xf_fork_divert(&guard);
+        assert_null(xf_fork_guarded(&guard));
+        xf_fork_guard_destroy(&guard);
+    }
+}
+
 /* ---- The memory backend ---- */
 
 enum {
@@ -169,6 +196,7 @@ UNIT_TEST(child_of_a_background_callback_gets_no_new_worker) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(child_and_grandchild_each_rebuild_once_and_the_parent_never),
+        cmocka_unit_test(guarded_pointer_is_given_only_while_nothing_has_changed),
         cmocka_unit_test(child_starts_empty_and_inherited_values_outlive_its_close),
         cmocka_unit_test(child_of_a_background_callback_gets_no_new_worker),
     };

@@ -82,7 +82,7 @@ static inline void xf_entry_set_uses(xf_entry *entry, unsigned uses) {
 }
 
 /* The count saturates, so a hot entry's line is only ever read. */
-static inline void xf_entry_touch(xf_entry *entry) {
+static XF_ALWAYS_INLINE void xf_entry_touch(xf_entry *entry) {
     unsigned uses = xf_entry_uses(entry);
     if (XF_UNLIKELY(uses < XF_MAX_USES))
         xf_entry_set_uses(entry, uses + 1);

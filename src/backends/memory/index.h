@@ -73,7 +73,7 @@ static inline xf_bucket *xf_segment_next(xf_segment segment, xf_bucket *bucket) 
 }
 
 static inline uint64_t xf_cell_tag(uint64_t hash) {
-    uint64_t tag = hash >> 32 & 0xff;
+    uint32_t tag = (uint8_t)(hash >> 32);
     return tag + (tag == 0);
 }
 
