@@ -16,7 +16,8 @@ enum {
     EXIT_GET_TIMEOUT = 124,
     EXIT_GET_FAILED = 125,
     EXIT_CANNOT_RUN = 126,
-    EXIT_NO_SUCH_COMMAND = 127
+    EXIT_NO_SUCH_COMMAND = 127,
+    EXIT_SIGNALLED = 128 /* plus the signal's number */
 };
 
 typedef enum order {
@@ -59,6 +60,18 @@ typedef struct action {
 /* arguments.c. It exits after --help, and on a mistake. It decodes keys in place. */
 arguments read_arguments(int argc, char **argv);
 void free_arguments(arguments *a);
+
+/* child.c */
+
+typedef struct child_result {
+    char *output; /* the caller frees it */
+    size_t size, capacity;
+    int interruption; /* the last signal that asked this process to end, or 0 */
+} child_result;
+
+/* Runs a command to its end, and returns its exit status as a shell would give it. Meanwhile
+ * SIGTERM, SIGINT and SIGHUP go to the command, and do not end this process. */
+int run_child(char **command, child_result *result);
 
 /* output.c */
 
