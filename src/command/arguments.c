@@ -34,7 +34,7 @@ static const char HELP[] =
     "  -e, --escaped           read \\xHH in keys and tags as a byte, as the output has it\n"
     "  -h, --help; --version\n"
     "\n"
-    "TIME is like 90, 250ms, 1.5s, 10m or 2h.\n"
+    "TIME is like 90, 250ms, 1.5s, 10m, 2h or 7d, or is forever.\n"
     "Exit status: 0 done, 1 no such key, 2 bad usage, 3 the backend failed, 4 it cannot do that.\n"
     "get ends with COMMAND's status, 124 after --wait, or 125 for a failure of its own.\n";
 
@@ -79,9 +79,27 @@ static const char *name_of(int letter) {
     return option->name;
 }
 
+/* The parser of URLs has no unit above hours, so this reads "7d" as 24 times "7h". */
+static bool read_days(xf_text text, uint64_t *ms) {
+    char hours[32];
+    if (text.size == 0 || text.size > sizeof hours ||
+        !xf_is_any_case(xf_text_skip(text, text.size - 1), "d"))
+        return false;
+    memcpy(hours, text.data, text.size);
+    hours[text.size - 1] = 'h';
+    if (!xf_read_seconds((xf_text){hours, text.size}, ms) || *ms > XFETCH_FOREVER / 24)
+        return false;
+    *ms *= 24;
+    return true;
+}
+
 static void read_time(parser *p, int letter, uint64_t *ms) {
-    if (!xf_read_seconds(xf_text_of(optarg), ms))
-        REFUSE(p, "--%s takes a time such as 90, 250ms, 1.5s, 10m or 2h", name_of(letter));
+    xf_text text = xf_text_of(optarg);
+    if (xf_is_any_case(text, "forever"))
+        *ms = XFETCH_FOREVER;
+    else if (!xf_read_seconds(text, ms) && !read_days(text, ms))
+        REFUSE(p, "--%s takes a time such as 90, 250ms, 1.5s, 10m, 2h, 7d or forever",
+               name_of(letter));
 }
 
 static void read_order(parser *p) {
