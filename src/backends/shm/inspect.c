@@ -34,12 +34,22 @@ void xf_shm_inspect_lease(const xf_region *region, xfetch_inspection *inspection
     }
 }
 
-/* Copies the key of a slot's record. It is XFETCH_BUSY if a writer reused the entry's words. */
+/* When in doubt it says no, since a list may repeat a key but must not miss one. */
+static bool has_record(const xf_region *region, const xf_shm_key *key) {
+    uint64_t begun = xf_ring_begin_read(region);
+    xf_shm_item item;
+    return xf_shm_index_find(region, key, XF_SLOT_RECORD, &item) &&
+           item.entry.end_ns > xf_boot_ns() &&
+           xf_ring_read_is_whole(region, begun, item.entry.offset);
+}
+
+/* Copies the key of a slot's entry. A key with both a record and a lease state has two slots, and
+ * is found only in the record's. It is XFETCH_BUSY if a writer reused the entry's words. */
 static xfetch_status copy_key(const xf_region *region, const xf_shm_word *slot, void *key,
                               size_t *size) {
     uint64_t begun = xf_ring_begin_read(region);
     uint64_t value = atomic_load(slot);
-    if (!(value & XF_SLOT_RECORD))
+    if (!(value & (XF_SLOT_RECORD | XF_SLOT_LEASE)))
         return XFETCH_NOT_FOUND;
     xf_shm_entry entry;
     bool listed = xf_ring_entry(region, value >> XF_SLOT_OFFSET_SHIFT, &entry) &&
@@ -52,12 +62,15 @@ static xfetch_status copy_key(const xf_region *region, const xf_shm_word *slot, 
     }
     if (!xf_ring_read_is_whole(region, begun, value >> XF_SLOT_OFFSET_SHIFT))
         return XFETCH_BUSY;
-    /* The hash tells a damaged key from a real one. */
-    return listed && xf_shm_key_of(region, key, *size).hash == entry.hash ? XFETCH_OK
-                                                                          : XFETCH_NOT_FOUND;
+    if (!listed)
+        return XFETCH_NOT_FOUND;
+    xf_shm_key copied = xf_shm_key_of(region, key, *size);
+    if (copied.hash != entry.hash) /* The key is damaged. */
+        return XFETCH_NOT_FOUND;
+    return value & XF_SLOT_RECORD || !has_record(region, &copied) ? XFETCH_OK : XFETCH_NOT_FOUND;
 }
 
-/* It goes through the index, since a record moves in the ring but keeps its slot. */
+/* It goes through the index, since an entry moves in the ring but keeps its slot. */
 xfetch_status xf_shm_list(const xf_region *region, const xf_allocator *allocator,
                           xfetch_key_fn *visit, void *arg) {
     void *key = xf_alloc(allocator, XFETCH_MAX_KEY_SIZE);
