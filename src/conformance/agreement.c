@@ -17,7 +17,7 @@ enum {
 /* The key as the rules have it. */
 typedef struct twin {
     xf_trial *trial;
-    xf_key key;
+    xf_key_bytes key;
     uint64_t random;
     xf_lease_state state;
     unsigned server;
@@ -100,7 +100,7 @@ static void expect_same_record(twin *t) {
 static void any_sequence_of_operations_follows_the_rules(xf_trial *trial) {
     static const char names[][8] = {"get",     "set",   "remove", "expire",
                                     "acquire", "renew", "commit", "swap"};
-    xf_key_text text;
+    xf_key_buffer text;
     twin t = {.trial = trial, .key = xf_trial_key(trial, 0, &text)};
     for (unsigned step = 1; step <= STEPS && !trial->failed; step++) {
         xfetch_operation got = draw_operation(&t, step), wanted = got;

@@ -25,7 +25,7 @@ static void expect_inspection(xf_trial *trial, unsigned which, const xfetch_insp
     bool stored = which == RECORD || which == LEASE_AND_RECORD;
     xf_expect(trial, got->read.status == (stored ? XFETCH_OK : XFETCH_NOT_FOUND),
               "inspection %u gave: %s", which, xfetch_strerror(got->read.status));
-    xf_expect(trial, !stored || xf_lends(&got->read.record, sample, sizeof *sample),
+    xf_expect(trial, !stored || xf_record_equals(&got->read.record, sample, sizeof *sample),
               "inspection %u lent the wrong bytes", which);
     if (!trial->methods->acquire)
         return;
@@ -54,10 +54,10 @@ static void expect_inspection(xf_trial *trial, unsigned which, const xfetch_insp
 static void inspect_reports_each_state_and_changes_none(xf_trial *trial) {
     uint64_t start_ns = xf_now_ns();
     xf_sample sample = xf_trial_sample(trial, 1, false);
-    xf_key_text texts[CASES];
+    xf_key_buffer texts[CASES];
     xfetch_lease leases[CASES];
     for (unsigned i = 0; i < CASES; i++) {
-        xf_key key = xf_trial_key(trial, i, &texts[i]);
+        xf_key_bytes key = xf_trial_key(trial, i, &texts[i]);
         leases[i] = xf_trial_lease(trial, key, i);
         if (i == RECORD || i == LEASE_AND_RECORD)
             xf_trial_set(trial, key, &sample);
@@ -99,8 +99,8 @@ static unsigned number_of(const xf_trial *trial, const char *key, size_t size) {
     unsigned number = 0;
     for (size_t i = 0; i < size; i++)
         number = key[i] == ':' ? 0 : number * 10 + (unsigned)(key[i] - '0');
-    xf_key_text text;
-    xf_key own = xf_trial_key(trial, number, &text);
+    xf_key_buffer text;
+    xf_key_bytes own = xf_trial_key(trial, number, &text);
     return own.size == size && memcmp(own.data, key, size) == 0 ? number : LISTED_KEYS;
 }
 
@@ -110,14 +110,14 @@ static int visit_key(const void *key, size_t key_size, void *arg) {
     unsigned number = number_of(l->trial, key, key_size);
     if (number < LISTED_KEYS) {
         l->seen[number] = true;
-        xf_trial_remove(l->trial, (xf_key){key, key_size});
+        xf_trial_remove(l->trial, (xf_key_bytes){key, key_size});
     }
     l->visits++;
     return l->visits == l->most_visits;
 }
 
 static void list_visits_every_key_until_told_to_stop(xf_trial *trial) {
-    xf_key_text text;
+    xf_key_buffer text;
     xf_sample sample = xf_trial_sample(trial, 1, false);
     for (unsigned i = 0; i < LISTED_KEYS; i++)
         xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);

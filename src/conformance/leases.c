@@ -7,8 +7,8 @@
 
 /* One key, two rivals for it, and the stale record that the first holds a lease to replace. */
 typedef struct scene {
-    xf_key_text text;
-    xf_key key;
+    xf_key_buffer text;
+    xf_key_bytes key;
     xfetch_lease holder, rival;
     xf_sample old, fresh;
 } scene;
@@ -54,7 +54,7 @@ static void acquire_finds_only_a_different_fresh_record(xf_trial *trial) {
     found.seen_id = xf_record_id(&s.fresh) ^ 1;
     if (xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->acquire, &found),
                          XFETCH_LEASE_FOUND, "acquire beside a new fresh record")) {
-        xf_expect(trial, xf_lends(&found.record, &s.fresh, sizeof s.fresh),
+        xf_expect(trial, xf_record_equals(&found.record, &s.fresh, sizeof s.fresh),
                   "acquire lent other bytes than were set");
         xf_record_drop(&found.record);
     }
@@ -211,8 +211,8 @@ enum {
 };
 
 typedef struct batch {
-    xf_key_text texts[BATCH];
-    xf_key keys[BATCH];
+    xf_key_buffer texts[BATCH];
+    xf_key_bytes keys[BATCH];
     xf_sample samples[BATCH];
     xfetch_lease leases[BATCH], *pointers[BATCH];
 } batch;
@@ -225,7 +225,8 @@ static void run_batch(xf_trial *trial, batch *b) {
     for (unsigned i = 0; i < BATCH; i++) {
         xf_expect_answer(trial, b->leases[i].answer, acquired[i % 3], "acquire in a batch");
         if (b->leases[i].answer == XFETCH_LEASE_FOUND) {
-            xf_expect(trial, xf_lends(&b->leases[i].record, &b->samples[i], sizeof(xf_sample)),
+            xf_expect(trial,
+                      xf_record_equals(&b->leases[i].record, &b->samples[i], sizeof(xf_sample)),
                       "acquire in a batch lent another key's record");
             xf_record_drop(&b->leases[i].record);
         }

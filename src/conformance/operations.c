@@ -8,7 +8,8 @@ enum {
     CHAIN_LENGTH = 50
 };
 
-static xfetch_status swap(xf_trial *trial, xf_key key, uint64_t seen_id, const xf_sample *sample) {
+static xfetch_status swap(xf_trial *trial, xf_key_bytes key, uint64_t seen_id,
+                          const xf_sample *sample) {
     xfetch_operation operation = xf_swapping(trial, key, seen_id, sample);
     xf_trial_perform(trial, &operation);
     return operation.status;
@@ -22,8 +23,8 @@ static void expect_status(xf_trial *trial, xfetch_status got, xfetch_status want
 
 /* One operation of each kind, with a key each but for the last, which repeats the first. */
 typedef struct mixture {
-    xf_key_text texts[XF_TRIAL_KEYS];
-    xf_key keys[XF_TRIAL_KEYS];
+    xf_key_buffer texts[XF_TRIAL_KEYS];
+    xf_key_bytes keys[XF_TRIAL_KEYS];
     xf_sample old, fresh;
     xfetch_operation operations[XFETCH_OP_SWAP + 2], *list[XFETCH_OP_SWAP + 2];
 } mixture;
@@ -82,7 +83,7 @@ static void one_call_mixes_kinds_and_repeats_keys(xf_trial *trial) {
         else
             expect_status(trial, operation->status, XFETCH_OK, "an operation of a mixed call");
         if (operation->kind == XFETCH_OP_GET && operation->status == XFETCH_OK) {
-            xf_expect(trial, xf_lends(&operation->lease.record, &m.old, sizeof m.old),
+            xf_expect(trial, xf_record_equals(&operation->lease.record, &m.old, sizeof m.old),
                       "a get in a mixed call lent the wrong bytes");
             xf_record_drop(&operation->lease.record);
         }
@@ -114,8 +115,8 @@ static void unwanted_operations_are_not_carried_out(xf_trial *trial) {
 }
 
 static void acquire_names_the_holder_or_nobody(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
     xfetch_operation rival = xf_operation(XFETCH_OP_ACQUIRE, xf_trial_lease(trial, key, 2));
@@ -127,8 +128,8 @@ static void acquire_names_the_holder_or_nobody(xf_trial *trial) {
 
 /* The contract of 1.0 left this open, so it is asked only of backends with `perform`. */
 static void a_holder_that_asks_again_is_granted_again(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire with the holder's own token");
@@ -137,8 +138,8 @@ static void a_holder_that_asks_again_is_granted_again(xf_trial *trial) {
 }
 
 static void swap_replaces_only_the_record_that_was_seen(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample stale = xf_trial_sample(trial, 1, false), fresh = xf_trial_sample(trial, 2, true);
     uint64_t stale_id = xf_record_id(&stale), fresh_id = xf_record_id(&fresh);
     expect_status(trial, swap(trial, key, fresh_id, &stale), XFETCH_BUSY, "swap of a lost record");
@@ -161,8 +162,8 @@ static void swap_replaces_only_the_record_that_was_seen(xf_trial *trial) {
 }
 
 static void only_a_swap_that_stores_revokes(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample first = xf_trial_sample(trial, 1, false), second = xf_trial_sample(trial, 2, false);
     xfetch_lease holder = xf_trial_lease(trial, key, 1), rival = xf_trial_lease(trial, key, 2);
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
@@ -189,7 +190,7 @@ typedef struct chain {
 static void extend_chain(xfetch_operation *operation) {
     chain *c = XF_CONTAINER(operation, chain, operation);
     c->found += operation->status == XFETCH_OK &&
-                xf_lends(&operation->lease.record, &c->sample, sizeof c->sample);
+                xf_record_equals(&operation->lease.record, &c->sample, sizeof c->sample);
     xf_record_drop(&operation->lease.record);
     operation->status = XFETCH_BACKEND_FAILED;
     c->length++;
@@ -200,8 +201,8 @@ static void extend_chain(xfetch_operation *operation) {
 }
 
 static void done_may_submit_again(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     chain c = {.operation = xf_operation(XFETCH_OP_GET, xf_trial_lease(trial, key, 1)),
                .trial = trial,
                .sample = xf_trial_sample(trial, 1, true)};

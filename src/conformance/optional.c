@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct batch {
-    xf_key_text texts[READS];
+    xf_key_buffer texts[READS];
     xfetch_read reads[READS], *pointers[READS];
 } batch;
 
@@ -36,7 +36,7 @@ static void get_many_answers_as_get_does(xf_trial *trial) {
         xf_trial_set(trial, xf_trial_key(trial, i, &b->texts[0]), &samples[i]);
     }
     for (unsigned i = 0; i < READS; i++) {
-        xf_key key = xf_trial_key(trial, i % 3 ? i % XF_TRIAL_KEYS : READS + i, &b->texts[i]);
+        xf_key_bytes key = xf_trial_key(trial, i % 3 ? i % XF_TRIAL_KEYS : READS + i, &b->texts[i]);
         b->reads[i] = (xfetch_read){key.data, key.size, XFETCH_BACKEND_FAILED, {0}};
         b->pointers[i] = &b->reads[i];
     }
@@ -47,7 +47,8 @@ static void get_many_answers_as_get_does(xf_trial *trial) {
                   "read %u of a batch gave: %s", i, xfetch_strerror(read->status));
         if (read->status != XFETCH_OK)
             continue;
-        xf_expect(trial, xf_lends(&read->record, &samples[i % XF_TRIAL_KEYS], sizeof *samples),
+        xf_expect(trial,
+                  xf_record_equals(&read->record, &samples[i % XF_TRIAL_KEYS], sizeof *samples),
                   "read %u of a batch lent the wrong bytes", i);
         xf_record_drop(&read->record);
     }
@@ -56,8 +57,8 @@ static void get_many_answers_as_get_does(xf_trial *trial) {
 
 /* A wake is only a hint, so none is required. The second watch is still open at close. */
 static void watch_leaves_the_lease_alone(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     if (!xf_expect(trial, trial->methods->acquire != NULL, "watch needs leases"))
         return;
     for (unsigned i = 1; i <= 2; i++) {
@@ -72,7 +73,7 @@ static void watch_leaves_the_lease_alone(xf_trial *trial) {
 }
 
 static void usage_counts_what_is_stored(xf_trial *trial) {
-    xf_key_text text;
+    xf_key_buffer text;
     xf_sample sample = xf_trial_sample(trial, 1, true);
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++)
         xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);
@@ -83,21 +84,22 @@ static void usage_counts_what_is_stored(xf_trial *trial) {
               (uintmax_t)counters.entries, (uintmax_t)counters.bytes);
 }
 
-static void expect_peek(xf_trial *trial, xf_key key, const xf_sample *sample, const char *when) {
+static void expect_peek(xf_trial *trial, xf_key_bytes key, const xf_sample *sample,
+                        const char *when) {
     xfetch_record record = {0};
     xfetch_status status = trial->methods->peek(trial->subject, key.data, key.size, &record);
     xf_expect(trial, status == (sample ? XFETCH_OK : XFETCH_NOT_FOUND), "%s, peek gave: %s", when,
               xfetch_strerror(status));
     if (status != XFETCH_OK)
         return;
-    xf_expect(trial, !sample || xf_lends(&record, sample, sizeof *sample),
+    xf_expect(trial, !sample || xf_record_equals(&record, sample, sizeof *sample),
               "%s, peek lent the wrong bytes", when);
     xf_record_drop(&record);
 }
 
 static void peek_answers_as_get_does(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     for (unsigned i = 0; i < 2; i++) {
         xf_sample sample = xf_trial_sample(trial, i, i == 0);
         xf_trial_set(trial, key, &sample);
@@ -109,8 +111,8 @@ static void peek_answers_as_get_does(xf_trial *trial) {
 
 /* A notice may be lost, so none is required. One that comes is judged. */
 static void notices_follow_listen_and_name_the_key(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample sample = xf_trial_sample(trial, 1, true);
     xf_trial_set(trial, key, &sample);
     xf_expect(trial, trial->notices + trial->garbled_notices == 0, "a notice came before listen");
@@ -124,7 +126,7 @@ static void notices_follow_listen_and_name_the_key(xf_trial *trial) {
 }
 
 static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
-    xf_key_text text, held_text, failed_text;
+    xf_key_buffer text, held_text, failed_text;
     xf_sample sample = xf_trial_sample(trial, 1, true);
     xfetch_lease held = xf_trial_lease(trial, xf_trial_key(trial, 0, &held_text), 1);
     xfetch_lease failed = xf_trial_lease(trial, xf_trial_key(trial, 1, &failed_text), 1);
@@ -140,7 +142,7 @@ static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
     xf_expect(trial, status == XFETCH_OK || status == XFETCH_INVALID, "clear gave: %s",
               xfetch_strerror(status));
     for (unsigned i = 2; i < CLEARED_KEYS; i++) {
-        xf_key key = xf_trial_key(trial, i, &text);
+        xf_key_bytes key = xf_trial_key(trial, i, &text);
         xf_expect_sample(trial, key, status == XFETCH_OK ? NULL : &sample,
                          status == XFETCH_OK ? "after clear" : "after a refused clear");
         if (status != XFETCH_OK)
@@ -150,15 +152,15 @@ static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
         xf_expect_commit(trial, xf_storing(held, &sample), XFETCH_LEASE_LOST, "commit after clear");
         xf_expect_acquire(trial, failed, XFETCH_LEASE_OK, "acquire of a failed key after clear");
     }
-    xf_key key = xf_trial_key(trial, 2, &text);
+    xf_key_bytes key = xf_trial_key(trial, 2, &text);
     xf_trial_set(trial, key, &sample);
     xf_expect_sample(trial, key, &sample, "after a set that followed clear");
 }
 
 /* Both processes do this at once, so a connection that they share mixes up their replies. */
 static void use_own_key(xf_trial *trial, unsigned number) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, number, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, number, &text);
     for (unsigned i = 0; i < 50 && !trial->failed; i++) {
         xf_sample sample = xf_trial_sample(trial, 100 * number + i, true);
         xf_trial_set(trial, key, &sample);
@@ -187,8 +189,8 @@ static void hear_the_child(xf_trial *trial, pid_t child, int report) {
 }
 
 static void both_sides_of_a_fork_work(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample sample = xf_trial_sample(trial, 1, false);
     xfetch_lease lease = xf_trial_lease(trial, key, 1);
     xf_trial_set(trial, key, &sample);

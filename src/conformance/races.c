@@ -15,8 +15,8 @@ enum {
 
 typedef struct race {
     xf_trial *trial;
-    xf_key_text text;
-    xf_key key;
+    xf_key_buffer text;
+    xf_key_bytes key;
     /* Player 0 prepares and judges each round alone. */
     void (*prepare)(struct race *);
     void (*move)(struct race *, unsigned player);
@@ -84,7 +84,7 @@ static void expect_one_of_the_samples(race *r) {
         return;
     bool whole = false;
     for (unsigned i = 0; i < PLAYERS; i++)
-        whole |= xf_lends(&record, &r->samples[i], sizeof r->samples[i]);
+        whole |= xf_record_equals(&record, &r->samples[i], sizeof r->samples[i]);
     xf_expect(trial, whole, "get amid sets lent a torn or outdated record");
     xf_record_drop(&record);
 }
@@ -105,8 +105,8 @@ static void set_and_get(race *r, unsigned player) {
         sched_yield();
     } while (player >= WRITERS && atomic_load(&r->writing) > 0);
 
-    xf_key_text text;
-    xf_key own = xf_trial_key(r->trial, 1 + player, &text);
+    xf_key_buffer text;
+    xf_key_bytes own = xf_trial_key(r->trial, 1 + player, &text);
     xf_trial_set(r->trial, own, &r->samples[player]);
     xf_expect_sample(r->trial, own, &r->samples[player], "while other threads use other keys");
 }

@@ -40,7 +40,7 @@ static void ignore_wake(const xfetch_host *host, const void *key, size_t key_siz
 
 static void note_change(const xfetch_host *host, const void *key, size_t key_size) {
     stage *self = host->config->user;
-    xf_trial_notice(&self->trial, (xf_key){key, key_size});
+    xf_trial_notice(&self->trial, (xf_key_bytes){key, key_size});
 }
 
 /* Whether the table is one that xfetch_open accepts. */
@@ -79,7 +79,7 @@ static void play(stage *self, const xf_check *check) {
         self->methods.attach(trial->subject, &self->host);
 
     /* This also lets a backend connect, and learn its server's clock. */
-    xf_key_text text;
+    xf_key_buffer text;
     xf_expect_sample(trial, xf_trial_key(trial, 0, &text), NULL, "on a key never written");
     if (!trial->failed)
         check->run(trial);

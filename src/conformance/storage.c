@@ -13,8 +13,8 @@ enum {
 };
 
 static void set_replaces_and_remove_removes(xf_trial *trial) {
-    xf_key_text text, other_text;
-    xf_key key = xf_trial_key(trial, 0, &text), other = xf_trial_key(trial, 1, &other_text);
+    xf_key_buffer text, other_text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text), other = xf_trial_key(trial, 1, &other_text);
     xf_sample first = xf_trial_sample(trial, 1, true), second = xf_trial_sample(trial, 2, true);
     xf_trial_remove(trial, key);
     xf_trial_set(trial, other, &first);
@@ -28,15 +28,15 @@ static void set_replaces_and_remove_removes(xf_trial *trial) {
 }
 
 static void get_lends_stale_records(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample stale = xf_trial_sample(trial, 1, false);
     xf_trial_set(trial, key, &stale);
     xf_expect_sample(trial, key, &stale, "past the expiry but within keep_ms");
 }
 
 static void set_copies_its_arguments(xf_trial *trial) {
-    xf_key_text text, lent_text;
+    xf_key_buffer text, lent_text;
     xf_sample sample = xf_trial_sample(trial, 1, true), lent = sample;
     xf_trial_set(trial, xf_trial_key(trial, 0, &lent_text), &lent);
     explicit_bzero(&lent, sizeof lent);
@@ -45,7 +45,7 @@ static void set_copies_its_arguments(xf_trial *trial) {
 }
 
 /* All keys are in the store at once, so two that a backend confuses overwrite each other. */
-static void expect_keys_apart(xf_trial *trial, const xf_key *keys, xf_sample *samples,
+static void expect_keys_apart(xf_trial *trial, const xf_key_bytes *keys, xf_sample *samples,
                               unsigned count) {
     for (unsigned i = 0; i < count; i++) {
         samples[i] = xf_trial_sample(trial, i, true);
@@ -66,10 +66,11 @@ static void expect_keys_apart(xf_trial *trial, const xf_key *keys, xf_sample *sa
 }
 
 static void keys_are_any_bytes(xf_trial *trial) {
-    const xf_key keys[] = {{"", 0},         {"\0", 1},   {"\0\0", 2}, {"k", 1},     {"K", 1},
-                           {"k\0a", 3},     {"k\0b", 3}, {"k ", 2},   {"k%20", 4},  {"k_", 2},
-                           {"k\r\nk\n", 5}, {"{}", 2},   {"}{k}", 4}, {"*", 1},     {"\xff\xfe", 2},
-                           {"\xff\xfd", 2}, {"%s%n", 4}, {"../k", 4}, {"'\"\\", 3}, {"#", 1}};
+    const xf_key_bytes keys[] = {{"", 0},     {"\0", 1},   {"\0\0", 2},     {"k", 1},
+                                 {"K", 1},    {"k\0a", 3}, {"k\0b", 3},     {"k ", 2},
+                                 {"k%20", 4}, {"k_", 2},   {"k\r\nk\n", 5}, {"{}", 2},
+                                 {"}{k}", 4}, {"*", 1},    {"\xff\xfe", 2}, {"\xff\xfd", 2},
+                                 {"%s%n", 4}, {"../k", 4}, {"'\"\\", 3},    {"#", 1}};
     xf_sample samples[sizeof keys / sizeof *keys];
     expect_keys_apart(trial, keys, samples, sizeof keys / sizeof *keys);
 }
@@ -89,19 +90,19 @@ static void long_keys_stay_apart(xf_trial *trial) {
     bytes[MIDDLE] = '!';
 
     /* Of each size: a plain key, and ones that differ from it in the last and the first byte. */
-    xf_key keys[3 * SIZES];
+    xf_key_bytes keys[3 * SIZES];
     xf_sample samples[3 * SIZES];
     for (size_t i = 0; i < SIZES; i++) {
-        keys[3 * i] = (xf_key){bytes, sizes[i]};
-        keys[3 * i + 1] = (xf_key){bytes + MIDDLE + 1 - sizes[i], sizes[i]};
-        keys[3 * i + 2] = (xf_key){bytes + MIDDLE, sizes[i]};
+        keys[3 * i] = (xf_key_bytes){bytes, sizes[i]};
+        keys[3 * i + 1] = (xf_key_bytes){bytes + MIDDLE + 1 - sizes[i], sizes[i]};
+        keys[3 * i + 2] = (xf_key_bytes){bytes + MIDDLE, sizes[i]};
     }
     expect_keys_apart(trial, keys, samples, 3 * SIZES);
     free(bytes);
 }
 
 /* A record that set took must survive a lease, and commit must take what set takes. */
-static void expect_leasable(xf_trial *trial, xf_key key, const void *record, size_t size,
+static void expect_leasable(xf_trial *trial, xf_key_bytes key, const void *record, size_t size,
                             bool fits) {
     xf_sample small = xf_trial_sample(trial, 0, false);
     if (!fits)
@@ -129,8 +130,8 @@ static void expect_leasable(xf_trial *trial, xf_key key, const void *record, siz
 static void records_of_any_size_fit_or_are_too_large(xf_trial *trial) {
     static const size_t sizes[] = {
         SMALLEST_RECORD, SMALLEST_RECORD + 1, ALWAYS_FITS, 65537, 1000000, 1 << 20, LARGEST_RECORD};
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     unsigned char *record = malloc(LARGEST_RECORD);
     xf_expect(trial, record != NULL, "the kit ran out of memory");
     for (unsigned i = 0; record && i < sizeof sizes / sizeof *sizes; i++) {
@@ -155,13 +156,13 @@ static void *drop_record(void *record) {
 
 static void expect_intact(xf_trial *trial, const xfetch_record *lent, const xf_sample *sample,
                           const char *after) {
-    xf_expect(trial, xf_lends(lent, sample, sizeof *sample), "a lent record changed after %s",
-              after);
+    xf_expect(trial, xf_record_equals(lent, sample, sizeof *sample),
+              "a lent record changed after %s", after);
 }
 
 static void lent_records_outlive_writes_and_close(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample sample = xf_trial_sample(trial, 0, true);
     xf_trial_set(trial, key, &sample);
     xfetch_record lent = {0};

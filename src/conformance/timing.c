@@ -32,10 +32,10 @@ static void records_last_for_keep_ms(xf_trial *trial) {
                                                      XFETCH_FOREVER - 1,
                                                      XFETCH_FOREVER};
     xf_sample sample = xf_trial_sample(trial, 1, true);
-    xf_key_text text;
+    xf_key_buffer text;
     uint64_t begin_ns = xf_now_ns();
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++) {
-        xf_key key = xf_trial_key(trial, i, &text);
+        xf_key_bytes key = xf_trial_key(trial, i, &text);
         xfetch_status status = trial->methods->set(trial->backend, key.data, key.size, &sample,
                                                    sizeof sample, keeps_ms[i]);
         xf_expect(trial, status == XFETCH_OK, "set with keep_ms %ju gave: %s",
@@ -49,7 +49,7 @@ static void records_last_for_keep_ms(xf_trial *trial) {
     }
     xf_trial_pause_ms(BRIEF_MS);
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++) {
-        xf_key key = xf_trial_key(trial, i, &text);
+        xf_key_bytes key = xf_trial_key(trial, i, &text);
         xfetch_record record = {0};
         if (trial->methods->get(trial->backend, key.data, key.size, &record) == XFETCH_OK)
             xf_record_drop(&record);
@@ -78,8 +78,8 @@ static xfetch_lease outwait(xf_trial *trial, xfetch_lease lease, xfetch_lease_an
 }
 
 static void a_lease_lasts_for_lease_ms_and_then_passes_on(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xf_sample old = xf_trial_sample(trial, 1, false), late = xf_trial_sample(trial, 2, true);
     xf_trial_set(trial, key, &old);
     xfetch_lease holder = xf_trial_lease(trial, key, 1), rival = xf_trial_lease(trial, key, 2);
@@ -98,8 +98,8 @@ static void a_lease_lasts_for_lease_ms_and_then_passes_on(xf_trial *trial) {
 }
 
 static void renew_extends_a_lease(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
 
     /* On a slow machine the first lease may lapse before it is renewed: then try a longer one. */
@@ -121,8 +121,8 @@ static void renew_extends_a_lease(xf_trial *trial) {
 }
 
 static void backoff_ends_and_failures_are_remembered(xf_trial *trial) {
-    xf_key_text text;
-    xf_key key = xf_trial_key(trial, 0, &text);
+    xf_key_buffer text;
+    xf_key_bytes key = xf_trial_key(trial, 0, &text);
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
 

@@ -36,10 +36,10 @@ void xf_trial_pause_ms(uint64_t ms) {
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL);
 }
 
-xf_key xf_trial_key(const xf_trial *trial, unsigned number, xf_key_text *text) {
+xf_key_bytes xf_trial_key(const xf_trial *trial, unsigned number, xf_key_buffer *text) {
     int size = snprintf(text->text, sizeof text->text, "conformance:%016" PRIx64 ":%u",
                         trial->nonce, number);
-    return (xf_key){text->text, (size_t)size};
+    return (xf_key_bytes){text->text, (size_t)size};
 }
 
 void xf_trial_seal(xf_trial *trial, unsigned char *record, size_t size, unsigned number,
@@ -65,31 +65,31 @@ xf_sample xf_trial_sample(xf_trial *trial, unsigned number, bool fresh) {
     return sample;
 }
 
-bool xf_lends(const xfetch_record *record, const void *bytes, size_t size) {
+bool xf_record_equals(const xfetch_record *record, const void *bytes, size_t size) {
     return record->data && record->size == size && memcmp(record->data, bytes, size) == 0;
 }
 
-static void expect_ok(xf_trial *trial, const char *method, xf_key key, xfetch_status status) {
+static void expect_ok(xf_trial *trial, const char *method, xf_key_bytes key, xfetch_status status) {
     if (status != XFETCH_OK)
         xf_expect(trial, false, "%s of key %s gave: %s", method, xf_quote(key.data, key.size).text,
                   xfetch_strerror(status));
 }
 
-void xf_trial_set(xf_trial *trial, xf_key key, const xf_sample *sample) {
+void xf_trial_set(xf_trial *trial, xf_key_bytes key, const xf_sample *sample) {
     expect_ok(trial, "set", key,
               trial->methods->set(trial->backend, key.data, key.size, sample->bytes,
                                   sizeof sample->bytes, XF_HOUR_MS));
 }
 
-void xf_trial_remove(xf_trial *trial, xf_key key) {
+void xf_trial_remove(xf_trial *trial, xf_key_bytes key) {
     expect_ok(trial, "remove", key, trial->methods->remove(trial->backend, key.data, key.size));
 }
 
-void xf_trial_expire(xf_trial *trial, xf_key key) {
+void xf_trial_expire(xf_trial *trial, xf_key_bytes key) {
     expect_ok(trial, "expire", key, trial->methods->expire(trial->backend, key.data, key.size));
 }
 
-void xf_expect_bytes(xf_trial *trial, xf_key key, const void *bytes, size_t size,
+void xf_expect_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
                      const char *when) {
     xfetch_record record = {0};
     xfetch_status status = trial->methods->get(trial->backend, key.data, key.size, &record);
@@ -99,17 +99,18 @@ void xf_expect_bytes(xf_trial *trial, xf_key key, const void *bytes, size_t size
               xfetch_strerror(status), xfetch_strerror(wanted), quoted.text);
     if (status != XFETCH_OK)
         return;
-    xf_expect(trial, !bytes || xf_lends(&record, bytes, size),
+    xf_expect(trial, !bytes || xf_record_equals(&record, bytes, size),
               "%s, get lent %zu bytes that are not the %zu expected for key %s", when, record.size,
               size, quoted.text);
     xf_record_drop(&record);
 }
 
-void xf_expect_sample(xf_trial *trial, xf_key key, const xf_sample *sample, const char *when) {
+void xf_expect_sample(xf_trial *trial, xf_key_bytes key, const xf_sample *sample,
+                      const char *when) {
     xf_expect_bytes(trial, key, sample, sizeof *sample, when);
 }
 
-xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key key, unsigned holder) {
+xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key_bytes key, unsigned holder) {
     /* Tokens differ only in their lowest bits, which a store that rounds numbers loses. */
     uint64_t token = (trial->nonce | (uint64_t)1 << 63) ^ holder;
     return (xfetch_lease){
@@ -179,7 +180,7 @@ xfetch_operation xf_operation(xfetch_operation_kind kind, xfetch_lease lease) {
     return (xfetch_operation){.kind = kind, .status = XFETCH_BACKEND_FAILED, .lease = lease};
 }
 
-xfetch_operation xf_swapping(const xf_trial *trial, xf_key key, uint64_t seen_id,
+xfetch_operation xf_swapping(const xf_trial *trial, xf_key_bytes key, uint64_t seen_id,
                              const xf_sample *sample) {
     xfetch_lease lease = xf_storing(xf_trial_lease(trial, key, 0), sample);
     lease.seen_id = seen_id;
@@ -190,9 +191,9 @@ void xf_trial_perform(xf_trial *trial, xfetch_operation *operation) {
     trial->methods->perform(trial->backend, &operation, 1);
 }
 
-void xf_trial_notice(xf_trial *trial, xf_key key) {
-    xf_key_text text;
-    xf_key own = xf_trial_key(trial, 0, &text);
+void xf_trial_notice(xf_trial *trial, xf_key_bytes key) {
+    xf_key_buffer text;
+    xf_key_bytes own = xf_trial_key(trial, 0, &text);
     if (!key.data || key.size < own.size ||
         memcmp((const char *)key.data + key.size - own.size, own.data, own.size) != 0)
         return;

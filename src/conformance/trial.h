@@ -24,14 +24,14 @@ typedef struct xf_trial {
     char failure[256];
 } xf_trial;
 
-typedef struct xf_key {
+typedef struct xf_key_bytes {
     const void *data;
     size_t size;
-} xf_key;
+} xf_key_bytes;
 
-typedef struct xf_key_text {
+typedef struct xf_key_buffer {
     char text[48];
-} xf_key_text;
+} xf_key_buffer;
 
 /* A small sealed record. Samples with different numbers differ in id and in value. */
 typedef struct xf_sample {
@@ -72,23 +72,24 @@ void xf_trial_pause_ms(uint64_t ms);
 enum {
     XF_TRIAL_KEYS = 8
 };
-xf_key xf_trial_key(const xf_trial *trial, unsigned number, xf_key_text *text);
+xf_key_bytes xf_trial_key(const xf_trial *trial, unsigned number, xf_key_buffer *text);
 
 /* Fills and seals `size` bytes. The record is fresh for an hour, or expired an hour ago. */
 void xf_trial_seal(xf_trial *trial, unsigned char *record, size_t size, unsigned number,
                    bool fresh);
 xf_sample xf_trial_sample(xf_trial *trial, unsigned number, bool fresh);
-bool xf_lends(const xfetch_record *record, const void *bytes, size_t size);
+bool xf_record_equals(const xfetch_record *record, const void *bytes, size_t size);
 
-void xf_trial_set(xf_trial *trial, xf_key key, const xf_sample *sample);
-void xf_trial_remove(xf_trial *trial, xf_key key);
-void xf_trial_expire(xf_trial *trial, xf_key key);
+void xf_trial_set(xf_trial *trial, xf_key_bytes key, const xf_sample *sample);
+void xf_trial_remove(xf_trial *trial, xf_key_bytes key);
+void xf_trial_expire(xf_trial *trial, xf_key_bytes key);
 /* Expects the key to hold these bytes, or with NULL to have no record. */
-void xf_expect_bytes(xf_trial *trial, xf_key key, const void *bytes, size_t size, const char *when);
-void xf_expect_sample(xf_trial *trial, xf_key key, const xf_sample *sample, const char *when);
+void xf_expect_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
+                     const char *when);
+void xf_expect_sample(xf_trial *trial, xf_key_bytes key, const xf_sample *sample, const char *when);
 
 /* An hour's lease. Different holders have different tokens. */
-xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key key, unsigned holder);
+xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key_bytes key, unsigned holder);
 /* Calls a lease method for one key. A record that acquire lends is the caller's to drop. */
 xfetch_lease_answer xf_trial_ask(xf_trial *trial,
                                  void (*method)(xfetch_backend *, xfetch_lease *const *, size_t),
@@ -110,12 +111,12 @@ xfetch_lease xf_failing(xfetch_lease lease, uint64_t backoff_ms, unsigned failur
 
 /* An operation with its preset outcome. */
 xfetch_operation xf_operation(xfetch_operation_kind kind, xfetch_lease lease);
-xfetch_operation xf_swapping(const xf_trial *trial, xf_key key, uint64_t seen_id,
+xfetch_operation xf_swapping(const xf_trial *trial, xf_key_bytes key, uint64_t seen_id,
                              const xf_sample *sample);
 void xf_trial_perform(xf_trial *trial, xfetch_operation *operation);
 
 /* Counts a notice that names key 0. It is garbled when other bytes come before the key. */
-void xf_trial_notice(xf_trial *trial, xf_key key);
+void xf_trial_notice(xf_trial *trial, xf_key_bytes key);
 
 enum {
     XF_TRIAL_ERROR = -1234567 /* what xf_failing records */

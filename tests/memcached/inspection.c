@@ -28,7 +28,7 @@ static int stop(void **state) {
     return 0;
 }
 
-static xfetch_inspection inspect(xf_key key) {
+static xfetch_inspection inspect(xf_key_bytes key) {
     xfetch_inspection one = {.read = {key.data, key.size, XFETCH_BACKEND_FAILED, {0}}};
     t->methods->inspect(t->backend, &(xfetch_inspection *){&one}, 1);
     xf_record_drop(&one.read.record);

@@ -97,16 +97,16 @@ static void another_key_under_a_hashed_name_is_never_served(void **state) {
              (uintmax_t)xf_xxh64(key, sizeof key, 1));
 
     put_raw(name, item, sizeof item, 600);
-    xf_expect_sample(t, (xf_key){key, sizeof key}, &r.fresh, "with its own key in the item");
+    xf_expect_sample(t, (xf_key_bytes){key, sizeof key}, &r.fresh, "with its own key in the item");
     item[sizeof item - 1] = 'x';
     put_raw(name, item, sizeof item, 600);
-    xf_expect_bytes(t, (xf_key){key, sizeof key}, "", 0, "with another key in the item");
+    xf_expect_bytes(t, (xf_key_bytes){key, sizeof key}, "", 0, "with another key in the item");
 }
 
 static void foreign_data_is_an_empty_record_until_any_write_repairs_it(void **state) {
     (void)state;
     const char next_version[200] = "xfm\2";
-    const xf_key foreign[] = {KEY(""), KEY("hello"), KEY("xfm\1"), {next_version, 200}};
+    const xf_key_bytes foreign[] = {KEY(""), KEY("hello"), KEY("xfm\1"), {next_version, 200}};
     xfetch_lease lease = xf_trial_lease(t, KEY("k"), 1);
     for (size_t i = 0; i < sizeof foreign / sizeof *foreign; i++) {
         put_raw("k", foreign[i].data, foreign[i].size, 0);
@@ -159,8 +159,8 @@ static void a_second_is_a_whole_second_wherever_the_tick_falls(void **state) {
     uint64_t begun_ns[10];
     for (unsigned step = 0; step < 19; step++, xf_trial_pause_ms(100)) {
         for (unsigned i = 0; i <= step && i < 10; i++) {
-            xf_key_text text, record_text;
-            xf_key kept = xf_trial_key(t, 10 + i, &record_text);
+            xf_key_buffer text, record_text;
+            xf_key_bytes kept = xf_trial_key(t, 10 + i, &record_text);
             xfetch_lease lease = xf_trial_lease(t, xf_trial_key(t, i, &text), step);
             lease.lease_ms = 1000;
             if (i == step) {
@@ -193,7 +193,7 @@ static void a_holder_whose_clock_is_hours_off_gets_the_lease_it_asked_for(void *
 static void the_largest_record_is_leasable_and_none_larger_is_sent(void **state) {
     (void)state;
     static const char long_key[XFETCH_MAX_KEY_SIZE];
-    const xf_key keys[] = {KEY("k"), {long_key, sizeof long_key}};
+    const xf_key_bytes keys[] = {KEY("k"), {long_key, sizeof long_key}};
     const size_t rooms[] = {(1 << 20) - 176 - 1, (1 << 20) - 176 - 33 - sizeof long_key};
     unsigned char *record = rig_record(&r, 1 << 20);
     for (size_t i = 0; i < 2; i++) {

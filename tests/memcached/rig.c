@@ -33,7 +33,7 @@ void rig_close(rig *r) {
     assert_false(r->hooks.log_unprintable);
 }
 
-xfetch_status rig_get(rig *r, xf_key key) {
+xfetch_status rig_get(rig *r, xf_key_bytes key) {
     xfetch_record record = {0};
     xfetch_status status = r->trial.methods->get(r->trial.backend, key.data, key.size, &record);
     if (status == XFETCH_OK)
@@ -41,11 +41,11 @@ xfetch_status rig_get(rig *r, xf_key key) {
     return status;
 }
 
-xfetch_status rig_set(rig *r, xf_key key, const void *record, size_t size, uint64_t keep_ms) {
+xfetch_status rig_set(rig *r, xf_key_bytes key, const void *record, size_t size, uint64_t keep_ms) {
     return r->trial.methods->set(r->trial.backend, key.data, key.size, record, size, keep_ms);
 }
 
-void rig_await_recovery(rig *r, xf_key key) {
+void rig_await_recovery(rig *r, xf_key_bytes key) {
     uint64_t deadline_ns = xf_now_ns() + 60 * XF_SECOND;
     while (rig_get(r, key) == XFETCH_BACKEND_FAILED) {
         assert_true(xf_now_ns() < deadline_ns);

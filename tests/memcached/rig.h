@@ -12,7 +12,7 @@
 
 #include <cmocka.h>
 
-#define KEY(text) ((xf_key){(text), sizeof(text) - 1})
+#define KEY(text) ((xf_key_bytes){(text), sizeof(text) - 1})
 
 typedef struct rig {
     xf_trial trial;
@@ -30,11 +30,11 @@ xf_trial *rig_open(rig *r, const char *servers, const xfetch_memcached_options *
 void rig_close(rig *r);
 
 /* The status of a get, whose record is dropped. */
-xfetch_status rig_get(rig *r, xf_key key);
-xfetch_status rig_set(rig *r, xf_key key, const void *record, size_t size, uint64_t keep_ms);
+xfetch_status rig_get(rig *r, xf_key_bytes key);
+xfetch_status rig_set(rig *r, xf_key_bytes key, const void *record, size_t size, uint64_t keep_ms);
 
 /* Returns once the key's server answers again, which takes a trial by the breaker. */
-void rig_await_recovery(rig *r, xf_key key);
+void rig_await_recovery(rig *r, xf_key_bytes key);
 
 /* A sealed, fresh record from malloc. */
 unsigned char *rig_record(rig *r, size_t size);

@@ -33,14 +33,14 @@ static void stop_pair(const pair *p) {
 
 typedef struct batch {
     size_t count;
-    xf_key_text *texts;
+    xf_key_buffer *texts;
     xfetch_read *reads, **read_pointers;
     xfetch_lease *leases, **lease_pointers;
 } batch;
 
 static batch new_batch(size_t count) {
     return (batch){count,
-                   test_calloc(count, sizeof(xf_key_text)),
+                   test_calloc(count, sizeof(xf_key_buffer)),
                    test_calloc(count, sizeof(xfetch_read)),
                    test_calloc(count, sizeof(xfetch_read *)),
                    test_calloc(count, sizeof(xfetch_lease)),
@@ -60,7 +60,7 @@ static size_t lease_all(rig *r, const batch *b,
                         void (*method)(xfetch_backend *, xfetch_lease *const *, size_t),
                         xfetch_lease_answer otherwise) {
     for (unsigned i = 0; i < b->count; i++) {
-        xf_key key = xf_trial_key(&r->trial, i, &b->texts[i]);
+        xf_key_bytes key = xf_trial_key(&r->trial, i, &b->texts[i]);
         b->leases[i] = xf_storing(xf_trial_lease(&r->trial, key, 1), &r->old);
         b->lease_pointers[i] = &b->leases[i];
     }
@@ -77,7 +77,7 @@ static size_t lease_all(rig *r, const batch *b,
 /* Returns how many reads found their record. The rest must be `otherwise`. */
 static size_t read_all(rig *r, const batch *b, xfetch_status otherwise) {
     for (unsigned i = 0; i < b->count; i++) {
-        xf_key key = xf_trial_key(&r->trial, i, &b->texts[i]);
+        xf_key_bytes key = xf_trial_key(&r->trial, i, &b->texts[i]);
         b->reads[i] = (xfetch_read){key.data, key.size, XFETCH_BACKEND_FAILED, {0}};
         b->read_pointers[i] = &b->reads[i];
     }
@@ -88,7 +88,7 @@ static size_t read_all(rig *r, const batch *b, xfetch_status otherwise) {
             assert_int_equal(b->reads[i].status, otherwise);
             continue;
         }
-        assert_true(xf_lends(&b->reads[i].record, &r->old, sizeof r->old));
+        assert_true(xf_record_equals(&b->reads[i].record, &r->old, sizeof r->old));
         xf_record_drop(&b->reads[i].record);
         found++;
     }
@@ -127,7 +127,7 @@ static void a_dead_servers_keys_fail_and_never_move(void **state) {
     assert_int_equal(lease_all(&r, &b, t->methods->acquire, XFETCH_LEASE_UNKNOWN), alive);
     while (b.reads[orphan].status == XFETCH_OK)
         orphan++;
-    xf_key key = {b.reads[orphan].key, b.reads[orphan].key_size};
+    xf_key_bytes key = {b.reads[orphan].key, b.reads[orphan].key_size};
     assert_int_equal(rig_set(&r, key, &r.old, sizeof r.old, 1000), XFETCH_BACKEND_FAILED);
     assert_int_equal(t->methods->remove(t->backend, key.data, key.size), XFETCH_BACKEND_FAILED);
     assert_int_equal(t->methods->expire(t->backend, key.data, key.size), XFETCH_BACKEND_FAILED);
@@ -149,7 +149,7 @@ static void an_operation_names_its_server_even_when_that_is_dead(void **state) {
     xf_trial *t = rig_open(&r, p.list, NULL);
     unsigned failed = 0;
     for (unsigned number = 0; number < 64; number++) {
-        xf_key_text text;
+        xf_key_buffer text;
         xfetch_operation get =
             xf_operation(XFETCH_OP_GET, xf_trial_lease(t, xf_trial_key(t, number, &text), 1));
         xf_trial_perform(t, &get);
@@ -214,7 +214,7 @@ static void a_full_server_refuses_writes_is_logged_once_and_recovers(void **stat
     xf_trial *t = rig_open(&r, server_address(server), NULL);
     const size_t size = 100000;
     unsigned char *record = rig_record(&r, size);
-    xf_key_text text;
+    xf_key_buffer text;
     unsigned stored = 0;
     while (rig_set(&r, xf_trial_key(t, stored, &text), record, size, 600000) == XFETCH_OK)
         assert_true(++stored < 1000);
@@ -272,7 +272,7 @@ static void the_servers_own_item_limit_applies(void **state) {
     rig_close(&r);
 
     rig_open(&r, server_address(small), NULL);
-    xf_key huge = {record, XFETCH_MAX_KEY_SIZE};
+    xf_key_bytes huge = {record, XFETCH_MAX_KEY_SIZE};
     assert_int_equal(rig_set(&r, KEY("k"), record, 16 << 10, 600000), XFETCH_TOO_LARGE);
     assert_int_equal(rig_set(&r, huge, &r.old, sizeof r.old, 600000), XFETCH_TOO_LARGE);
     xf_expect_acquire(t, xf_trial_lease(t, huge, 1), XFETCH_LEASE_UNKNOWN, "a key over the limit");
@@ -329,7 +329,7 @@ static void a_server_whose_clock_is_an_hour_off_keeps_records_and_leases_as_aske
 /* Returns whether the allocation was reached. */
 static bool work_with_failing_allocation(const pair *p, const batch *b, long nth, bool lasting) {
     static const char long_key[XFETCH_MAX_KEY_SIZE];
-    const xf_key key = {long_key, sizeof long_key};
+    const xf_key_bytes key = {long_key, sizeof long_key};
     rig r;
     xf_trial *t = rig_open(&r, p->list, NULL);
     for (size_t i = 0; i < 2; i++)
