@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 enum {
-    LISTED_KEYS = 1200, /* more than a page of most scans */
     FAILURES = 3
 };
 
@@ -54,20 +53,18 @@ static void expect_inspection(xf_trial *trial, unsigned which, const xfetch_insp
 static void inspect_reports_each_state_and_changes_none(xf_trial *trial) {
     uint64_t start_ns = xf_now_ns();
     xf_sample sample = xf_trial_sample(trial, 1, false);
-    xf_key_buffer texts[CASES];
     xfetch_lease leases[CASES];
     for (unsigned i = 0; i < CASES; i++) {
-        xf_key_bytes key = xf_trial_key(trial, i, &texts[i]);
+        xf_key_bytes key = trial->keys[i];
         leases[i] = xf_trial_lease(trial, key, i);
         if (i == RECORD || i == LEASE_AND_RECORD)
             xf_trial_set(trial, key, &sample);
         if (i < LEASE || !trial->methods->acquire)
             continue;
-        xf_expect_acquire(trial, leases[i], XFETCH_LEASE_OK, "acquire of a free key");
+        xf_acquire_free_key(trial, leases[i]);
         xf_expect_renew(trial, leases[i], XFETCH_LEASE_OK, "renew");
         if (i == FAILURE)
-            xf_expect_commit(trial, xf_failing(leases[i], XF_HOUR_MS, FAILURES), XFETCH_LEASE_OK,
-                             "a failure");
+            xf_commit_failure(trial, leases[i], XF_HOUR_MS, FAILURES);
     }
 
     for (unsigned round = 0; round < 2; round++) {
@@ -91,24 +88,24 @@ static void inspect_reports_each_state_and_changes_none(xf_trial *trial) {
 typedef struct listing {
     xf_trial *trial;
     unsigned visits, most_visits;
-    bool seen[LISTED_KEYS];
+    bool seen[XF_MANY_KEYS];
 } listing;
 
-/* The number that a key of the trial ends with, if it is one. */
+/* The number that xf_trial_key made this key from, or XF_MANY_KEYS for any other key. */
 static unsigned number_of(const xf_trial *trial, const char *key, size_t size) {
     unsigned number = 0;
     for (size_t i = 0; i < size; i++)
         number = key[i] == ':' ? 0 : number * 10 + (unsigned)(key[i] - '0');
-    xf_key_buffer text;
-    xf_key_bytes own = xf_trial_key(trial, number, &text);
-    return own.size == size && memcmp(own.data, key, size) == 0 ? number : LISTED_KEYS;
+    xf_key_buffer buffer;
+    xf_key_bytes own = xf_trial_key(trial, number, &buffer);
+    return own.size == size && memcmp(own.data, key, size) == 0 ? number : XF_MANY_KEYS;
 }
 
 /* It removes what it sees, as a caller may, which would deadlock under a lock. */
 static int visit_key(const void *key, size_t key_size, void *arg) {
     listing *l = arg;
     unsigned number = number_of(l->trial, key, key_size);
-    if (number < LISTED_KEYS) {
+    if (number < XF_MANY_KEYS) {
         l->seen[number] = true;
         xf_trial_remove(l->trial, (xf_key_bytes){key, key_size});
     }
@@ -117,10 +114,10 @@ static int visit_key(const void *key, size_t key_size, void *arg) {
 }
 
 static void list_visits_every_key_until_told_to_stop(xf_trial *trial) {
-    xf_key_buffer text;
+    xf_key_buffer buffer;
     xf_sample sample = xf_trial_sample(trial, 1, false);
-    for (unsigned i = 0; i < LISTED_KEYS; i++)
-        xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);
+    for (unsigned i = 0; i < XF_MANY_KEYS; i++)
+        xf_trial_set(trial, xf_trial_key(trial, i, &buffer), &sample);
 
     listing l = {.trial = trial, .most_visits = 2};
     xfetch_status status = trial->methods->list(trial->subject, visit_key, &l);
@@ -133,10 +130,10 @@ static void list_visits_every_key_until_told_to_stop(xf_trial *trial) {
         status = trial->methods->list(trial->subject, visit_key, &l);
         xf_expect(trial, status == XFETCH_OK, "list gave: %s", xfetch_strerror(status));
     }
-    for (unsigned i = 0; i < LISTED_KEYS; i++) {
+    for (unsigned i = 0; i < XF_MANY_KEYS; i++) {
         xf_expect(trial, l.seen[i] || !supported, "list left out key %u", i);
         if (!l.seen[i])
-            xf_trial_remove(trial, xf_trial_key(trial, i, &text));
+            xf_trial_remove(trial, xf_trial_key(trial, i, &buffer));
     }
 }
 
@@ -147,15 +144,15 @@ static bool is_printable_line(const char *text) {
     return size > 0 && !text[size];
 }
 
-static void judge_finding(xfetch_log_level level, const char *topic, const char *message,
-                          void *trial) {
+static void expect_plain_finding(xfetch_log_level level, const char *topic, const char *message,
+                                 void *trial) {
     if (xf_expect(trial, is_printable_line(topic) && is_printable_line(message),
                   "a finding's topic or message is not one printable line"))
         xf_expect(trial, level != XFETCH_LOG_ERROR, "a working store has the error: %s", message);
 }
 
 static void check_finds_no_error_and_writes_plain_lines(xf_trial *trial) {
-    trial->methods->check(trial->subject, judge_finding, trial);
+    trial->methods->check(trial->subject, expect_plain_finding, trial);
 }
 
 const xf_check *xf_inspection_checks(void) {

@@ -5,6 +5,9 @@
 #include "base/list.h"
 
 enum {
+    KINDS = XFETCH_OP_SWAP + 1,
+    SECOND_GET = KINDS,
+    MIXED_COUNT = KINDS + 1,
     CHAIN_LENGTH = 50
 };
 
@@ -21,30 +24,29 @@ static void expect_status(xf_trial *trial, xfetch_status got, xfetch_status want
               xfetch_strerror(wanted));
 }
 
-/* One operation of each kind, with a key each but for the last, which repeats the first. */
-typedef struct mixture {
-    xf_key_buffer texts[XF_TRIAL_KEYS];
-    xf_key_bytes keys[XF_TRIAL_KEYS];
+/* An operation of each kind, on the trial's key of that number, and then the get a second time. */
+typedef struct mixed_call {
     xf_sample old, fresh;
-    xfetch_operation operations[XFETCH_OP_SWAP + 2], *list[XFETCH_OP_SWAP + 2];
-} mixture;
+    xfetch_operation operations[MIXED_COUNT], *list[MIXED_COUNT];
+} mixed_call;
 
-static void mix(xf_trial *trial, mixture *m) {
+_Static_assert((int)KINDS <= (int)XF_TRIAL_KEYS, "each kind needs a key");
+
+static void prepare_mixed_call(xf_trial *trial, mixed_call *m) {
     m->old = xf_trial_sample(trial, 1, false);
     m->fresh = xf_trial_sample(trial, 2, true);
-    for (unsigned kind = 0; kind <= XFETCH_OP_SWAP; kind++) {
-        m->keys[kind] = xf_trial_key(trial, kind, &m->texts[kind]);
-        xfetch_lease lease = xf_trial_lease(trial, m->keys[kind], 1);
-        xf_trial_set(trial, m->keys[kind], &m->old);
+    for (unsigned kind = 0; kind < KINDS; kind++) {
+        xfetch_lease lease = xf_trial_lease(trial, trial->keys[kind], 1);
+        xf_trial_set(trial, trial->keys[kind], &m->old);
         if (kind == XFETCH_OP_RENEW || kind == XFETCH_OP_COMMIT)
-            xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire of a free key");
+            xf_acquire_free_key(trial, lease);
         if (kind == XFETCH_OP_SET || kind == XFETCH_OP_COMMIT || kind == XFETCH_OP_SWAP)
             lease = xf_storing(lease, &m->fresh);
         lease.seen_id = xf_record_id(&m->old);
         m->operations[kind] = xf_operation((xfetch_operation_kind)kind, lease);
     }
-    m->operations[XFETCH_OP_SWAP + 1] = m->operations[XFETCH_OP_GET];
-    for (size_t i = 0; i <= XFETCH_OP_SWAP + 1; i++)
+    m->operations[SECOND_GET] = m->operations[XFETCH_OP_GET];
+    for (size_t i = 0; i < MIXED_COUNT; i++)
         m->list[i] = &m->operations[i];
 }
 
@@ -52,8 +54,8 @@ static bool is_lease_operation(const xfetch_operation *operation) {
     return operation->kind >= XFETCH_OP_ACQUIRE && operation->kind <= XFETCH_OP_COMMIT;
 }
 
-/* It marks the operation, having no other way to reach the trial. */
-static void spoil_outcome(xfetch_operation *operation) {
+/* `done` cannot reach the trial, so it leaves a mark in the operation. */
+static void mark_as_done(xfetch_operation *operation) {
     operation->holder = UINT64_MAX;
 }
 
@@ -68,14 +70,14 @@ static int never(const xfetch_operation *operation) {
 }
 
 static void one_call_mixes_kinds_and_repeats_keys(xf_trial *trial) {
-    mixture m;
-    mix(trial, &m);
-    for (size_t i = 0; i <= XFETCH_OP_SWAP + 1; i++) {
-        m.operations[i].done = spoil_outcome;
+    mixed_call m;
+    prepare_mixed_call(trial, &m);
+    for (size_t i = 0; i < MIXED_COUNT; i++) {
+        m.operations[i].done = mark_as_done;
         m.operations[i].wanted = always;
     }
-    trial->methods->perform(trial->backend, m.list, XFETCH_OP_SWAP + 2);
-    for (size_t i = 0; i <= XFETCH_OP_SWAP + 1; i++) {
+    trial->methods->perform(trial->backend, m.list, MIXED_COUNT);
+    for (size_t i = 0; i < MIXED_COUNT; i++) {
         xfetch_operation *operation = &m.operations[i];
         xf_expect(trial, operation->holder != UINT64_MAX, "perform called done");
         if (is_lease_operation(operation))
@@ -88,37 +90,37 @@ static void one_call_mixes_kinds_and_repeats_keys(xf_trial *trial) {
             xf_record_drop(&operation->lease.record);
         }
     }
-    xf_expect_sample(trial, m.keys[XFETCH_OP_SET], &m.fresh, "after a set in a mixed call");
-    xf_expect_sample(trial, m.keys[XFETCH_OP_REMOVE], NULL, "after a remove in a mixed call");
-    xf_expect_sample(trial, m.keys[XFETCH_OP_COMMIT], &m.fresh, "after a commit in a mixed call");
-    xf_expect_sample(trial, m.keys[XFETCH_OP_SWAP], &m.fresh, "after a swap in a mixed call");
+    xf_expect_sample(trial, trial->keys[XFETCH_OP_SET], &m.fresh, "after a set in a mixed call");
+    xf_expect_sample(trial, trial->keys[XFETCH_OP_REMOVE], NULL, "after a remove in a mixed call");
+    xf_expect_sample(trial, trial->keys[XFETCH_OP_COMMIT], &m.fresh,
+                     "after a commit in a mixed call");
+    xf_expect_sample(trial, trial->keys[XFETCH_OP_SWAP], &m.fresh, "after a swap in a mixed call");
 }
 
 static void unwanted_operations_are_not_carried_out(xf_trial *trial) {
-    mixture m;
-    mix(trial, &m);
-    for (size_t i = 0; i <= XFETCH_OP_SWAP; i++)
+    mixed_call m;
+    prepare_mixed_call(trial, &m);
+    for (size_t i = 0; i < KINDS; i++)
         m.operations[i].wanted = never;
-    trial->methods->perform(trial->backend, m.list, XFETCH_OP_SWAP + 2);
-    for (size_t i = 0; i <= XFETCH_OP_SWAP; i++) {
+    trial->methods->perform(trial->backend, m.list, MIXED_COUNT);
+    for (size_t i = 0; i < KINDS; i++) {
         const xfetch_operation *operation = &m.operations[i];
         xf_expect_answer(trial, operation->lease.answer, XFETCH_LEASE_UNKNOWN, "when unwanted");
         expect_status(trial, operation->status, XFETCH_BACKEND_FAILED, "an unwanted operation");
-        xf_expect_sample(trial, m.keys[i], &m.old, "after an unwanted operation");
+        xf_expect_sample(trial, trial->keys[i], &m.old, "after an unwanted operation");
     }
-    expect_status(trial, m.operations[XFETCH_OP_SWAP + 1].status, XFETCH_OK,
+    expect_status(trial, m.operations[SECOND_GET].status, XFETCH_OK,
                   "a get beside unwanted operations");
-    xf_expect_acquire(trial, xf_trial_lease(trial, m.keys[XFETCH_OP_ACQUIRE], 2), XFETCH_LEASE_OK,
-                      "acquire after an unwanted acquire");
+    xf_expect_acquire(trial, xf_trial_lease(trial, trial->keys[XFETCH_OP_ACQUIRE], 2),
+                      XFETCH_LEASE_OK, "acquire after an unwanted acquire");
     xf_record_drop(&m.operations[XFETCH_OP_GET].lease.record);
-    xf_record_drop(&m.operations[XFETCH_OP_SWAP + 1].lease.record);
+    xf_record_drop(&m.operations[SECOND_GET].lease.record);
 }
 
 static void acquire_names_the_holder_or_nobody(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
-    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    xf_acquire_free_key(trial, holder);
     xfetch_operation rival = xf_operation(XFETCH_OP_ACQUIRE, xf_trial_lease(trial, key, 2));
     xf_trial_perform(trial, &rival);
     xf_expect_answer(trial, rival.lease.answer, XFETCH_LEASE_HELD, "acquire of a held key");
@@ -128,18 +130,16 @@ static void acquire_names_the_holder_or_nobody(xf_trial *trial) {
 
 /* The contract of 1.0 left this open, so it is asked only of backends with `perform`. */
 static void a_holder_that_asks_again_is_granted_again(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
-    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    xf_acquire_free_key(trial, holder);
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire with the holder's own token");
     xf_expect_acquire(trial, xf_trial_lease(trial, key, 2), XFETCH_LEASE_HELD,
                       "acquire of a key that was granted twice");
 }
 
 static void swap_replaces_only_the_record_that_was_seen(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample stale = xf_trial_sample(trial, 1, false), fresh = xf_trial_sample(trial, 2, true);
     uint64_t stale_id = xf_record_id(&stale), fresh_id = xf_record_id(&fresh);
     expect_status(trial, swap(trial, key, fresh_id, &stale), XFETCH_BUSY, "swap of a lost record");
@@ -155,30 +155,30 @@ static void swap_replaces_only_the_record_that_was_seen(xf_trial *trial) {
     expect_status(trial, swap(trial, key, stale_id, &fresh), XFETCH_OK, "swap with the right id");
     xf_expect_sample(trial, key, &fresh, "after a swap");
 
-    xfetch_status status = trial->methods->set(trial->backend, key.data, key.size, fresh.bytes,
-                                               XFETCH_RECORD_HEADER_SIZE - 1, XF_HOUR_MS);
+    xfetch_status status =
+        xf_trial_set_bytes(trial, key, fresh.bytes, XFETCH_RECORD_HEADER_SIZE - 1, XF_HOUR_MS);
     if (status == XFETCH_OK)
         expect_status(trial, swap(trial, key, 0, &fresh), XFETCH_OK, "swap over too short data");
 }
 
 static void only_a_swap_that_stores_revokes(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample first = xf_trial_sample(trial, 1, false), second = xf_trial_sample(trial, 2, false);
     xfetch_lease holder = xf_trial_lease(trial, key, 1), rival = xf_trial_lease(trial, key, 2);
-    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    xf_acquire_free_key(trial, holder);
     expect_status(trial, swap(trial, key, 1, &first), XFETCH_BUSY, "swap with a wrong id");
     xf_expect_renew(trial, holder, XFETCH_LEASE_OK, "renew after a refused swap");
     expect_status(trial, swap(trial, key, 0, &first), XFETCH_OK, "swap of a key with only a lease");
     xf_expect_renew(trial, holder, XFETCH_LEASE_LOST, "renew after a swap");
 
     xf_expect_acquire(trial, rival, XFETCH_LEASE_OK, "acquire after a swap");
-    xf_expect_commit(trial, xf_failing(rival, XF_HOUR_MS, 1), XFETCH_LEASE_OK, "a failure");
+    xf_commit_failure(trial, rival, XF_HOUR_MS, 1);
     expect_status(trial, swap(trial, key, xf_record_id(&first), &second), XFETCH_OK,
                   "swap during backoff");
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire once failures should be forgotten");
 }
 
+/* A get whose `done` submits it again, CHAIN_LENGTH times. */
 typedef struct chain {
     xfetch_operation operation;
     xf_trial *trial;
@@ -201,8 +201,7 @@ static void extend_chain(xfetch_operation *operation) {
 }
 
 static void done_may_submit_again(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     chain c = {.operation = xf_operation(XFETCH_OP_GET, xf_trial_lease(trial, key, 1)),
                .trial = trial,
                .sample = xf_trial_sample(trial, 1, true)};

@@ -13,30 +13,28 @@
 
 enum {
     READS = 3000,
-    CLEARED_KEYS = 1200, /* more than a page of most scans */
     NOTICE_ATTEMPTS = 20,
-    CHILD_PATIENCE_MS = 60000
+    CHILD_TIMEOUT_MS = 60000
 };
 
 typedef struct batch {
-    xf_key_buffer texts[READS];
+    xf_key_buffer buffers[READS];
     xfetch_read reads[READS], *pointers[READS];
 } batch;
 
 /* Every third read is of a key that was never written; the others repeat a few keys. */
 static void get_many_answers_as_get_does(xf_trial *trial) {
-    batch *b = malloc(sizeof *b);
-    if (!b) {
-        xf_expect(trial, false, "the kit ran out of memory");
+    batch *b = xf_trial_allocate(trial, sizeof *b);
+    if (!b)
         return;
-    }
     xf_sample samples[XF_TRIAL_KEYS];
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++) {
         samples[i] = xf_trial_sample(trial, i, i % 2);
-        xf_trial_set(trial, xf_trial_key(trial, i, &b->texts[0]), &samples[i]);
+        xf_trial_set(trial, trial->keys[i], &samples[i]);
     }
     for (unsigned i = 0; i < READS; i++) {
-        xf_key_bytes key = xf_trial_key(trial, i % 3 ? i % XF_TRIAL_KEYS : READS + i, &b->texts[i]);
+        xf_key_bytes key =
+            xf_trial_key(trial, i % 3 ? i % XF_TRIAL_KEYS : READS + i, &b->buffers[i]);
         b->reads[i] = (xfetch_read){key.data, key.size, XFETCH_BACKEND_FAILED, {0}};
         b->pointers[i] = &b->reads[i];
     }
@@ -57,13 +55,12 @@ static void get_many_answers_as_get_does(xf_trial *trial) {
 
 /* A wake is only a hint, so none is required. The second watch is still open at close. */
 static void watch_leaves_the_lease_alone(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     if (!xf_expect(trial, trial->methods->acquire != NULL, "watch needs leases"))
         return;
     for (unsigned i = 1; i <= 2; i++) {
         xfetch_lease holder = xf_trial_lease(trial, key, i), rival = xf_trial_lease(trial, key, 0);
-        xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+        xf_acquire_free_key(trial, holder);
         xf_expect_acquire(trial, rival, XFETCH_LEASE_HELD, "acquire of a held key");
         trial->methods->watch(trial->subject, key.data, key.size);
         xf_expect_acquire(trial, rival, XFETCH_LEASE_HELD, "acquire of a watched key");
@@ -73,10 +70,9 @@ static void watch_leaves_the_lease_alone(xf_trial *trial) {
 }
 
 static void usage_counts_what_is_stored(xf_trial *trial) {
-    xf_key_buffer text;
     xf_sample sample = xf_trial_sample(trial, 1, true);
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++)
-        xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);
+        xf_trial_set(trial, trial->keys[i], &sample);
     xfetch_counters counters = XFETCH_COUNTERS_INIT;
     trial->methods->usage(trial->subject, &counters);
     xf_expect(trial, counters.entries >= XF_TRIAL_KEYS && counters.bytes > 0,
@@ -98,8 +94,7 @@ static void expect_peek(xf_trial *trial, xf_key_bytes key, const xf_sample *samp
 }
 
 static void peek_answers_as_get_does(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     for (unsigned i = 0; i < 2; i++) {
         xf_sample sample = xf_trial_sample(trial, i, i == 0);
         xf_trial_set(trial, key, &sample);
@@ -109,40 +104,40 @@ static void peek_answers_as_get_does(xf_trial *trial) {
     expect_peek(trial, key, NULL, "after remove");
 }
 
-/* A notice may be lost, so none is required. One that comes is judged. */
+/* A notice may be lost, so none is required. One that comes must name the key without the
+ * backend's prefix. */
 static void notices_follow_listen_and_name_the_key(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample sample = xf_trial_sample(trial, 1, true);
     xf_trial_set(trial, key, &sample);
-    xf_expect(trial, trial->notices + trial->garbled_notices == 0, "a notice came before listen");
+    xf_expect(trial, trial->notices + trial->prefixed_notices == 0, "a notice came before listen");
     trial->methods->listen(trial->subject);
     for (unsigned i = 0; i < NOTICE_ATTEMPTS && trial->notices == 0; i++) {
         xf_expect_sample(trial, key, &sample, "after listen");
         xf_trial_set(trial, key, &sample);
         xf_trial_pause_ms(10);
     }
-    xf_expect(trial, trial->garbled_notices == 0, "a notice had other bytes before its key");
+    xf_expect(trial, trial->prefixed_notices == 0, "a notice had other bytes before its key");
 }
 
 static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
-    xf_key_buffer text, held_text, failed_text;
+    xf_key_buffer buffer;
     xf_sample sample = xf_trial_sample(trial, 1, true);
-    xfetch_lease held = xf_trial_lease(trial, xf_trial_key(trial, 0, &held_text), 1);
-    xfetch_lease failed = xf_trial_lease(trial, xf_trial_key(trial, 1, &failed_text), 1);
+    xfetch_lease held = xf_trial_lease(trial, trial->keys[0], 1);
+    xfetch_lease failed = xf_trial_lease(trial, trial->keys[1], 1);
     if (trial->methods->acquire) {
-        xf_expect_acquire(trial, held, XFETCH_LEASE_OK, "acquire of a free key");
-        xf_expect_acquire(trial, failed, XFETCH_LEASE_OK, "acquire of a free key");
-        xf_expect_commit(trial, xf_failing(failed, XF_HOUR_MS, 1), XFETCH_LEASE_OK, "a failure");
+        xf_acquire_free_key(trial, held);
+        xf_acquire_free_key(trial, failed);
+        xf_commit_failure(trial, failed, XF_HOUR_MS, 1);
     }
-    for (unsigned i = 2; i < CLEARED_KEYS; i++)
-        xf_trial_set(trial, xf_trial_key(trial, i, &text), &sample);
+    for (unsigned i = 2; i < XF_MANY_KEYS; i++)
+        xf_trial_set(trial, xf_trial_key(trial, i, &buffer), &sample);
 
     xfetch_status status = trial->methods->clear(trial->subject);
     xf_expect(trial, status == XFETCH_OK || status == XFETCH_INVALID, "clear gave: %s",
               xfetch_strerror(status));
-    for (unsigned i = 2; i < CLEARED_KEYS; i++) {
-        xf_key_bytes key = xf_trial_key(trial, i, &text);
+    for (unsigned i = 2; i < XF_MANY_KEYS; i++) {
+        xf_key_bytes key = xf_trial_key(trial, i, &buffer);
         xf_expect_sample(trial, key, status == XFETCH_OK ? NULL : &sample,
                          status == XFETCH_OK ? "after clear" : "after a refused clear");
         if (status != XFETCH_OK)
@@ -152,15 +147,14 @@ static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
         xf_expect_commit(trial, xf_storing(held, &sample), XFETCH_LEASE_LOST, "commit after clear");
         xf_expect_acquire(trial, failed, XFETCH_LEASE_OK, "acquire of a failed key after clear");
     }
-    xf_key_bytes key = xf_trial_key(trial, 2, &text);
+    xf_key_bytes key = trial->keys[2];
     xf_trial_set(trial, key, &sample);
     xf_expect_sample(trial, key, &sample, "after a set that followed clear");
 }
 
 /* Both processes do this at once, so a connection that they share mixes up their replies. */
 static void use_own_key(xf_trial *trial, unsigned number) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, number, &text);
+    xf_key_bytes key = trial->keys[number];
     for (unsigned i = 0; i < 50 && !trial->failed; i++) {
         xf_sample sample = xf_trial_sample(trial, 100 * number + i, true);
         xf_trial_set(trial, key, &sample);
@@ -168,17 +162,17 @@ static void use_own_key(xf_trial *trial, unsigned number) {
     }
 }
 
-static _Noreturn void be_the_child(xf_trial *trial, int report) {
+static _Noreturn void run_child(xf_trial *trial, int report) {
     trial->methods->after_fork(trial->subject);
     use_own_key(trial, 1);
     xf_trial_close(trial);
     _exit(write(report, trial->failure, sizeof trial->failure) < 0);
 }
 
-static void hear_the_child(xf_trial *trial, pid_t child, int report) {
+static void expect_child_passed(xf_trial *trial, pid_t child, int report) {
     struct pollfd readable = {report, POLLIN, 0};
     int ready;
-    while ((ready = poll(&readable, 1, CHILD_PATIENCE_MS)) < 0 && errno == EINTR)
+    while ((ready = poll(&readable, 1, CHILD_TIMEOUT_MS)) < 0 && errno == EINTR)
         continue;
     char failure[sizeof trial->failure] = "it crashed or hung";
     if (ready <= 0 || read(report, failure, sizeof failure) < 0)
@@ -189,24 +183,23 @@ static void hear_the_child(xf_trial *trial, pid_t child, int report) {
 }
 
 static void both_sides_of_a_fork_work(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample sample = xf_trial_sample(trial, 1, false);
     xfetch_lease lease = xf_trial_lease(trial, key, 1);
     xf_trial_set(trial, key, &sample);
     if (trial->methods->acquire)
-        xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire of a free key");
+        xf_acquire_free_key(trial, lease);
 
     int ends[2];
     if (!xf_expect(trial, pipe2(ends, O_CLOEXEC) == 0, "the kit could not make a pipe"))
         return;
     pid_t child = fork();
     if (child == 0)
-        be_the_child(trial, ends[1]);
+        run_child(trial, ends[1]);
     close(ends[1]);
     use_own_key(trial, 2);
     if (xf_expect(trial, child > 0, "the kit could not fork"))
-        hear_the_child(trial, child, ends[0]);
+        expect_child_passed(trial, child, ends[0]);
     close(ends[0]);
 
     xf_expect_sample(trial, key, &sample, "after a child closed the backend");

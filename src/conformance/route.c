@@ -17,14 +17,14 @@ typedef struct submission {
 typedef struct submitted {
     xfetch_operation copy, *original;
     submission *whole;
-    unsigned dones;
+    unsigned done_calls;
 } submitted;
 
 static void note_done(xfetch_operation *operation) {
     submitted *one = XF_CONTAINER(operation, submitted, copy);
     submission *whole = one->whole;
     pthread_mutex_lock(&whole->mutex);
-    if (++one->dones == 1) {
+    if (++one->done_calls == 1) {
         *one->original = *operation;
         whole->pending--;
     }
@@ -32,14 +32,12 @@ static void note_done(xfetch_operation *operation) {
     pthread_mutex_unlock(&whole->mutex);
 }
 
-static void submit_and_wait(const xf_detour *self, xfetch_operation *const *operations,
+static void submit_and_wait(const xf_route_adapter *self, xfetch_operation *const *operations,
                             size_t count) {
     submission whole = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, count};
-    submitted *all = calloc(count, sizeof *all + sizeof(void *));
-    if (!all) {
-        xf_expect(self->trial, false, "the kit ran out of memory");
+    submitted *all = xf_trial_allocate(self->trial, count * (sizeof *all + sizeof(void *)));
+    if (!all)
         return;
-    }
     xfetch_operation **list = (xfetch_operation **)(all + count);
     for (size_t i = 0; i < count; i++) {
         all[i] = (submitted){.copy = *operations[i], .original = operations[i], .whole = &whole};
@@ -54,7 +52,8 @@ static void submit_and_wait(const xf_detour *self, xfetch_operation *const *oper
     while (whole.pending > 0)
         pthread_cond_wait(&whole.finished, &whole.mutex);
     for (size_t i = 0; i < count; i++)
-        xf_expect(self->trial, all[i].dones == 1, "done was called %u times", all[i].dones);
+        xf_expect(self->trial, all[i].done_calls == 1, "done was called %u times",
+                  all[i].done_calls);
     pthread_mutex_unlock(&whole.mutex);
     pthread_cond_destroy(&whole.finished);
     pthread_mutex_destroy(&whole.mutex);
@@ -62,24 +61,25 @@ static void submit_and_wait(const xf_detour *self, xfetch_operation *const *oper
 }
 
 static void perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
-    const xf_detour *self = XF_CONTAINER(backend, xf_detour, base);
+    const xf_route_adapter *self = XF_CONTAINER(backend, xf_route_adapter, base);
     if (self->route == XF_ROUTE_SUBMIT)
         submit_and_wait(self, operations, count);
     else
         self->subject_methods->perform(self->trial->subject, operations, count);
 }
 
-void xf_route_take(xf_trial *trial, xf_route route, xf_detour *detour) {
+void xf_route_take(xf_trial *trial, xf_route route, xf_route_adapter *adapter) {
     const xfetch_backend_methods *own = trial->methods;
     if (route == XF_ROUTE_BLOCKING)
         return;
-    *detour = (xf_detour){.base.methods = &detour->methods,
-                          .methods = {XF_BLOCKING_METHODS, .perform = perform, .watch = own->watch,
-                                      .now_ns = own->now_ns, .after_fork = own->after_fork,
-                                      .close = own->close, .peek = own->peek},
-                          .trial = trial,
-                          .route = route,
-                          .subject_methods = own};
-    trial->backend = &detour->base;
-    trial->methods = &detour->methods;
+    *adapter =
+        (xf_route_adapter){.base.methods = &adapter->methods,
+                           .methods = {XF_BLOCKING_METHODS, .perform = perform, .watch = own->watch,
+                                       .now_ns = own->now_ns, .after_fork = own->after_fork,
+                                       .close = own->close, .peek = own->peek},
+                           .trial = trial,
+                           .route = route,
+                           .subject_methods = own};
+    trial->backend = &adapter->base;
+    trial->methods = &adapter->methods;
 }

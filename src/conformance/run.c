@@ -8,25 +8,26 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct stage {
+/* A trial, and what a cache would own for its backend. */
+typedef struct runner {
     xf_trial trial;
     xfetch_backend_methods methods;
-    xf_detour detour;
+    xf_route_adapter adapter;
     xfetch_config config;
     xfetch_host host;
     atomic_long allocations;
-} stage;
+} runner;
 
 static void *count_allocate(void *user, size_t size) {
     void *memory = malloc(size);
     if (memory)
-        atomic_fetch_add(&((stage *)user)->allocations, 1);
+        atomic_fetch_add(&((runner *)user)->allocations, 1);
     return memory;
 }
 
 static void count_deallocate(void *user, void *memory) {
     if (memory)
-        atomic_fetch_sub(&((stage *)user)->allocations, 1);
+        atomic_fetch_sub(&((runner *)user)->allocations, 1);
     free(memory);
 }
 
@@ -39,12 +40,15 @@ static void ignore_wake(const xfetch_host *host, const void *key, size_t key_siz
 }
 
 static void note_change(const xfetch_host *host, const void *key, size_t key_size) {
-    stage *self = host->config->user;
-    xf_trial_notice(&self->trial, (xf_key_bytes){key, key_size});
+    xf_trial *trial = &((runner *)host->config->user)->trial;
+    xf_key_bytes own = trial->keys[0];
+    if (key && key_size >= own.size &&
+        memcmp((const char *)key + key_size - own.size, own.data, own.size) == 0)
+        atomic_fetch_add(key_size == own.size ? &trial->notices : &trial->prefixed_notices, 1);
 }
 
 /* Whether the table is one that xfetch_open accepts. */
-static bool read_methods(stage *self) {
+static bool read_methods(runner *self) {
     xf_trial *trial = &self->trial;
     const xfetch_backend_methods *given = trial->backend->methods, *all = &self->methods;
     if (!xf_expect(trial, given && xf_sized_read(&self->methods, sizeof self->methods, given),
@@ -65,7 +69,7 @@ static bool has_method(const xfetch_backend_methods *methods, size_t offset) {
     return method != NULL;
 }
 
-static void play(stage *self, const xf_check *check) {
+static void attach_and_run(runner *self, const xf_check *check) {
     xf_trial *trial = &self->trial;
     self->config = (xfetch_config)XFETCH_CONFIG_INIT;
     self->config.user = self;
@@ -79,27 +83,28 @@ static void play(stage *self, const xf_check *check) {
         self->methods.attach(trial->subject, &self->host);
 
     /* This also lets a backend connect, and learn its server's clock. */
-    xf_key_buffer text;
-    xf_expect_sample(trial, xf_trial_key(trial, 0, &text), NULL, "on a key never written");
+    xf_expect_sample(trial, trial->keys[0], NULL, "on a key never written");
     if (!trial->failed)
         check->run(trial);
     for (unsigned i = 0; i < XF_TRIAL_KEYS && trial->methods; i++)
-        xf_trial_remove(trial, xf_trial_key(trial, i, &text));
+        xf_trial_remove(trial, trial->keys[i]);
 }
 
-static xfetch_verdict judge_route(const xfetch_conformance *run, const xf_check *check,
-                                  xf_route route, stage *self) {
+static xfetch_verdict run_on_route(const xfetch_conformance *run, const xf_check *check,
+                                   xf_route route, runner *self) {
     xfetch_backend *subject = run->open(run->user);
-    *self = (stage){.trial = {.subject = subject, .backend = subject}};
+    *self = (runner){.trial = {.subject = subject, .backend = subject}};
     xf_trial *trial = &self->trial;
     xf_random_secrets(&trial->nonce, 1);
+    for (unsigned i = 0; i < XF_TRIAL_KEYS; i++)
+        trial->keys[i] = xf_trial_key(trial, i, &trial->key_buffers[i]);
 
     xfetch_verdict verdict = XFETCH_CHECK_SKIPPED;
     if (!subject) {
         xf_expect(trial, false, "open returned NULL");
     } else if (read_methods(self) && (!check->needs || has_method(&self->methods, check->needs))) {
-        xf_route_take(trial, route, &self->detour);
-        play(self, check);
+        xf_route_take(trial, route, &self->adapter);
+        attach_and_run(self, check);
         verdict = XFETCH_CHECK_PASSED;
     }
     xf_trial_close(trial);
@@ -108,17 +113,22 @@ static xfetch_verdict judge_route(const xfetch_conformance *run, const xf_check 
     return trial->failed ? XFETCH_CHECK_FAILED : verdict;
 }
 
+static bool has_route_after(const xfetch_backend_methods *methods, xf_route route) {
+    return (route == XF_ROUTE_BLOCKING && methods->perform) ||
+           (route == XF_ROUTE_PERFORM && methods->submit);
+}
+
 /* Stops at the first route that fails, or before one that the backend lacks. */
-static xfetch_verdict judge(const xfetch_conformance *run, const xf_check *check) {
+static xfetch_verdict run_check(const xfetch_conformance *run, const xf_check *check) {
     static const char labels[XF_ROUTE_COUNT][20] = {"", "through perform: ", "through submit: "};
-    stage self;
+    runner self;
     bool needs_perform = check->needs == offsetof(xfetch_backend_methods, perform);
     xf_route route = needs_perform ? XF_ROUTE_PERFORM : XF_ROUTE_BLOCKING;
-    xfetch_verdict verdict = judge_route(run, check, route, &self);
-    while (verdict == XFETCH_CHECK_PASSED && !check->direct && route != XF_ROUTE_SUBMIT &&
-           (route == XF_ROUTE_BLOCKING ? self.methods.perform : self.methods.submit)) {
+    xfetch_verdict verdict = run_on_route(run, check, route, &self);
+    while (verdict == XFETCH_CHECK_PASSED && !check->direct &&
+           has_route_after(&self.methods, route)) {
         route++;
-        verdict = judge_route(run, check, route, &self);
+        verdict = run_on_route(run, check, route, &self);
     }
 
     char detail[sizeof *labels + sizeof self.trial.failure] = "";
@@ -143,7 +153,7 @@ xfetch_status xfetch_conformance_run(const xfetch_conformance *conformance) {
             if (run.only && strcmp(run.only, check->name) != 0)
                 continue;
             ran = true;
-            failed |= judge(&run, check) == XFETCH_CHECK_FAILED;
+            failed |= run_check(&run, check) == XFETCH_CHECK_FAILED;
         }
     }
     if (!ran)

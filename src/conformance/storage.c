@@ -13,8 +13,7 @@ enum {
 };
 
 static void set_replaces_and_remove_removes(xf_trial *trial) {
-    xf_key_buffer text, other_text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text), other = xf_trial_key(trial, 1, &other_text);
+    xf_key_bytes key = trial->keys[0], other = trial->keys[1];
     xf_sample first = xf_trial_sample(trial, 1, true), second = xf_trial_sample(trial, 2, true);
     xf_trial_remove(trial, key);
     xf_trial_set(trial, other, &first);
@@ -28,20 +27,19 @@ static void set_replaces_and_remove_removes(xf_trial *trial) {
 }
 
 static void get_lends_stale_records(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample stale = xf_trial_sample(trial, 1, false);
     xf_trial_set(trial, key, &stale);
     xf_expect_sample(trial, key, &stale, "past the expiry but within keep_ms");
 }
 
 static void set_copies_its_arguments(xf_trial *trial) {
-    xf_key_buffer text, lent_text;
+    xf_key_buffer lent_key;
     xf_sample sample = xf_trial_sample(trial, 1, true), lent = sample;
-    xf_trial_set(trial, xf_trial_key(trial, 0, &lent_text), &lent);
+    xf_trial_set(trial, xf_trial_key(trial, 0, &lent_key), &lent);
     explicit_bzero(&lent, sizeof lent);
-    explicit_bzero(&lent_text, sizeof lent_text);
-    xf_expect_sample(trial, xf_trial_key(trial, 0, &text), &sample, "once the arguments changed");
+    explicit_bzero(&lent_key, sizeof lent_key);
+    xf_expect_sample(trial, trial->keys[0], &sample, "once the arguments changed");
 }
 
 /* All keys are in the store at once, so two that a backend confuses overwrite each other. */
@@ -76,16 +74,15 @@ static void keys_are_any_bytes(xf_trial *trial) {
 }
 
 static void long_keys_stay_apart(xf_trial *trial) {
+    /* The first four lie on either side of memcached's 250 bytes, in base64 and as they are. */
     static const size_t sizes[] = {186, 187, 250, 251, 256, 4096, XFETCH_MAX_KEY_SIZE};
     enum {
         SIZES = sizeof sizes / sizeof *sizes,
         MIDDLE = XFETCH_MAX_KEY_SIZE
     };
-    char *bytes = malloc(2 * XFETCH_MAX_KEY_SIZE + 1);
-    if (!bytes) {
-        xf_expect(trial, false, "the kit ran out of memory");
+    char *bytes = xf_trial_allocate(trial, 2 * XFETCH_MAX_KEY_SIZE + 1);
+    if (!bytes)
         return;
-    }
     memset(bytes, 'k', 2 * XFETCH_MAX_KEY_SIZE + 1);
     bytes[MIDDLE] = '!';
 
@@ -130,14 +127,11 @@ static void expect_leasable(xf_trial *trial, xf_key_bytes key, const void *recor
 static void records_of_any_size_fit_or_are_too_large(xf_trial *trial) {
     static const size_t sizes[] = {
         SMALLEST_RECORD, SMALLEST_RECORD + 1, ALWAYS_FITS, 65537, 1000000, 1 << 20, LARGEST_RECORD};
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
-    unsigned char *record = malloc(LARGEST_RECORD);
-    xf_expect(trial, record != NULL, "the kit ran out of memory");
+    xf_key_bytes key = trial->keys[0];
+    unsigned char *record = xf_trial_allocate(trial, LARGEST_RECORD);
     for (unsigned i = 0; record && i < sizeof sizes / sizeof *sizes; i++) {
         xf_trial_seal(trial, record, sizes[i], i, true);
-        xfetch_status status =
-            trial->methods->set(trial->backend, key.data, key.size, record, sizes[i], XF_HOUR_MS);
+        xfetch_status status = xf_trial_set_bytes(trial, key, record, sizes[i], XF_HOUR_MS);
         xf_expect(trial,
                   status == XFETCH_OK || (status == XFETCH_TOO_LARGE && sizes[i] > ALWAYS_FITS),
                   "set of %zu bytes gave: %s", sizes[i], xfetch_strerror(status));
@@ -161,12 +155,11 @@ static void expect_intact(xf_trial *trial, const xfetch_record *lent, const xf_s
 }
 
 static void lent_records_outlive_writes_and_close(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample sample = xf_trial_sample(trial, 0, true);
     xf_trial_set(trial, key, &sample);
     xfetch_record lent = {0};
-    xfetch_status status = trial->methods->get(trial->backend, key.data, key.size, &lent);
+    xfetch_status status = xf_trial_get(trial, key, &lent);
     if (!xf_expect(trial, status == XFETCH_OK, "get gave: %s", xfetch_strerror(status)))
         return;
 

@@ -13,16 +13,17 @@ enum {
 };
 
 /* When a call that set a deadline began and returned. */
-typedef struct span {
+typedef struct call_times {
     uint64_t begin_ns, end_ns;
-} span;
+} call_times;
 
 static bool still_before(uint64_t begin_ns, uint64_t duration_ms) {
     return xf_now_ns() < xf_after_ms(begin_ns, duration_ms - ROUNDING_MS);
 }
 
 static void records_last_for_keep_ms(xf_trial *trial) {
-    /* Each is lost by a way of counting: in seconds, as a date, in 32 bits, by overflow. */
+    /* A backend gets one of these wrong if it rounds down to seconds, takes over 30 days for a date
+     * as memcached does, counts in 32 bits, or overflows when it adds the time. */
     static const uint64_t keeps_ms[XF_TRIAL_KEYS] = {999,
                                                      XF_HOUR_MS * 24 * 30,
                                                      XF_HOUR_MS * 24 * 30 + 1000,
@@ -32,12 +33,10 @@ static void records_last_for_keep_ms(xf_trial *trial) {
                                                      XFETCH_FOREVER - 1,
                                                      XFETCH_FOREVER};
     xf_sample sample = xf_trial_sample(trial, 1, true);
-    xf_key_buffer text;
     uint64_t begin_ns = xf_now_ns();
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++) {
-        xf_key_bytes key = xf_trial_key(trial, i, &text);
-        xfetch_status status = trial->methods->set(trial->backend, key.data, key.size, &sample,
-                                                   sizeof sample, keeps_ms[i]);
+        xf_key_bytes key = trial->keys[i];
+        xfetch_status status = xf_trial_set_bytes(trial, key, &sample, sizeof sample, keeps_ms[i]);
         xf_expect(trial, status == XFETCH_OK, "set with keep_ms %ju gave: %s",
                   (uintmax_t)keeps_ms[i], xfetch_strerror(status));
         /* A brief lease must not cut the record's time short. */
@@ -49,9 +48,9 @@ static void records_last_for_keep_ms(xf_trial *trial) {
     }
     xf_trial_pause_ms(BRIEF_MS);
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++) {
-        xf_key_bytes key = xf_trial_key(trial, i, &text);
+        xf_key_bytes key = trial->keys[i];
         xfetch_record record = {0};
-        if (trial->methods->get(trial->backend, key.data, key.size, &record) == XFETCH_OK)
+        if (xf_trial_get(trial, key, &record) == XFETCH_OK)
             xf_record_drop(&record);
         else
             xf_expect(trial, !still_before(begin_ns, keeps_ms[i]),
@@ -59,9 +58,10 @@ static void records_last_for_keep_ms(xf_trial *trial) {
     }
 }
 
-/* Acquires until the answer is no longer `meanwhile`, which must take BRIEF_MS from `since`. */
-static xfetch_lease outwait(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer meanwhile,
-                            span since, const char *what) {
+/* Acquires until the answer changes from `meanwhile` to a grant, which must happen BRIEF_MS after
+ * the call `since`. */
+static xfetch_lease await_grant(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer meanwhile,
+                                call_times since, const char *what) {
     for (;; xf_trial_pause_ms(5)) {
         bool overdue = xf_now_ns() > xf_after_ms(since.end_ns, BRIEF_MS + GRACE_MS);
         if (xf_trial_ask(trial, trial->methods->acquire, &lease) != meanwhile)
@@ -78,17 +78,16 @@ static xfetch_lease outwait(xf_trial *trial, xfetch_lease lease, xfetch_lease_an
 }
 
 static void a_lease_lasts_for_lease_ms_and_then_passes_on(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xf_sample old = xf_trial_sample(trial, 1, false), late = xf_trial_sample(trial, 2, true);
     xf_trial_set(trial, key, &old);
     xfetch_lease holder = xf_trial_lease(trial, key, 1), rival = xf_trial_lease(trial, key, 2);
     holder.lease_ms = BRIEF_MS;
 
-    span acquired = {xf_now_ns(), 0};
-    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    call_times acquired = {xf_now_ns(), 0};
+    xf_acquire_free_key(trial, holder);
     acquired.end_ns = xf_now_ns();
-    outwait(trial, rival, XFETCH_LEASE_HELD, acquired, "a lease");
+    await_grant(trial, rival, XFETCH_LEASE_HELD, acquired, "a lease");
 
     xf_expect_renew(trial, holder, XFETCH_LEASE_LOST, "renew with a replaced token");
     xf_expect_commit(trial, xf_storing(holder, &late), XFETCH_LEASE_LOST,
@@ -98,8 +97,7 @@ static void a_lease_lasts_for_lease_ms_and_then_passes_on(xf_trial *trial) {
 }
 
 static void renew_extends_a_lease(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
 
     /* On a slow machine the first lease may lapse before it is renewed: then try a longer one. */
@@ -107,7 +105,7 @@ static void renew_extends_a_lease(xf_trial *trial) {
         xf_trial_remove(trial, key);
         uint64_t begin_ns = xf_now_ns();
         holder.lease_ms = first_ms;
-        xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+        xf_acquire_free_key(trial, holder);
         holder.lease_ms = XFETCH_FOREVER;
         if (xf_trial_ask(trial, trial->methods->renew, &holder) == XFETCH_LEASE_LOST &&
             !still_before(begin_ns, first_ms))
@@ -121,19 +119,18 @@ static void renew_extends_a_lease(xf_trial *trial) {
 }
 
 static void backoff_ends_and_failures_are_remembered(xf_trial *trial) {
-    xf_key_buffer text;
-    xf_key_bytes key = xf_trial_key(trial, 0, &text);
+    xf_key_bytes key = trial->keys[0];
     xfetch_lease holder = xf_trial_lease(trial, key, 1);
-    xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire of a free key");
+    xf_acquire_free_key(trial, holder);
 
-    span committed = {xf_now_ns(), 0};
-    xf_expect_commit(trial, xf_failing(holder, BRIEF_MS, 7), XFETCH_LEASE_OK, "a failure");
+    call_times committed = {xf_now_ns(), 0};
+    xf_commit_failure(trial, holder, BRIEF_MS, 7);
     committed.end_ns = xf_now_ns();
-    xfetch_lease next =
-        outwait(trial, xf_trial_lease(trial, key, 2), XFETCH_LEASE_BACKOFF, committed, "a backoff");
+    xfetch_lease next = await_grant(trial, xf_trial_lease(trial, key, 2), XFETCH_LEASE_BACKOFF,
+                                    committed, "a backoff");
     xf_expect(trial, next.failures == 7, "the grant had %u failures and not 7", next.failures);
 
-    xf_expect_commit(trial, xf_failing(next, XFETCH_FOREVER, 8), XFETCH_LEASE_OK, "a failure");
+    xf_commit_failure(trial, next, XFETCH_FOREVER, 8);
     xf_expect_acquire(trial, holder, XFETCH_LEASE_BACKOFF, "acquire during the longest backoff");
 }
 

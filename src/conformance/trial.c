@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 bool xf_expect(xf_trial *trial, bool holds, const char *format, ...) {
     if (holds || atomic_exchange(&trial->failed, true))
@@ -16,6 +17,12 @@ bool xf_expect(xf_trial *trial, bool holds, const char *format, ...) {
     (void)vsnprintf(trial->failure, sizeof trial->failure, format, arguments);
     va_end(arguments);
     return false;
+}
+
+void *xf_trial_allocate(xf_trial *trial, size_t size) {
+    void *memory = malloc(size);
+    xf_expect(trial, memory != NULL, "the kit ran out of memory");
+    return memory;
 }
 
 void xf_trial_close(xf_trial *trial) {
@@ -36,10 +43,10 @@ void xf_trial_pause_ms(uint64_t ms) {
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL);
 }
 
-xf_key_bytes xf_trial_key(const xf_trial *trial, unsigned number, xf_key_buffer *text) {
-    int size = snprintf(text->text, sizeof text->text, "conformance:%016" PRIx64 ":%u",
+xf_key_bytes xf_trial_key(const xf_trial *trial, unsigned number, xf_key_buffer *buffer) {
+    int size = snprintf(buffer->text, sizeof buffer->text, "conformance:%016" PRIx64 ":%u",
                         trial->nonce, number);
-    return (xf_key_bytes){text->text, (size_t)size};
+    return (xf_key_bytes){buffer->text, (size_t)size};
 }
 
 void xf_trial_seal(xf_trial *trial, unsigned char *record, size_t size, unsigned number,
@@ -53,6 +60,7 @@ void xf_trial_seal(xf_trial *trial, unsigned char *record, size_t size, unsigned
     /* A monotonic clock may be younger than an hour. */
     uint64_t now_ns = xf_trial_now_ns(trial);
     uint64_t written_ns = fresh ? now_ns : now_ns - xf_min(XF_HOUR_MS * XF_MS, now_ns / 2);
+    /* The time of writing is the record's id, so its low bits take the sample's number. */
     xf_header header = {.ttl_ms = fresh ? XF_HOUR_MS : 1,
                         .stale_ms = 2 * XF_HOUR_MS,
                         .written_ns = (written_ns & ~(uint64_t)0xffff) | (number & 0xffff)};
@@ -69,6 +77,15 @@ bool xf_record_equals(const xfetch_record *record, const void *bytes, size_t siz
     return record->data && record->size == size && memcmp(record->data, bytes, size) == 0;
 }
 
+xfetch_status xf_trial_get(xf_trial *trial, xf_key_bytes key, xfetch_record *record) {
+    return trial->methods->get(trial->backend, key.data, key.size, record);
+}
+
+xfetch_status xf_trial_set_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
+                                 uint64_t keep_ms) {
+    return trial->methods->set(trial->backend, key.data, key.size, bytes, size, keep_ms);
+}
+
 static void expect_ok(xf_trial *trial, const char *method, xf_key_bytes key, xfetch_status status) {
     if (status != XFETCH_OK)
         xf_expect(trial, false, "%s of key %s gave: %s", method, xf_quote(key.data, key.size).text,
@@ -77,8 +94,7 @@ static void expect_ok(xf_trial *trial, const char *method, xf_key_bytes key, xfe
 
 void xf_trial_set(xf_trial *trial, xf_key_bytes key, const xf_sample *sample) {
     expect_ok(trial, "set", key,
-              trial->methods->set(trial->backend, key.data, key.size, sample->bytes,
-                                  sizeof sample->bytes, XF_HOUR_MS));
+              xf_trial_set_bytes(trial, key, sample->bytes, sizeof sample->bytes, XF_HOUR_MS));
 }
 
 void xf_trial_remove(xf_trial *trial, xf_key_bytes key) {
@@ -92,7 +108,7 @@ void xf_trial_expire(xf_trial *trial, xf_key_bytes key) {
 void xf_expect_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
                      const char *when) {
     xfetch_record record = {0};
-    xfetch_status status = trial->methods->get(trial->backend, key.data, key.size, &record);
+    xfetch_status status = xf_trial_get(trial, key, &record);
     xfetch_status wanted = bytes ? XFETCH_OK : XFETCH_NOT_FOUND;
     xf_quoted quoted = xf_quote(key.data, key.size);
     xf_expect(trial, status == wanted, "%s, get gave \"%s\" and not \"%s\" for key %s", when,
@@ -117,9 +133,7 @@ xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key_bytes key, unsigned ho
         .key = key.data, .key_size = key.size, .token = token, .lease_ms = XF_HOUR_MS};
 }
 
-xfetch_lease_answer xf_trial_ask(xf_trial *trial,
-                                 void (*method)(xfetch_backend *, xfetch_lease *const *, size_t),
-                                 xfetch_lease *lease) {
+xfetch_lease_answer xf_trial_ask(xf_trial *trial, xf_lease_method *method, xfetch_lease *lease) {
     lease->answer = XFETCH_LEASE_UNKNOWN;
     method(trial->backend, &lease, 1);
     return lease->answer;
@@ -153,6 +167,15 @@ void xf_expect_renew(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wa
 void xf_expect_commit(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
                       const char *when) {
     xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->commit, &lease), wanted, when);
+}
+
+void xf_acquire_free_key(xf_trial *trial, xfetch_lease lease) {
+    xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire of a free key");
+}
+
+void xf_commit_failure(xf_trial *trial, xfetch_lease lease, uint64_t backoff_ms,
+                       unsigned failures) {
+    xf_expect_commit(trial, xf_failing(lease, backoff_ms, failures), XFETCH_LEASE_OK, "a failure");
 }
 
 xfetch_lease xf_storing(xfetch_lease lease, const xf_sample *sample) {
@@ -189,13 +212,4 @@ xfetch_operation xf_swapping(const xf_trial *trial, xf_key_bytes key, uint64_t s
 
 void xf_trial_perform(xf_trial *trial, xfetch_operation *operation) {
     trial->methods->perform(trial->backend, &operation, 1);
-}
-
-void xf_trial_notice(xf_trial *trial, xf_key_bytes key) {
-    xf_key_buffer text;
-    xf_key_bytes own = xf_trial_key(trial, 0, &text);
-    if (!key.data || key.size < own.size ||
-        memcmp((const char *)key.data + key.size - own.size, own.data, own.size) != 0)
-        return;
-    atomic_fetch_add(key.size == own.size ? &trial->notices : &trial->garbled_notices, 1);
 }

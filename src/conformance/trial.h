@@ -1,8 +1,8 @@
-/* One check's run against one backend, and the words that checks are written in.
+/* A trial is one run of one check against one backend. These are the helpers that checks use.
  *
  * A trial keeps its first failure and the check carries on, so checks have no error paths. Every
- * helper may be called from several threads. No verdict rests on something being quick: times are
- * read on whichever side of a call gives the backend the benefit of the doubt. */
+ * helper may be called from several threads. A `when` argument says what the check had just done,
+ * for the failure's message. */
 #ifndef XF_CONFORMANCE_TRIAL_H
 #define XF_CONFORMANCE_TRIAL_H
 
@@ -13,16 +13,11 @@
 
 #define XF_HOUR_MS ((uint64_t)3600000)
 
-typedef struct xf_trial {
-    xfetch_backend *subject; /* the backend on trial */
-    /* What `perform` and the blocking methods are called on: the subject, or a route to it. */
-    xfetch_backend *backend;
-    const xfetch_backend_methods *methods; /* a full-size copy; NULL once the backend is closed */
-    uint64_t nonce;                        /* keeps this trial's keys and tokens apart */
-    atomic_uint notices, garbled_notices;  /* calls of the host's `changed` about key 0 */
-    atomic_bool failed;
-    char failure[256];
-} xf_trial;
+enum {
+    XF_TRIAL_KEYS = 8,
+    XF_MANY_KEYS = 1200,      /* more than a page of most scans */
+    XF_TRIAL_ERROR = -1234567 /* what xf_failing records */
+};
 
 typedef struct xf_key_bytes {
     const void *data;
@@ -33,6 +28,21 @@ typedef struct xf_key_buffer {
     char text[48];
 } xf_key_buffer;
 
+typedef struct xf_trial {
+    xfetch_backend *subject; /* the backend under test */
+    /* What `perform` and the blocking methods are called on: the subject, or route.h's adapter. */
+    xfetch_backend *backend;
+    const xfetch_backend_methods *methods; /* a full-size copy; NULL once the backend is closed */
+    uint64_t nonce;                        /* keeps this trial's keys and tokens apart */
+    /* The first keys of xf_trial_key. They are removed when the trial ends. */
+    xf_key_bytes keys[XF_TRIAL_KEYS];
+    xf_key_buffer key_buffers[XF_TRIAL_KEYS];
+    /* Calls of the host's `changed` that named keys[0]: exactly, or with other bytes before it. */
+    atomic_uint notices, prefixed_notices;
+    atomic_bool failed;
+    char failure[256];
+} xf_trial;
+
 /* A small sealed record. Samples with different numbers differ in id and in value. */
 typedef struct xf_sample {
     unsigned char bytes[XF_RECORD_OVERHEAD + 64 + XF_RECORD_CHECKSUM_SIZE];
@@ -41,8 +51,8 @@ typedef struct xf_sample {
 typedef struct xf_check {
     const char *name;
     void (*run)(xf_trial *trial);
-    size_t needs; /* the offset of an optional method, or 0 */
-    bool direct;  /* it runs once, on the subject itself, and not along each route */
+    size_t needs; /* the offset in xfetch_backend_methods of a method that it needs, or 0 */
+    bool direct;  /* it runs once, on the subject itself, and not along each route of route.h */
 } xf_check;
 
 #define XF_CHECK(function)                                                                         \
@@ -64,15 +74,14 @@ const xf_check *xf_inspection_checks(void);
 
 /* Returns `holds`, and fails the trial unless it does. */
 XF_PRINTF(3) bool xf_expect(xf_trial *trial, bool holds, const char *format, ...);
+/* As malloc, but NULL also fails the trial. */
+void *xf_trial_allocate(xf_trial *trial, size_t size);
 void xf_trial_close(xf_trial *trial);
 uint64_t xf_trial_now_ns(xf_trial *trial);
 void xf_trial_pause_ms(uint64_t ms);
 
-/* Keys 0 to XF_TRIAL_KEYS - 1 are removed when the trial ends. */
-enum {
-    XF_TRIAL_KEYS = 8
-};
-xf_key_bytes xf_trial_key(const xf_trial *trial, unsigned number, xf_key_buffer *text);
+/* For a check that needs more than `trial->keys`. It must remove the others itself. */
+xf_key_bytes xf_trial_key(const xf_trial *trial, unsigned number, xf_key_buffer *buffer);
 
 /* Fills and seals `size` bytes. The record is fresh for an hour, or expired an hour ago. */
 void xf_trial_seal(xf_trial *trial, unsigned char *record, size_t size, unsigned number,
@@ -80,6 +89,11 @@ void xf_trial_seal(xf_trial *trial, unsigned char *record, size_t size, unsigned
 xf_sample xf_trial_sample(xf_trial *trial, unsigned number, bool fresh);
 bool xf_record_equals(const xfetch_record *record, const void *bytes, size_t size);
 
+/* These two leave the status for the caller to judge. */
+xfetch_status xf_trial_get(xf_trial *trial, xf_key_bytes key, xfetch_record *record);
+xfetch_status xf_trial_set_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
+                                 uint64_t keep_ms);
+/* These three expect XFETCH_OK. */
 void xf_trial_set(xf_trial *trial, xf_key_bytes key, const xf_sample *sample);
 void xf_trial_remove(xf_trial *trial, xf_key_bytes key);
 void xf_trial_expire(xf_trial *trial, xf_key_bytes key);
@@ -90,10 +104,9 @@ void xf_expect_sample(xf_trial *trial, xf_key_bytes key, const xf_sample *sample
 
 /* An hour's lease. Different holders have different tokens. */
 xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key_bytes key, unsigned holder);
+typedef void xf_lease_method(xfetch_backend *backend, xfetch_lease *const *leases, size_t count);
 /* Calls a lease method for one key. A record that acquire lends is the caller's to drop. */
-xfetch_lease_answer xf_trial_ask(xf_trial *trial,
-                                 void (*method)(xfetch_backend *, xfetch_lease *const *, size_t),
-                                 xfetch_lease *lease);
+xfetch_lease_answer xf_trial_ask(xf_trial *trial, xf_lease_method *method, xfetch_lease *lease);
 bool xf_expect_answer(xf_trial *trial, xfetch_lease_answer got, xfetch_lease_answer wanted,
                       const char *when);
 /* These work on a copy of the lease, and return it with its outputs but no record. */
@@ -104,22 +117,19 @@ void xf_expect_renew(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wa
 void xf_expect_commit(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
                       const char *when);
 
-/* The lease, made ready to commit in each way. */
+/* Steps that prepare a key, and must succeed. */
+void xf_acquire_free_key(xf_trial *trial, xfetch_lease lease);
+void xf_commit_failure(xf_trial *trial, xfetch_lease lease, uint64_t backoff_ms, unsigned failures);
+
+/* Each returns the lease with the inputs for one kind of commit. */
 xfetch_lease xf_storing(xfetch_lease lease, const xf_sample *sample);
 xfetch_lease xf_removing(xfetch_lease lease);
 xfetch_lease xf_failing(xfetch_lease lease, uint64_t backoff_ms, unsigned failures);
 
-/* An operation with its preset outcome. */
+/* Operations with the outcome that backend.h presets. */
 xfetch_operation xf_operation(xfetch_operation_kind kind, xfetch_lease lease);
 xfetch_operation xf_swapping(const xf_trial *trial, xf_key_bytes key, uint64_t seen_id,
                              const xf_sample *sample);
 void xf_trial_perform(xf_trial *trial, xfetch_operation *operation);
-
-/* Counts a notice that names key 0. It is garbled when other bytes come before the key. */
-void xf_trial_notice(xf_trial *trial, xf_key_bytes key);
-
-enum {
-    XF_TRIAL_ERROR = -1234567 /* what xf_failing records */
-};
 
 #endif
