@@ -8,17 +8,26 @@
  *
  * A cycle is traffic, a fault, recovery, a pause, and a sample. Pools and queues fill and drain,
  * but only a leak raises the floor, so the lowest sample of the last quarter is compared with that
- * of the second. Once the caches are closed, the counts must be exactly what they were before. */
+ * of the second. Once the caches are closed, the counts must be exactly what they were before.
+ *
+ * Connections have no floor that a short run could find. Each opens when it is first needed, which
+ * may be in any quarter; its block is kept for the next; and a sample may come while a fault or a
+ * timeout has closed them all. So they are left out of the gauges, and held to their limit. */
 #include "fleet/traffic.h"
 
+#include "backends/memcached/session.h"
+#include "backends/net/line.h"
 #include "base/clock.h"
 #include "support/process.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
@@ -27,6 +36,10 @@ enum {
     CACHES = SITES + 1,
     WORKERS = 2,
     POOL_SIZE = 2,
+    /* The pool, the connection for renewals, and the one that it replaces, which may be closing. */
+    SERVER_CONNECTIONS = POOL_SIZE + 2,
+    LISTENERS = 2, /* on Redis, for wake-ups and for notices */
+    MOST_CONNECTIONS = SERVERS * SERVER_CONNECTIONS + LISTENERS,
     TIMEOUT_MS = 100,
     CALM_MS = 150, /* before and after each fault */
     FEWEST_CYCLES = 4
@@ -55,22 +68,43 @@ static const struct {
 
 typedef struct sample {
     uint64_t values[GAUGES];
+    uint64_t tcp_sockets; /* which are not among the descriptors */
 } sample;
 
 /* ---- Gauges ---- */
 
-static _Atomic uint64_t cache_bytes;
+static _Atomic uint64_t cache_bytes; /* without the next two */
+static _Atomic uint64_t line_bytes;  /* a block for each connection, open or spare */
+static _Atomic uint64_t
+    poll_bytes; /* a table for each that has polled memcached for a large item */
+
+#define LINE_SIZE sizeof(xf_line)
+#define POLL_SIZE (XF_POLLED_ITEMS * sizeof(xf_polled_item))
+
+/* Allows for a protocol's state, and for malloc's rounding to pages. */
+static bool is_about(size_t size, size_t wanted) {
+    return size >= wanted && size - wanted < 1024 + (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* Nothing else that these caches allocate comes near either size. */
+static _Atomic uint64_t *account_of(size_t size) {
+    return is_about(size, LINE_SIZE)   ? &line_bytes
+           : is_about(size, POLL_SIZE) ? &poll_bytes
+                                       : &cache_bytes;
+}
 
 static void *allocate(void *user, size_t size) {
     (void)user;
     void *memory = malloc(size);
-    cache_bytes += malloc_usable_size(memory);
+    size_t usable = malloc_usable_size(memory);
+    *account_of(usable) += usable;
     return memory;
 }
 
 static void deallocate(void *user, void *memory) {
     (void)user;
-    cache_bytes -= malloc_usable_size(memory);
+    size_t usable = malloc_usable_size(memory);
+    *account_of(usable) -= usable;
     free(memory);
 }
 
@@ -83,27 +117,42 @@ static uint64_t resident_bytes(void) {
     return strtoull(resident, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-static uint64_t count_descriptors(void) {
+static void count_descriptors(sample *taken) {
     glob_t found;
     REQUIRE(glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &found) == 0);
-    size_t count = found.gl_pathc;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        int descriptor = (int)strtol(strrchr(found.gl_pathv[i], '/') + 1, NULL, 10);
+        struct sockaddr own = {0};
+        bool named = getsockname(descriptor, &own, &(socklen_t){sizeof own}) == 0;
+        if (named && own.sa_family == AF_INET)
+            taken->tcp_sockets++;
+        else if (named || errno != EBADF)
+            taken->values[DESCRIPTORS]++;
+    }
     globfree(&found);
-    return count;
 }
 
 /* A sanitizer replaces malloc and holds on to freed memory, so its heap and pages read as 0. */
 static sample take_sample(void) {
     struct mallinfo2 heap = mallinfo2();
     bool sanitized = heap.uordblks == 0;
-    return (sample){{[CACHE_BYTES] = cache_bytes,
-                     [HEAP_BYTES] = heap.uordblks + heap.hblkhd,
-                     [RESIDENT_BYTES] = sanitized ? 0 : resident_bytes(),
-                     [DESCRIPTORS] = count_descriptors(),
-                     [THREADS] = count_threads("").threads}};
+    uint64_t heap_bytes = heap.uordblks + heap.hblkhd - line_bytes - poll_bytes;
+    sample taken = {.values = {[CACHE_BYTES] = cache_bytes,
+                               [HEAP_BYTES] = sanitized ? 0 : heap_bytes,
+                               [RESIDENT_BYTES] = sanitized ? 0 : resident_bytes(),
+                               [THREADS] = count_threads("").threads}};
+    count_descriptors(&taken);
+    return taken;
+}
+
+static void check_connections(const sample *before, const sample *taken) {
+    REQUIRE(taken->tcp_sockets <= before->tcp_sockets + MOST_CONNECTIONS);
+    REQUIRE(line_bytes / LINE_SIZE <= MOST_CONNECTIONS);
+    REQUIRE(poll_bytes / POLL_SIZE <= SERVER_CONNECTIONS);
 }
 
 static sample no_floor(void) {
-    sample none;
+    sample none = {0};
     for (gauge g = 0; g < GAUGES; g++)
         none.values[g] = UINT64_MAX;
     return none;
@@ -200,7 +249,7 @@ static bool ran_every_kind(const traffic *lanes) {
 }
 
 /* A quarter lasts for its share of the time, and for one cycle at least. */
-static bool soak(const site *sites, traffic *lanes, uint64_t duration_s) {
+static bool soak(const site *sites, traffic *lanes, const sample *before, uint64_t duration_s) {
     sample quarters[4], minute = no_floor();
     uint64_t start_ns = real_ns(), cycles = 0, minutes = 0;
     print_row("lowest in", NULL);
@@ -209,6 +258,7 @@ static bool soak(const site *sites, traffic *lanes, uint64_t duration_s) {
         quarters[quarter] = no_floor();
         do {
             sample taken = run_cycle(sites, lanes, cycles++);
+            check_connections(before, &taken);
             lower(&quarters[quarter], &taken);
             lower(&minute, &taken);
             if (real_ns() - start_ns >= (minutes + 1) * 60 * XF_SECOND) {
@@ -278,12 +328,14 @@ int main(int argc, char **argv) {
     static traffic lanes[CACHES];
     for (size_t i = 0; i < CACHES; i++)
         lanes[i].cache = open_cache(i < SITES ? &sites[i] : NULL);
-    bool flat = soak(sites, lanes, duration_s);
+    bool flat = soak(sites, lanes, &before, duration_s);
     for (size_t i = 0; i < CACHES; i++)
         close_cache(&lanes[i], i < SITES ? site_name(sites[i].kind) : "memory");
 
-    REQUIRE(cache_bytes == 0);
-    REQUIRE(count_descriptors() == before.values[DESCRIPTORS]);
+    const sample after = take_sample();
+    REQUIRE(cache_bytes == 0 && line_bytes == 0 && poll_bytes == 0);
+    REQUIRE(after.values[DESCRIPTORS] == before.values[DESCRIPTORS]);
+    REQUIRE(after.tcp_sockets == before.tcp_sockets);
     AWAIT(count_threads("").threads <= before.values[THREADS]); /* a joined one lingers briefly */
     for (size_t i = 0; i < SITES; i++)
         site_stop(&sites[i]);
