@@ -2,8 +2,11 @@
  * kills it when its lifeline, a socket to this process, closes. Unlike a parent-death signal, that
  * does not depend on the thread that started it.
  *
- * A port is reserved by a socket that is bound with SO_REUSEADDR and never listens. The kernel then
- * gives the port to nobody who asks for a free one, yet lets the server bind it. */
+ * A port is reserved by a socket that never listens. It binds without SO_REUSEADDR, so that no two
+ * reservations share a port, and then sets it, so that the server can bind. That also lets in any
+ * other program that names the port while the server is not listening, such as one that was given
+ * it as a free port a moment ago and let it go. Nor does the reservation cover ::1. So ports come
+ * from above the range that the kernel gives out. */
 #include "support/server.h"
 
 #include "support/retry.h"
@@ -25,6 +28,7 @@
 
 enum {
     MOST_ARGUMENTS = 96,
+    LAST_PORT = 65535,
     PATIENCE_MS = 30000,
     STEP_MS = 2
 };
@@ -74,11 +78,40 @@ static struct sockaddr_in loopback(int port) {
                                 .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
+/* LAST_PORT if the system does not tell. */
+static int last_ephemeral_port(void) {
+    char text[32] = "", *second;
+    int file = open("/proc/sys/net/ipv4/ip_local_port_range", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return LAST_PORT;
+    ssize_t size = read(file, text, sizeof text - 1);
+    close(file);
+    (void)strtol(text, &second, 10);
+    return size > 0 ? (int)strtol(second, NULL, 10) : LAST_PORT;
+}
+
+static bool bind_to(int held, int port) {
+    struct sockaddr_in address = loopback(port);
+    return bind(held, (struct sockaddr *)&address, sizeof address) == 0;
+}
+
+/* The search starts at random, so that a port is seldom reused while its last server's peers still
+ * dial it. If there is none above the kernel's range, the kernel chooses. */
+static bool bind_to_a_free_port(int held) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int start = (int)now.tv_nsec, count = LAST_PORT - last_ephemeral_port();
+    for (int i = 0; i < count; i++)
+        if (bind_to(held, LAST_PORT - (start + i) % count))
+            return true;
+    return bind_to(held, 0);
+}
+
 static void reserve_port(test_server *server, size_t which) {
-    struct sockaddr_in address = loopback(0);
+    struct sockaddr_in address = {0};
     socklen_t size = sizeof address;
     int on = 1, held = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (held < 0 || bind(held, (struct sockaddr *)&address, size) != 0 ||
+    if (held < 0 || !bind_to_a_free_port(held) ||
         setsockopt(held, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         getsockname(held, (struct sockaddr *)&address, &size) != 0)
         give_up(server, "cannot reserve a port");
