@@ -114,7 +114,7 @@ XFETCH_API xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, si
 /**
  * Calls `visit` for each key that starts with `prefix`, in no particular order.
  *
- * A key that exists throughout is visited at least once, and may be visited twice. The call walks
+ * A key that has a result throughout is visited at least once, and perhaps twice. The call walks
  * all of the backend's keys and reads each value that matches, without holding up other callers.
  *
  * @return ::XFETCH_OK, also when `visit` ended the list; ::XFETCH_UNSUPPORTED when the backend
