@@ -150,15 +150,17 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
         policy = &xf_default_policy;
     else if (!xf_usual_policy(policy))
         return get_in_full(async, key, key_size, policy, start, done, arg, call);
-    if (XF_LIKELY(async) && XF_LIKELY(start) && XF_LIKELY(done) && XF_LIKELY(!async->closing) &&
-        XF_LIKELY(async->depth < MOST_INLINE_HITS) && xf_usual_call(async->cache, key, key_size) &&
-        XF_LIKELY(async->generation == async->cache->fork.generation)) {
-        xf_memory *records = xf_quick_records(async->cache);
+    bool usual = XF_LIKELY(async) && XF_LIKELY(start) && XF_LIKELY(done) &&
+                 XF_LIKELY(!async->closing) && XF_LIKELY(async->depth < MOST_INLINE_HITS) &&
+                 xf_usual_call(async->cache, key, key_size);
+    xf_memory *records = XF_LIKELY(usual) ? xf_quick_records(async->cache) : NULL;
+    /* The generation may be read only now, when no other thread can be recovering from a fork. */
+    if (XF_LIKELY(records) && XF_LIKELY(async->generation == async->cache->fork.generation)) {
         xf_key hashed = xf_store_key(&async->cache->engine.store, key, key_size);
         xfetch_value value;
         xfetch_status status;
-        if (XF_LIKELY(records) && XF_LIKELY(xf_hit_quickly(async->cache, records, NULL, &hashed,
-                                                           policy, &value, &status)))
+        if (XF_LIKELY(
+                xf_hit_quickly(async->cache, records, NULL, &hashed, policy, &value, &status)))
             return answer_at_once(async, status, &value, done, arg);
     }
     return get_in_full(async, key, key_size, policy, start, done, arg, call);

@@ -167,6 +167,8 @@ static void inherited_async_handle_refuses_calls_and_fires_nothing(fixture *f) {
     if (child == 0) {
         ticket own = {.f = f};
         assert_int_equal(submit_get(loop, "own", &own), XFETCH_CLOSED);
+        set(f, "hit", "child");
+        assert_int_equal(submit_get(loop, "hit", &own), XFETCH_CLOSED);
         assert_int_equal(xfetch_async_expire(loop, "k", 1, ticket_done, &own), XFETCH_CLOSED);
         xfetch_async_cancel(pending.call);
         finish_job(&kept, "child");
