@@ -34,7 +34,7 @@ void xf_shm_inspect_lease(const xf_region *region, xfetch_inspection *inspection
     }
 }
 
-/* When in doubt it says no, since a list may repeat a key but must not miss one. */
+/* When in doubt it says no, since a repeated key does less harm than a missing one. */
 static bool has_record(const xf_region *region, const xf_shm_key *key) {
     uint64_t begun = xf_ring_begin_read(region);
     xf_shm_item item;
@@ -51,7 +51,7 @@ static xfetch_status copy_key(const xf_region *region, const xf_shm_word *slot, 
     uint64_t value = atomic_load(slot);
     if (!(value & (XF_SLOT_RECORD | XF_SLOT_LEASE)))
         return XFETCH_NOT_FOUND;
-    xf_shm_entry entry;
+    xf_shm_entry entry = {0};
     bool listed = xf_ring_entry(region, value >> XF_SLOT_OFFSET_SHIFT, &entry) &&
                   entry.key_size <= XFETCH_MAX_KEY_SIZE && !xf_shm_index_is_void(region, &entry) &&
                   entry.end_ns > xf_boot_ns();
