@@ -221,7 +221,10 @@ static answer miss_without_pause(caller *self) {
     return (answer){.status = XFETCH_OK};
 }
 
+/* The busy cache makes about 30 calls in a turn, and chance decides who has the next. A get usually
+ * waits for one turn. It would wait for five if the busy cache did not pause for others. */
 static void busy_cache_does_not_keep_the_place_from_others(fixture *f) {
+    const unsigned gets = 30;
     reopen_with_limit(f, 1);
     f->origin.script = take_a_moment;
     caller *busy[] = {start_call(f, f->cache, "x", miss_without_pause),
@@ -229,9 +232,9 @@ static void busy_cache_does_not_keep_the_place_from_others(fixture *f) {
     AWAIT(f->origin.calls > 2);
     xfetch_cache *peer = open_peer(f);
     unsigned calls = f->origin.calls;
-    for (size_t i = 0; i < 10; i++)
+    for (size_t i = 0; i < gets; i++)
         assert_recomputed(get_on(f, peer, numbered(i).text));
-    assert_in_range(f->origin.calls - calls, 10, 500);
+    assert_in_range(f->origin.calls - calls, gets, gets * 80);
     others_are_served = true;
     for (size_t i = 0; i < COUNT(busy); i++)
         finish(busy[i]);
