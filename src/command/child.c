@@ -69,8 +69,9 @@ static void catch_signals(struct sigaction before[SIGNAL_COUNT]) {
     pthread_sigmask(SIG_UNBLOCK, &child_signal, NULL);
 }
 
-/* Empties the pipe. `child` is 0 when there is none to signal. */
-static void pass_signals_on(pid_t child, child_result *result) {
+/* Empties the pipe. `child` is 0 when there is none to signal. A child that `is_new` may have
+ * missed what came from the keyboard. */
+static void pass_signals_on(pid_t child, bool is_new, child_result *result) {
     caught_signal caught;
     while (read(signal_pipe[0], &caught, sizeof caught) == sizeof caught) {
         if (caught.number == SIGCHLD)
@@ -78,7 +79,8 @@ static void pass_signals_on(pid_t child, child_result *result) {
         result->interruption = caught.number;
         /* Ctrl-C goes to the whole process group, and many programs take a second one as an order
          * to skip their cleanup. */
-        if (child != 0 && !(caught.from_keyboard && getpgid(child) == getpgrp()))
+        bool has_it = caught.from_keyboard && !is_new && getpgid(child) == getpgrp();
+        if (child != 0 && !has_it)
             kill(child, caught.number);
     }
 }
@@ -133,14 +135,14 @@ static bool read_output(int output, child_result *result, int *error) {
 static int await_child(pid_t child, int output, child_result *result, int *status) {
     int error = 0;
     pid_t reaped = 0;
-    while (reaped == 0) {
+    for (bool is_new = true; reaped == 0; is_new = false) {
         struct pollfd inputs[] = {{output, POLLIN, 0}, {signal_pipe[0], POLLIN, 0}};
-        poll(inputs, 2, -1);
+        poll(inputs, 2, is_new ? 0 : -1);
         if (inputs[0].revents && !read_output(output, result, &error)) {
             close(output);
             output = -1;
         }
-        pass_signals_on(child, result);
+        pass_signals_on(child, is_new, result);
         if (output < 0 || result->interruption)
             reaped = waitpid(child, status, WNOHANG);
     }
@@ -176,9 +178,15 @@ int run_child(char **command, child_result *result) {
     struct sigaction before[SIGNAL_COUNT];
     catch_signals(before);
     int exit_status = spawn_and_await(command, result);
+    /* After one signal, a second must not end the process before the key is free. */
+    sigset_t all, mask;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &mask);
     for (size_t i = 0; i < SIGNAL_COUNT; i++)
         sigaction(SIGNALS[i], &before[i], NULL);
-    pass_signals_on(0, result); /* One may have come since the child ended. */
+    pass_signals_on(0, false, result); /* One may have come since the child ended. */
+    if (!result->interruption)
+        pthread_sigmask(SIG_SETMASK, &mask, NULL);
     close(signal_pipe[0]);
     close(signal_pipe[1]);
     return exit_status;

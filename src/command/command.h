@@ -70,7 +70,8 @@ typedef struct child_result {
 } child_result;
 
 /* Runs a command to its end, and returns its exit status as a shell would give it. Meanwhile
- * SIGTERM, SIGINT and SIGHUP go to the command, and do not end this process. */
+ * SIGTERM, SIGINT and SIGHUP go to the command, and do not end this process. After one of them,
+ * it returns with every signal blocked. */
 int run_child(char **command, child_result *result);
 
 /* output.c */

@@ -44,6 +44,10 @@ static int report_failure(xfetch_status status, int error, const run *r) {
  * script after Ctrl-C only if the program was ended by the signal. */
 static void end_by_signal(void *arg) {
     const run *r = arg;
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, r->child.interruption);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
     raise(r->child.interruption);
     _exit(EXIT_SIGNALLED + r->child.interruption); /* Process 1 of a container survives raise. */
 }
