@@ -146,7 +146,7 @@ static void hung_key_takes_half_of_the_workers_at_most(fixture *f) {
     assert_int_equal(xfetch_schedule(f->cache, "hung", 4, &policy, 1, origin_recompute, &hanging),
                      XFETCH_OK);
     AWAIT(counters(f).overruns == 1);
-    assert_true(hooks_logged(&f->hooks, "key \"hung\""));
+    AWAIT(hooks_logged(&f->hooks, "key \"hung\""));
 
     for (size_t round = 0; round < 2 * f->config.workers; round++) {
         ask_in_every_way(f, &hanging, "hung");
