@@ -219,8 +219,9 @@ WRAP(int, getentropy, void *bytes, size_t size) {
     return 0;
 }
 
+/* A build for coverage also calls it at exit, outside any process. */
 WRAP(pid_t, getpid, void) {
-    return (pid_t)fiber_process()->number + 1;
+    return fiber_process() ? (pid_t)fiber_process()->number + 1 : 0;
 }
 
 void *xf_wiped_map(size_t size, bool *wipes) {
