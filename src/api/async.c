@@ -28,6 +28,7 @@ static xfetch_async *create(xfetch_cache *cache) {
     }
     xf_cond_init(&async->changed);
     xf_list_init(&async->calls);
+    xf_list_init(&async->spares);
     xf_list_init(&async->posted);
     return async;
 }

@@ -5,6 +5,10 @@
 
 #include <unistd.h>
 
+enum {
+    MOST_SPARES = 1024 /* 2.5 MB */
+};
+
 static const uint64_t at_once_ns = 1; /* long past, and not the 0 that marks a dispatch */
 
 static xfetch_call *call_of(xf_driver *driver) {
@@ -32,6 +36,33 @@ static void post(xf_driver *driver) {
     pthread_mutex_lock(&async->mutex);
     post_locked(call_of(driver));
     pthread_mutex_unlock(&async->mutex);
+}
+
+/* ---- Memory ---- */
+
+/* A call is too large for malloc's quick lists, so a busy handle reuses the blocks of those that
+ * have ended. A handle with no call under way keeps none. */
+static xfetch_call *take_spare(xfetch_async *async) {
+    xf_link *link = xf_list_pop(&async->spares);
+    async->spare_count -= link != NULL;
+    return link ? XF_CONTAINER(link, xfetch_call, listed) : NULL;
+}
+
+static void free_spares(xfetch_async *async) {
+    for (xfetch_call *spare; (spare = take_spare(async));)
+        xf_free(&async->allocator, spare);
+}
+
+/* Once the handle is closing, this may run on any thread. */
+void xf_call_free(xfetch_call *call) {
+    xfetch_async *async = call->async;
+    xf_driver_destroy(&call->driver);
+    if (async->closing || xf_list_empty(&async->calls) || async->spare_count == MOST_SPARES) {
+        xf_free(&async->allocator, call);
+        return;
+    }
+    xf_list_append(async->spares.next, &call->listed); /* at the front, while it is still warm */
+    async->spare_count++;
 }
 
 /* ---- Stepping ---- */
@@ -68,7 +99,8 @@ static bool advance(xfetch_call *call) {
 }
 
 xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, xf_driver *parent) {
-    xfetch_call *call = xf_alloc(&async->allocator, sizeof *call);
+    xfetch_call *call =
+        async->spare_count > 0 ? take_spare(async) : xf_alloc(&async->allocator, sizeof *call);
     if (!call)
         return NULL;
     memset(&call->async, 0, sizeof *call - offsetof(xfetch_call, async));
@@ -82,11 +114,6 @@ xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, xf_dr
     xf_list_init(&call->inner_link);
     xf_list_init(&call->post_link);
     return call;
-}
-
-void xf_call_free(xfetch_call *call) {
-    xf_driver_destroy(&call->driver);
-    xf_free(&call->async->allocator, call);
 }
 
 void xf_call_launch(xfetch_call *call) {
@@ -159,6 +186,8 @@ static void retire(void *arg) {
         return;
     xf_list_remove(&call->inner_link);
     xf_list_remove(&call->listed);
+    if (xf_list_empty(&async->calls))
+        free_spares(async);
     pthread_mutex_lock(&async->mutex);
     xf_list_remove(&call->post_link);
     bool orphaned = call->in_job && !call->finished;

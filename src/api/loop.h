@@ -24,7 +24,7 @@ struct xfetch_call {
     void *arg;
 
     /* The loop's thread alone uses these. */
-    xf_link listed; /* in `calls` */
+    xf_link listed; /* in `calls`, and then perhaps in `spares` */
     /* The gets that its `start` submitted, whose parent it is for as long as its job runs. */
     xf_link inner, inner_link;
     xf_deadline parked;
@@ -51,6 +51,8 @@ struct xfetch_async {
     unsigned depth; /* of hits whose `done` is running inside their submission */
     xf_link calls;
     xf_heap parked;
+    xf_link spares; /* the blocks of calls that have ended */
+    size_t spare_count;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;

@@ -382,11 +382,33 @@ static void done_may_submit_the_next_get_without_end(fixture *f) {
     xfetch_async_close(gets.loop);
 }
 
+static void handle_keeps_little_of_a_burst_and_nothing_once_idle(fixture *f) {
+    static ticket burst[4000];
+    xfetch_async *loop = open_loop(f);
+    ticket lasting = {.f = f, .defers = true};
+    size_t idle_bytes = f->hooks.live_bytes;
+    assert_int_equal(submit_get(loop, "lasting", &lasting), XFETCH_OK);
+    for (size_t i = 0; i < COUNT(burst); i++) {
+        burst[i] = (ticket){.f = f};
+        assert_int_equal(submit_get(loop, "k", &burst[i]), XFETCH_OK);
+    }
+    size_t burst_bytes = f->hooks.live_bytes - idle_bytes;
+    for (size_t i = 0; i < COUNT(burst); i++)
+        assert_ok(await_answer(loop, &burst[i]).status);
+    assert_in_range(f->hooks.live_bytes - idle_bytes, 0, burst_bytes / 3);
+
+    finish_job(&lasting, "");
+    assert_ok(await_answer(loop, &lasting).status);
+    assert_in_range(f->hooks.live_bytes - idle_bytes, 0, burst_bytes / 100);
+    xfetch_async_close(loop);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, callbacks_come_from_dispatch_but_for_a_hit_in_memory),
         ON(TAPPED, slow_backend_does_not_block_the_loop),
         ON(ANY, ten_thousand_waiters_need_no_threads),
+        ON(MEMORY, handle_keeps_little_of_a_burst_and_nothing_once_idle),
         ON(ANY, job_may_finish_on_another_thread_and_answers_blocking_callers),
         ON(ANY, async_waiter_obeys_the_limits_behind_a_blocking_leader),
         ON(SHARED, async_waiter_follows_a_peers_recompute),
