@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 
-from harness import at_most, options, program, rate, ratio, table
+from harness import NOISY, at_most, options, program, rate, ratio, table
 
 KINDS = "redis", "memcached"
 THREADS = 200
@@ -20,8 +20,8 @@ def rates(kind, work, delay_ms):
     """Each round's rate for xfetch, and for the bare socket. A far server gets fewer, longer rounds."""
     round_ms = max(options.ms, 8 * delay_ms)
     rounds = max(2, options.rounds * options.ms // round_ms)
-    if work == "lone" and delay_ms == 0:  # The scheduler moves single rounds by a fifth either way.
-        rounds *= 5
+    if (work, delay_ms) in (("lone", 0), ("loop", 5)):
+        rounds *= NOISY
     return columns("distance", kind, work, delay_ms, rounds, round_ms)
 
 

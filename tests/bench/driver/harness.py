@@ -15,6 +15,7 @@ import workloads
 SOURCE = Path(__file__).resolve().parent.parent
 MANUAL = SOURCE.parent.parent / "docs/performance.md"
 TAKE_OUR_HASH = "floor", "mutex", "tbb", "caffeine"
+NOISY = 5  # Times as many rounds, where single ones differ by a fifth and the target is close.
 options = argparse.Namespace()  # The command line.
 
 
@@ -100,11 +101,11 @@ def warmed(names, capacity, fill, sequence, verb="run", threads=(1, 2)):
         yield workers
 
 
-def race(workers, threads, verb="run", all_hits=True):
+def race(workers, threads, verb="run", all_hits=True, rounds=None):
     """Millions of operations a second in each round, by subject and number of threads."""
     rates = {(name, count): [] for count in threads for name in workers}
     cells = list(rates)
-    for _ in range(options.rounds):
+    for _ in range(rounds or options.rounds):
         for name, count in cells:
             operations, ns, misses = workers[name].ask(f"{verb} {count} {options.ms}")
             if all_hits and misses > operations / 100:

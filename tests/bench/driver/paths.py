@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import at_most, command, first_keys, keys_file, race, ratio, table, warmed
+from harness import NOISY, at_most, command, first_keys, keys_file, options, race, ratio, table, warmed
 from workloads import PATTERNS
 
 PLAIN_HIT_LIMIT = 250
@@ -62,7 +62,7 @@ def paths():
     keys, order = PATTERNS["zipf"]
     names = ["xfetch", *(way.subject for way in WAYS)]
     with warmed(names, 2 * keys, first_keys(keys), keys_file("zipf", order), threads=(1,)) as workers:
-        rates = race(workers, [1])
+        rates = race(workers, [1], rounds=options.rounds * NOISY)
     plain = hit_instructions("xfetch")
     rows = [["A plain hit", at_most(plain, PLAIN_HIT_LIMIT, 0), ""]]
     for way in WAYS:

@@ -8,7 +8,7 @@ import statistics
 import sys
 import time
 
-from harness import SOURCE, Child, at_most, first_keys, judged, options, program, race, rate, ratio, table
+from harness import NOISY, SOURCE, Child, at_most, first_keys, judged, options, program, race, rate, ratio, table
 
 DOGPILE = [sys.executable, SOURCE / "subjects/dogpile_member.py"]
 TAKEOVER_LIMIT_S = 5
@@ -35,6 +35,7 @@ def server(kind, *pin):
 
 def network():
     cpus, rows = sorted(os.sched_getaffinity(0)), []
+    rounds = options.rounds * NOISY
     for kind in ("redis", "memcached"):
         with server(kind, "taskset", "-c", cpus[-1]) as address, contextlib.ExitStack() as stack:
             names = {"raw": f"raw_{kind}", "single": "remote", "batch": "batch"}
@@ -46,7 +47,7 @@ def network():
                 workers[name] = stack.enter_context(Child("taskset", "-c", cpus[0], *words))
                 workers[name].ask(f"load {first_keys(100)}")
                 workers[name].ask("pass")
-            rates = {name: [x * 1000 for x in xs] for (name, _), xs in race(workers, [1]).items()}
+            rates = {name: [x * 1000 for x in xs] for (name, _), xs in race(workers, [1], rounds=rounds).items()}
         raw, single = rates["raw"], rates["single"]
         dogpile = ratio(rates["dogpile"], raw) if "dogpile" in rates else "not run"
         rows.append([kind, rate(raw), ratio(single, raw, 0.9), dogpile, ratio(rates["batch"], single, 10)])
