@@ -59,7 +59,7 @@ static void completed(xfetch_operation *io) {
     xf_batch_run(&batch);
 }
 
-static void submit(xf_batch *batch, xf_link *ops) {
+static XF_NOINLINE void submit(xf_batch *batch, xf_link *ops) {
     const xf_store *store = batch->store;
     while (!xf_list_empty(ops)) {
         xfetch_operation *some[SUBMITTED_AT_ONCE];
@@ -121,7 +121,7 @@ static void serve_queue(xf_task *task) {
     pthread_mutex_unlock(&queue->mutex);
 }
 
-static void enqueue(xf_batch *batch, xf_op *op) {
+static XF_NOINLINE void enqueue(xf_batch *batch, xf_op *op) {
     xf_io *io = &batch->store->io;
     xf_io_queue *queue = op->io.kind == XFETCH_OP_RENEW ? &io->renewals : &io->requests;
     if (!xf_workers_prepare(&queue->workers)) {
@@ -194,6 +194,8 @@ static size_t lengthen_leases(xf_link *ops) {
             units += 1 + io->lease.key_size / KEY_UNIT_SIZE;
         }
     }
+    if (count == 0)
+        return 0;
     XF_LIST_EACH (link, ops) {
         xf_op *op = op_of(link);
         xfetch_lease *lease = &op->io.lease;
@@ -216,7 +218,7 @@ void xf_io_flush(xf_batch *batch) {
     for (xf_link *link; (link = xf_list_pop(&batch->sending));)
         xf_list_append(op_of(link)->home && !submit_all ? &own : &others, link);
 
-    if (store->methods.submit)
+    if (store->methods.submit && !xf_list_empty(&others))
         submit(batch, &others);
     for (xf_link *link; (link = xf_list_pop(&others));)
         enqueue(batch, op_of(link));

@@ -62,7 +62,7 @@ void xf_op_wake(xf_op *op, xf_batch *batch) {
 }
 
 /* Most batches never come here, so they never pay for a condition variable. */
-static void await_inbox(xf_batch *batch) {
+static XF_NOINLINE void await_inbox(xf_batch *batch) {
     pthread_cond_t arrived;
     xf_cond_init(&arrived);
     pthread_mutex_lock(&batch->mutex);

@@ -39,23 +39,28 @@ static bool is_plausible(const xf_item *item) {
                                                                      : wait_s > LONGEST_TTL_S));
 }
 
+/* A field of 3 or 5 bytes. None ends the header, so one load of 8 reads it. */
+static uint64_t odd_field(const unsigned char *header, size_t offset, size_t size) {
+    return xf_load_le(header + offset, 8) & (((uint64_t)1 << 8 * size) - 1);
+}
+
 bool xf_item_parse(const unsigned char *bytes, size_t size, const void *key, size_t key_size,
                    xf_item *item) {
     *item = (xf_item){0};
     if (size < XF_ITEM_HEADER_SIZE + key_size || memcmp(bytes, magic, sizeof magic) != 0 ||
-        xf_load_le(bytes + KEY_SIZE, 3) != key_size ||
+        odd_field(bytes, KEY_SIZE, 3) != key_size ||
         (key_size && memcmp(bytes + size - key_size, key, key_size) != 0))
         return false;
     *item = (xf_item){.record = bytes + XF_ITEM_HEADER_SIZE,
                       .record_size = size - XF_ITEM_HEADER_SIZE - key_size,
                       .token = xf_load_le(bytes + TOKEN, 8),
-                      .lease_ms = xf_load_le(bytes + LEASE_MS, 5),
-                      .backoff_ms = xf_load_le(bytes + BACKOFF_MS, 5),
-                      .remember_ms = xf_load_le(bytes + REMEMBER_MS, 5),
+                      .lease_ms = odd_field(bytes, LEASE_MS, 5),
+                      .backoff_ms = odd_field(bytes, BACKOFF_MS, 5),
+                      .remember_ms = odd_field(bytes, REMEMBER_MS, 5),
                       .failures = (unsigned)xf_load_le(bytes + FAILURES, 2),
                       .error = (int32_t)xf_load_le(bytes + ERROR, 4),
                       .written_ns = xf_load_le(bytes + WRITTEN_NS, 8),
-                      .written_ttl_s = xf_load_le(bytes + TTL_S, 3),
+                      .written_ttl_s = odd_field(bytes, TTL_S, 3),
                       .lasting = bytes[FLAGS] & LASTING};
     if (is_plausible(item))
         return true;

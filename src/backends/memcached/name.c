@@ -3,27 +3,35 @@
 #include "backends/memcached/name.h"
 
 #include "base/checksum.h"
+#include "base/compiler.h"
 #include "base/random.h"
 
 #include <string.h>
 
 static const char hex_digits[] = "0123456789ABCDEF";
 
+static bool is_plain(unsigned char byte) {
+    return XF_LIKELY(byte > '%' && byte <= '~') || byte == '!' || byte == '"' || byte == '$';
+}
+
 /* Returns false when the name has no room. */
 static bool append_escaped(xf_name *name, const unsigned char *bytes, size_t size) {
-    char *to = name->text + name->size, *end = name->text + XF_NAME_MAX_SIZE;
+    char *to = name->text + name->size;
+    size_t needed = name->size + size;
+    if (needed > XF_NAME_MAX_SIZE)
+        return false;
     for (size_t i = 0; i < size; i++) {
         unsigned char byte = bytes[i];
-        bool plain = byte > ' ' && byte <= '~' && byte != '%' && byte != '#';
-        if (end - to < (plain ? 1 : 3))
-            return false;
-        if (plain) {
+        if (is_plain(byte)) {
             *to++ = (char)byte;
-        } else {
-            *to++ = '%';
-            *to++ = hex_digits[byte >> 4];
-            *to++ = hex_digits[byte & 15];
+            continue;
         }
+        needed += 2;
+        if (needed > XF_NAME_MAX_SIZE)
+            return false;
+        *to++ = '%';
+        *to++ = hex_digits[byte >> 4];
+        *to++ = hex_digits[byte & 15];
     }
     name->size = (size_t)(to - name->text);
     return true;

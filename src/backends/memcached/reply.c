@@ -4,12 +4,15 @@
 #include "backends/net/text.h"
 #include "base/clock.h"
 
-/* Takes the next word off `rest`. It is empty at the end of the line. */
-static xf_text next_word(xf_text *rest) {
-    xf_text word;
-    do
-        word = xf_text_cut(rest, ' ');
-    while (word.size == 0 && rest->size > 0);
+/* Takes the next word off `rest`. It is empty at the end of the line. Words are too short for
+ * memchr to pay. */
+static inline xf_text next_word(xf_text *rest) {
+    while (rest->size > 0 && *rest->data == ' ')
+        *rest = xf_text_skip(*rest, 1);
+    xf_text word = {rest->data, 0};
+    while (word.size < rest->size && word.data[word.size] != ' ')
+        word.size++;
+    *rest = xf_text_skip(*rest, word.size);
     return word;
 }
 

@@ -1,5 +1,7 @@
 #include "backends/net/reactor.h"
 
+#include "base/compiler.h"
+
 #include <limits.h>
 
 enum {
@@ -206,7 +208,7 @@ static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_line_fai
     }
 }
 
-static void discard(xf_reactor *reactor, xf_line *line) {
+static XF_NOINLINE void discard(xf_reactor *reactor, xf_line *line) {
     xf_pipeline *pipeline = &line->pipeline;
     xf_server *server = pipeline->server;
     xf_line_failure failure = {.fault = pipeline->stream.fault,
@@ -247,7 +249,8 @@ static void settle(xf_reactor *reactor, xf_line *line) {
     xf_fault fault = line->pipeline.stream.fault;
     if (line->answered[0] || line->answered[1])
         xf_server_heard(server, line->answered[1], reactor->now_ns);
-    memset(line->answered, 0, sizeof line->answered);
+    line->answered[0] = false;
+    line->answered[1] = false;
 
     /* The line is given back first, so that a caller who is woken finds it free. */
     xf_link ended;
