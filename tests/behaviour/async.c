@@ -386,13 +386,13 @@ static void handle_keeps_little_of_a_burst_and_nothing_once_idle(fixture *f) {
     static ticket burst[4000];
     xfetch_async *loop = open_loop(f);
     ticket lasting = {.f = f, .defers = true};
-    size_t idle_bytes = f->hooks.live_bytes;
+    long idle_bytes = f->hooks.live_bytes;
     assert_int_equal(submit_get(loop, "lasting", &lasting), XFETCH_OK);
     for (size_t i = 0; i < COUNT(burst); i++) {
         burst[i] = (ticket){.f = f};
         assert_int_equal(submit_get(loop, "k", &burst[i]), XFETCH_OK);
     }
-    size_t burst_bytes = f->hooks.live_bytes - idle_bytes;
+    long burst_bytes = f->hooks.live_bytes - idle_bytes;
     for (size_t i = 0; i < COUNT(burst); i++)
         assert_ok(await_answer(loop, &burst[i]).status);
     assert_in_range(f->hooks.live_bytes - idle_bytes, 0, burst_bytes / 3);
