@@ -136,6 +136,29 @@ static void held_leases_outlast_any_pressure(void **state) {
     close_region(backend);
 }
 
+/* At random, a quarter as many leases as slots would fill some bucket in one region of four. */
+static void leases_leave_room_in_every_bucket(void **state) {
+    (void)state;
+    const size_t bytes = 256 * KIB, slots = bytes / XF_SHM_BYTES_PER_BUCKET * XF_SHM_BUCKET_SLOTS;
+    xfetch_backend *backend = open_region(region_path, bytes);
+    xf_shm_header *header = map_region(bytes);
+    const xf_shm_word *index = (const xf_shm_word *)(header + 1);
+    for (unsigned first = 0; first < 40 * slots; first += (unsigned)slots) {
+        for (unsigned i = 0; i < slots / 4; i++)
+            assert_int_equal(acquire(backend, first + i, 7), XFETCH_LEASE_OK);
+        for (size_t bucket = 0; bucket < slots; bucket += XF_SHM_BUCKET_SLOTS) {
+            unsigned leases = 0;
+            for (size_t i = 0; i < XF_SHM_BUCKET_SLOTS; i++)
+                leases += (index[bucket + i] & XF_SLOT_LEASE) != 0;
+            assert_in_range(leases, 0, XF_SHM_BUCKET_SLOTS - 1);
+        }
+        for (unsigned i = 0; i < slots / 4; i++)
+            assert_int_equal(commit(backend, first + i, 7, 0, 0), XFETCH_LEASE_OK);
+    }
+    munmap(header, bytes);
+    close_region(backend);
+}
+
 static void more_leases_than_fit_push_out_earlier_ones(void **state) {
     (void)state;
     xfetch_backend *backend = open_region(NULL, 64 * KIB);
@@ -217,6 +240,7 @@ int main(void) {
         SHM_TEST(rewriting_one_key_evicts_nothing_from_a_region_with_room),
         SHM_TEST(a_record_past_its_time_goes_even_if_it_was_used),
         SHM_TEST(held_leases_outlast_any_pressure),
+        SHM_TEST(leases_leave_room_in_every_bucket),
         SHM_TEST(more_leases_than_fit_push_out_earlier_ones),
         SHM_TEST(what_was_removed_or_cleared_never_comes_back),
         SHM_TEST(a_broken_ring_is_emptied_and_works_again),

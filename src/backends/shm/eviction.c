@@ -8,7 +8,8 @@ enum {
     /* A write may move this many words for each of its own, and a few more, to save entries. At
      * that rate the tail gets through half a ring of live entries before the margin is used up. */
     MOVES_PER_WORD = 32,
-    MOVES_PER_WRITE = 4096
+    MOVES_PER_WRITE = 4096,
+    SEVERAL_LEASES = 2 /* in a bucket */
 };
 
 /* One writer's pass over the tail. */
@@ -132,12 +133,32 @@ static uint64_t worth(const xf_shm_writer *writer, xf_shm_item *item) {
     return (laps + 1) * region->ring_words - age + 1;
 }
 
-xf_shm_word *xf_shm_free_slot(xf_shm_writer *writer, uint64_t hash) {
+static unsigned count_leases(const xf_shm_word *bucket) {
+    unsigned count = 0;
+    for (unsigned i = 0; i < XF_SHM_BUCKET_SLOTS; i++)
+        count += (xf_shm_load(&bucket[i]) & XF_SLOT_LEASE) != 0;
+    return count;
+}
+
+/* Leases that fell at random would now and then fill both buckets of some key, whose record would
+ * push one out. So a new lease avoids a bucket that has several, if the other has fewer. */
+static void spread_leases(xf_shm_word *buckets[2]) {
+    unsigned first = count_leases(buckets[0]), second = count_leases(buckets[1]);
+    if (first > second && first >= SEVERAL_LEASES)
+        buckets[0] = buckets[1];
+    else if (second > first && second >= SEVERAL_LEASES)
+        buckets[1] = buckets[0];
+}
+
+xf_shm_word *xf_shm_free_slot(xf_shm_writer *writer, uint64_t hash, unsigned kind) {
+    xf_shm_word *buckets[] = {xf_shm_index_bucket(writer->region, hash, 0),
+                              xf_shm_index_bucket(writer->region, hash, 1)};
+    if (kind == XF_SLOT_LEASE)
+        spread_leases(buckets);
     xf_shm_word *slots[2 * XF_SHM_BUCKET_SLOTS];
     const unsigned count = sizeof slots / sizeof *slots;
     for (unsigned i = 0; i < count; i++) {
-        slots[i] = xf_shm_index_bucket(writer->region, hash, i / XF_SHM_BUCKET_SLOTS) +
-                   i % XF_SHM_BUCKET_SLOTS;
+        slots[i] = buckets[i / XF_SHM_BUCKET_SLOTS] + i % XF_SHM_BUCKET_SLOTS;
         if (xf_shm_load(slots[i]) == 0)
             return slots[i];
     }

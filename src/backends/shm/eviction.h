@@ -13,7 +13,8 @@
  * go, so items that were found before are out of date. */
 void xf_shm_make_room(xf_shm_writer *writer, uint64_t words);
 
-/* Returns an empty slot in one of the hash's buckets. If they are full, it drops an entry. */
-xf_shm_word *xf_shm_free_slot(xf_shm_writer *writer, uint64_t hash);
+/* Returns an empty slot for an entry of a kind, in one of the hash's buckets. If they are full, it
+ * drops an entry. */
+xf_shm_word *xf_shm_free_slot(xf_shm_writer *writer, uint64_t hash, unsigned kind);
 
 #endif

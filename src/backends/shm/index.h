@@ -23,7 +23,7 @@ static inline xf_shm_key xf_shm_key_of(const xf_region *region, const void *data
     return (xf_shm_key){data, size, xf_xxh64(data, size, region->seed)};
 }
 
-/* `choice` is 0 or 1. The second bucket is used only while the first is full. */
+/* `choice` is 0 or 1. A record goes to the second bucket only while the first is full. */
 static inline xf_shm_word *xf_shm_index_bucket(const xf_region *region, uint64_t hash,
                                                unsigned choice) {
     uint64_t bits = choice ? hash * UINT64_C(0x9e3779b97f4a7c15) : hash;

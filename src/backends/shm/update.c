@@ -17,7 +17,7 @@ static void put(xf_shm_writer *writer, const xf_shm_key *key, unsigned kind, con
     xf_ring_append(region, &entry, key->data, body);
     xf_shm_item old;
     if (!xf_shm_index_find(region, key, kind, &old))
-        old.slot = xf_shm_free_slot(writer, key->hash);
+        old.slot = xf_shm_free_slot(writer, key->hash, kind);
     xf_shm_index_replace(region, &old, &entry, kind);
 }
 
