@@ -35,14 +35,23 @@ static uint64_t first_renewal_ns(const judge *j, const event *call) {
            least(SHORTEST_LEASE_MS * MS, takeover_ns(call, 0)) / RENEWALS_PER_LEASE;
 }
 
+static bool may_have_renewed(const judge *j, const event *call, uint64_t by_ns) {
+    return j->past->leases && by_ns >= first_renewal_ns(j, call) && !surely_unfenced(j, call);
+}
+
+static bool stalled_past_renewal(const judge *j, const event *call) {
+    return may_have_renewed(j, call, call->job.start_ns) &&
+           happened(j, HOLD_UPS, call->process, call->key, claimed_ns(j, call), call->job.start_ns);
+}
+
 /* Whether either flight may have ended early, as far as their own process goes. It hears of other
- * processes' writes only when a renewal finds the lease gone. */
+ * processes' writes only when a renewal finds the lease gone. That may be the lease of `b`, if its
+ * thread stalled just before its callback. */
 static bool may_be_revoked(const judge *j, const event *a, const event *b) {
     uint64_t to_ns = b->job.start_ns;
     return may_be_taken_over(j, a, to_ns) || may_be_taken_over(j, b, to_ns) ||
            happened(j, WRITES, a->process, a->key, first_claim_ns(j, a, b), to_ns) ||
-           (j->past->leases && to_ns >= first_renewal_ns(j, a) && !surely_unfenced(j, a) &&
-            disturbed(j, a, b));
+           ((may_have_renewed(j, a, to_ns) || stalled_past_renewal(j, b)) && disturbed(j, a, b));
 }
 
 static bool may_be_leaseless(const judge *j, const event *call) {
