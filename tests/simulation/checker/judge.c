@@ -203,13 +203,22 @@ bool surely_unfenced(const judge *j, const event *call) {
     return false;
 }
 
+bool may_be_borrowed(const judge *j, const event *call) {
+    for (const event *e = j->past->events; e < j->past->events + j->past->count; e++)
+        if (e != call && e->kind < HISTORY_SET && e->key == call->key &&
+            e->start_ns <= settled_ns(j, call) && settled_ns(j, e) >= call->job.end_ns)
+            return j->past->max_shared_recomputes > 0;
+    return false;
+}
+
 /* Whether nobody else can have had the key's lease, even one that a fault had left behind. */
 static bool ran_alone(const judge *j, const event *call) {
     uint64_t from_ns = claimed_ns(j, call), to_ns = settled_ns(j, call);
     EACH_DEED (e, j)
         if (e != call && e->key == call->key && ran_during(j, e, from_ns, to_ns))
             return false;
-    return !happened(j, HOLD_UPS | BIT(HISTORY_KILL), HISTORY_ALL, call->key,
+    return !may_be_borrowed(j, call) &&
+           !happened(j, HOLD_UPS | BIT(HISTORY_KILL), HISTORY_ALL, call->key,
                      from_ns - least(from_ns, longest_lease_ns(j, HISTORY_ALL, from_ns)), to_ns);
 }
 

@@ -148,6 +148,10 @@ uint64_t remembered_until_ns(const judge *j, const event *failed);
 bool may_be_unfenced(const judge *j, const event *call);
 bool surely_unfenced(const judge *j, const event *call);
 
+/* Whether another call may have held the key's lease as this recompute ended, only to give it back
+ * for want of a place. */
+bool may_be_borrowed(const judge *j, const event *call);
+
 /* Whether it ran with no lease, because the key's last result could not be stored. */
 bool may_be_marked(const judge *j, const event *call);
 bool surely_marked(const judge *j, const event *call);

@@ -148,7 +148,8 @@ static void check_backoff(judge *j, const event *a, const event *b) {
         return;
     /* A recompute that has no token by its end records its failure only if nobody has the key. */
     bool tokenless = may_be_taken_over(j, a, NEVER) || may_be_leaseless(j, a);
-    if (!tokenless || (settled_ns(j, a) < claimed_ns(j, b) && !another_ran(j, a, b)))
+    if (!tokenless ||
+        (settled_ns(j, a) < claimed_ns(j, b) && !another_ran(j, a, b) && !may_be_borrowed(j, a)))
         convict(j, 5, "a key was recomputed during its backoff", b, a);
 }
 

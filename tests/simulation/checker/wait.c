@@ -50,12 +50,13 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
         (near || matches(e->key, call->key) || e->kind == HISTORY_DELAY))
         return least(or_never(e->end_ns) + longest_lease_ns(j, e->process, e->start_ns - 1), NEVER);
     uint64_t end_ns = recomputed(e) ? or_death(j, e->job.end_ns, e->process) : 0;
-    if (end_ns <= now_ns || e == call || (near && j->past->max_recomputes) ||
-        j->past->max_shared_recomputes)
+    if (end_ns <= now_ns || e == call)
         return end_ns;
     if (near && e->job.on_worker && call->queued &&
         (e->key == call->key || workers_busy(j, call->process, now_ns)))
         return least(end_ns + j->past->io_ns, NEVER); /* it then begins with a read */
+    if ((near && j->past->max_recomputes) || j->past->max_shared_recomputes)
+        return end_ns;
     if (!rivals(j, e, call) || freed_for(j, call, e) || (!near && surely_marked(j, e)))
         return 0;
     return least(end_ns, takeover_ns(e, e->job.start_ns));
