@@ -255,6 +255,11 @@ static void run_round(const site *place, const xfetch_config *config, uint64_t s
     munmap(r.book, sizeof *r.book);
 }
 
+/* A round's cuts may all fall on processes that have no connection just then, such as new ones. */
+static bool lacks_a_cut(const site *place, const tally *sum) {
+    return place->server && sum->connections_cut == 0 && sum->rounds < 8;
+}
+
 static void run_rounds(site *place, const xfetch_config *config) {
     if (getenv("XFETCH_TEST_DELAYED") && place->server)
         site_delay(place, (proxy_delay){.ms = 1, .uneven_ms = 4, .seed = first_seed});
@@ -262,7 +267,7 @@ static void run_rounds(site *place, const xfetch_config *config) {
     uint64_t end_ns = real_ns() + duration_s * 1000 * MS;
     do
         run_round(place, config, first_seed + sum.rounds, &sum);
-    while (real_ns() < end_ns);
+    while (real_ns() < end_ns || lacks_a_cut(place, &sum));
 
     printf("%u rounds: %u calls, %u recomputes, %u hits, %u stale, %u waited, %u writes (%u "
            "unconfirmed, %u by tag), %u nested; %u kills, %u delays, %u connections cut\n",
