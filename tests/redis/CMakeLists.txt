@@ -14,6 +14,8 @@ xfetch_add_test(redis-election SOURCES election.c LIBRARIES xf_redis_client LABE
 
 xfetch_add_test(redis-batch SOURCES batch.c LIBRARIES xf_redis_client ARGS "pipeline*")
 xfetch_add_test(redis-largest-batch PROGRAM test-redis-batch ARGS "hundred*" LABELS once TIMEOUT 300)
+# Its timeouts are the defaults, which a server that other tests starve would miss.
+set_tests_properties(redis-largest-batch PROPERTIES RUN_SERIAL ON)
 
 foreach(call socket connect setsockopt getsockopt poll send recv getaddrinfo clock_gettime)
     target_link_options(test-redis-faults PRIVATE LINKER:--wrap=${call})
