@@ -39,16 +39,18 @@ static void gets_and_notices_follow_an_election_after_a_kill(void **state) {
     client_close(user);
 }
 
-/* Every link stalls, and all nodes but the first make new ones, since its timeout is still long.
- * By the time that it tries, new links lead to its own stalled proxy. */
+/* The first node is frozen during the election, and the whole bus stalls before it wakes, so it
+ * never hears the result. The links between the others must work until then: Redis keeps a stalled
+ * link to a node that it still hears from, and would send its vote there. */
 static void elect_without_the_first_node(void) {
-    for (int i = 0; i < NODES; i++)
-        proxy_stall(buses[i], i == 0 ? PROXY_ALL : PROXY_OPEN);
+    proxy_stall(buses[0], PROXY_ALL);
+    server_freeze(nodes[0]);
     await_election();
     for (int i = 1; i < NODES; i++)
         assert_true(server_await(nodes[i], "CLUSTER INFO", "cluster_state:ok"));
     for (int i = 1; i < NODES; i++)
-        proxy_set_server(buses[i], proxy_port(buses[0]));
+        proxy_stall(buses[i], PROXY_ALL);
+    server_thaw(nodes[0]);
     set_node_timeout(0, 0, 100);
     assert_true(server_await(nodes[0], "CLUSTER INFO", "cluster_state:fail"));
 }
