@@ -21,7 +21,7 @@ struct HashCompare {
 };
 
 using Map = tbb::concurrent_hash_map<bench_key, Entry, HashCompare>;
-Map map;
+Map map; // NOLINT(cert-err58-cpp): a subject that cannot allocate it should end.
 
 bool hit(const bench_key *key) {
     uint64_t now_ns = bench_coarse_ns();
