@@ -68,8 +68,8 @@ static void schedule_whose_origin_times_out_backs_off(fixture *f) {
     assert_int_equal(f->origin.calls, 1);
 }
 
-static caller *start_hung_leader(fixture *f) {
-    f->policy.recompute_ms = SHORT_MS;
+static caller *start_hung_leader(fixture *f, uint64_t recompute_ms) {
+    f->policy.recompute_ms = recompute_ms;
     caller *hung = start_leader(f, "k");
     f->policy.recompute_ms = PATIENCE_MS;
     return hung;
@@ -77,7 +77,7 @@ static caller *start_hung_leader(fixture *f) {
 
 static void hung_callback_is_taken_over_and_counted_and_logged_once(fixture *f) {
     uint64_t start_ns = real_ns();
-    caller *hung = start_hung_leader(f);
+    caller *hung = start_hung_leader(f, SHORT_MS);
     assert_value(get(f, "k"), "v2", XFETCH_FROM_RECOMPUTE);
     assert_true(real_ns() - start_ns >= (SHORT_MS + SHORTEST_GRACE_MS) * MS);
     assert_int_equal(counters(f).overruns, 1);
@@ -88,12 +88,23 @@ static void hung_callback_is_taken_over_and_counted_and_logged_once(fixture *f) 
     assert_true(holds(f, "k", "v2"));
     assert_int_equal(counters(f).overruns, 1);
     assert_int_equal(counters(f).discarded, 1);
+}
+
+/* A lease is no longer than recompute_ms and its grace. This one has the usual 2 s, because a brief
+ * stall of the machine would really lose a shorter one. */
+static void overrun_is_not_counted_as_a_lost_lease(fixture *f) {
+    caller *hung = start_hung_leader(f, 1600);
+    assert_value(get(f, "k"), "v2", XFETCH_FROM_RECOMPUTE);
+    nap_ms(1000); /* until over 2 s have passed since its only renewal, which was due at 0.5 s */
+    origin_let_go(&f->origin, 1);
+    assert_value(finish(hung), "v1", XFETCH_FROM_RECOMPUTE);
+    assert_int_equal(counters(f).overruns, 1);
     assert_int_equal(counters(f).leases_lost, 0);
 }
 
 static void late_failure_leaves_the_value_of_its_successor_alone(fixture *f) {
     f->policy.backoff_ms = 2 * TTL_MS;
-    caller *hung = start_hung_leader(f);
+    caller *hung = start_hung_leader(f, SHORT_MS);
     assert_value(get(f, "k"), "v2", XFETCH_FROM_RECOMPUTE);
     f->origin.error = ORIGIN_ERROR;
     origin_let_go(&f->origin, 1);
@@ -166,6 +177,7 @@ int main(int argc, char **argv) {
         ON(ANY, failure_after_the_grace_still_starts_a_backoff),
         ON(ANY, schedule_whose_origin_times_out_backs_off),
         ON(ANY, hung_callback_is_taken_over_and_counted_and_logged_once),
+        ON(SHARED, overrun_is_not_counted_as_a_lost_lease),
         ON(ANY, late_failure_leaves_the_value_of_its_successor_alone),
         ON(ANY, late_result_reaches_waiters_who_came_before_its_callback),
         ON(ANY, hung_key_takes_half_of_the_workers_at_most),
