@@ -100,7 +100,7 @@ typedef struct xfetch_lease {
     xfetch_lease_answer answer; /**< Out. */
 } xfetch_lease;
 
-/** What an ::xfetch_operation asks for. All but the last do what the method of that name does. */
+/** What an ::xfetch_operation asks for. The first seven are as the methods of those names. */
 typedef enum xfetch_operation_kind {
     XFETCH_OP_GET = 0, /**< Lends `lease.record`. */
     XFETCH_OP_SET,     /**< Stores `lease.record` for `lease.keep_ms`. */
@@ -115,7 +115,19 @@ typedef enum xfetch_operation_kind {
      * one, has the id 0. Otherwise it changes nothing, and the status is ::XFETCH_BUSY. It must not
      * be sent again once the server may have received it.
      */
-    XFETCH_OP_SWAP
+    XFETCH_OP_SWAP,
+    /**
+     * Atomically adds the bytes of `lease.record` to the end of the key's record, and leaves the
+     * time for which that is kept as it is. The status is ::XFETCH_OK, with the record's size at
+     * some later moment in `size`; or ::XFETCH_NOT_FOUND, and no record is made. The library
+     * appends only to keys of its own, which have no lease. Sending it twice is harmless.
+     */
+    XFETCH_OP_APPEND,
+    /**
+     * Atomically removes the key's record if its id is `lease.seen_id`, and leaves the key's token
+     * and failures as they are. The status is ::XFETCH_OK whether or not the record was there.
+     */
+    XFETCH_OP_REMOVE_IF
 } xfetch_operation_kind;
 
 typedef struct xfetch_operation xfetch_operation;
@@ -144,6 +156,7 @@ struct xfetch_operation {
     unsigned server;
     /** In. Nonzero for a last try as the cache closes: send it even to a server that seems down. */
     int insistent;
+    size_t size; /**< Out, from ::XFETCH_OP_APPEND. */
 };
 
 /** One key of an `inspect`. The library owns it, and zeroes all that it does not preset. */
@@ -298,6 +311,11 @@ typedef struct xfetch_backend_methods {
      * that the backend's address has set, such as `near_ms`.
      */
     void (*configure)(xfetch_backend *backend, xfetch_config *config);
+    /**
+     * The last ::xfetch_operation_kind that `perform` knows; 0 stands for ::XFETCH_OP_SWAP. The
+     * library makes up for later kinds with several operations.
+     */
+    size_t last_kind;
 } xfetch_backend_methods;
 
 /** The first member of a backend's own struct. */

@@ -233,13 +233,18 @@ typedef struct xfetch_config {
      * Default: NULL.
      */
     void (*on_event)(void *user, const xfetch_event *event);
+    /**
+     * Nonzero limits the callbacks of an origin once it shows overload, in all processes on this
+     * backend. See docs/overload.md. Default: 1.
+     */
+    int adaptive_limit;
 } xfetch_config;
 
 /** The default config. */
 #define XFETCH_CONFIG_INIT                                                                         \
     {                                                                                              \
         sizeof(xfetch_config), NULL, 64u << 20, 0, 0, 0, 4, 0, NULL, NULL, NULL, NULL, NULL, 0,    \
-            1000, 0, 0, NULL                                                                       \
+            1000, 0, 0, NULL, 1                                                                    \
     }
 
 /** Writes up to `struct_size` bytes of the default config, for languages without macros. */

@@ -16,6 +16,7 @@
 #define XF_STORE_OP_H
 
 #include "base/list.h"
+#include "base/reserved.h"
 #include "base/table.h"
 #include "base/timers.h"
 #include "store/tagset.h"
@@ -147,8 +148,7 @@ typedef struct xf_journal_hold {
 } xf_journal_hold;
 
 enum {
-    XF_MOST_STAGES = 16,
-    XF_RESERVED_KEY_SIZE = 25
+    XF_MOST_STAGES = 16
 };
 
 /* One operation after another may use the same struct, which must not move. */

@@ -3,38 +3,9 @@
 #include "store/records.h"
 #include "store/store.h"
 
-static const char prefix[] = "\xff"
-                             "xfetch:",
-                  digits[] = "0123456789abcdef";
-
-enum {
-    PREFIX_SIZE = sizeof prefix - 1
-};
-
-bool xf_is_reserved_key(const void *data, size_t size) {
-    return size == XF_RESERVED_KEY_SIZE && memcmp(data, prefix, PREFIX_SIZE) == 0;
-}
-
-bool xf_reserved_number(const void *data, size_t size, xf_reserved_kind kind, uint64_t *number) {
-    const char *text = data;
-    if (!xf_is_reserved_key(data, size) || text[PREFIX_SIZE] != (char)kind)
-        return false;
-    *number = 0;
-    for (size_t at = PREFIX_SIZE + 1; at < size; at++) {
-        const char *digit = text[at] ? strchr(digits, text[at]) : NULL;
-        if (!digit)
-            return false;
-        *number = *number << 4 | (uint64_t)(digit - digits);
-    }
-    return true;
-}
-
 xf_key xf_reserved_key(const xf_store *store, xf_reserved_kind kind, uint64_t number,
                        char room[XF_RESERVED_KEY_SIZE]) {
-    memcpy(room, prefix, PREFIX_SIZE);
-    room[PREFIX_SIZE] = (char)kind;
-    for (size_t at = XF_RESERVED_KEY_SIZE - 1; at > PREFIX_SIZE; at--, number >>= 4)
-        room[at] = digits[number & 15];
+    xf_reserved_name(kind, number, room);
     return xf_store_key(store, room, XF_RESERVED_KEY_SIZE);
 }
 

@@ -8,21 +8,6 @@
 
 #include "store/op.h"
 
-typedef enum xf_reserved_kind {
-    XF_KEY_TAG = 't',
-    XF_KEY_JOURNAL = 'j',
-    XF_KEY_JOURNAL_CHUNK = 'c',
-    XF_KEY_PLACE = 'p',
-    XF_KEY_CROWDED = 'w',
-    XF_KEY_PROBE = 'x', /* which xfetch_check writes and removes */
-    XF_KEY_HINT = 'h'   /* which never leaves the process */
-} xf_reserved_kind;
-
-bool xf_is_reserved_key(const void *data, size_t size);
-
-/* Whether a key is of this kind. If so, it fills in the number. */
-bool xf_reserved_number(const void *data, size_t size, xf_reserved_kind kind, uint64_t *number);
-
 xf_key xf_reserved_key(const xf_store *store, xf_reserved_kind kind, uint64_t number,
                        char room[XF_RESERVED_KEY_SIZE]);
 

@@ -5,9 +5,9 @@
 # BACKEND is memory, plain, shm, redis, cluster, memcached or memcached-list. With
 # XFETCH_TEST_DELAYED in the environment, a single server is 1 to 3 ms away, behind a proxy.
 
-set(topics async background backoff batches clear clocks crowd early endings events exhaustion
-           fleet_limit forks inheritance input locking metrics near nesting outage_results outages
-           overruns peers schedules stale tag_races tags unconfirmed unstorable values waiters writes)
+file(GLOB topics CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
+list(TRANSFORM topics REPLACE "[.]c$" "")
+list(REMOVE_ITEM topics exceptions)
 set(topics_between_caches peers unstorable)
 set(topics_of_many_round_trips exhaustion tag_races)
 set(topics_across_servers clear fleet_limit near tag_races tags)

@@ -164,6 +164,7 @@ static void settle(passage *self, bool may_wait) {
 
     original->status = copy->status;
     original->holder = copy->holder;
+    original->size = copy->size;
     original->lease.answer = copy->lease.answer;
     if (copy->kind == XFETCH_OP_GET || copy->kind == XFETCH_OP_ACQUIRE) {
         original->lease.record = copy->lease.record;
@@ -413,5 +414,6 @@ xfetch_backend *tap_open(tap *controls, xfetch_backend *inner) {
     methods->attach = has->attach ? tap_attach : NULL;
     methods->after_fork = has->after_fork ? tap_after_fork : NULL;
     methods->close = tap_close;
+    methods->last_kind = has->last_kind;
     return &self->backend;
 }

@@ -1,0 +1,32 @@
+/* The library's own keys, which it keeps in the backend beside the users'. A name is a prefix that
+ * no text starts with, a letter for its kind, and a number in 16 hexadecimal digits. Losing any of
+ * these keys costs misses at most. docs/format.md says what each holds. */
+#ifndef XF_BASE_RESERVED_H
+#define XF_BASE_RESERVED_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum xf_reserved_kind {
+    XF_KEY_TAG = 't',
+    XF_KEY_JOURNAL = 'j',
+    XF_KEY_JOURNAL_CHUNK = 'c',
+    XF_KEY_PLACE = 'p',
+    XF_KEY_CROWDED = 'w',
+    XF_KEY_PROBE = 'x', /* which xfetch_check writes and removes */
+    XF_KEY_HINT = 'h'   /* which never leaves the process */
+} xf_reserved_kind;
+
+enum {
+    XF_RESERVED_KEY_SIZE = 25
+};
+
+bool xf_is_reserved_key(const void *data, size_t size);
+
+/* Whether a key is of this kind. If so, it fills in the number. */
+bool xf_reserved_number(const void *data, size_t size, xf_reserved_kind kind, uint64_t *number);
+
+void xf_reserved_name(xf_reserved_kind kind, uint64_t number, char name[XF_RESERVED_KEY_SIZE]);
+
+#endif
