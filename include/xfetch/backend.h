@@ -119,8 +119,9 @@ typedef enum xfetch_operation_kind {
     /**
      * Atomically adds the bytes of `lease.record` to the end of the key's record, and leaves the
      * time for which that is kept as it is. The status is ::XFETCH_OK, with the record's size at
-     * some later moment in `size`; or ::XFETCH_NOT_FOUND, and no record is made. The library
-     * appends only to keys of its own, which have no lease. Sending it twice is harmless.
+     * some later moment in `size`; ::XFETCH_NOT_FOUND, and no record is made; or
+     * ::XFETCH_TOO_LARGE. The library appends only to keys of its own, which have no lease. Sending
+     * it twice is harmless.
      */
     XFETCH_OP_APPEND,
     /**

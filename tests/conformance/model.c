@@ -334,7 +334,7 @@ static void carry_out(model *self, xfetch_operation *operation) {
     case XFETCH_OP_COMMIT:
         commit(backend, &lease, 1);
         break;
-    case XFETCH_OP_SWAP:
+    default:
         operation->status = swap(self, lease);
         break;
     }

@@ -212,7 +212,7 @@ void server_apply(const process *sender, xfetch_operation *operation) {
     case XFETCH_OP_SET:
         operation->status = set(e, lease);
         break;
-    case XFETCH_OP_SWAP:
+    default:
         operation->status = swap(e, lease);
         break;
     case XFETCH_OP_REMOVE:

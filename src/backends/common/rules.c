@@ -104,6 +104,21 @@ static xf_change swap(xf_lease_state *state, const xf_rule_input *input,
     return XF_CHANGE_NOTHING;
 }
 
+static xf_change append(const xf_rule_input *input, xfetch_operation *operation) {
+    operation->size = input->record_size + operation->lease.record.size;
+    operation->status = input->record_size == 0         ? XFETCH_NOT_FOUND
+                        : operation->size > input->room ? XFETCH_TOO_LARGE
+                                                        : XFETCH_OK;
+    return operation->status == XFETCH_OK ? XF_CHANGE_APPEND : XF_CHANGE_NOTHING;
+}
+
+static xf_change remove_if(const xf_rule_input *input, xfetch_operation *operation) {
+    operation->status = XFETCH_OK;
+    return has_header(input) && xf_record_id(input->record) == operation->lease.seen_id
+               ? XF_CHANGE_FORGET
+               : XF_CHANGE_NOTHING;
+}
+
 xf_change xf_rule_apply(xf_lease_state *state, const xf_rule_input *input,
                         xfetch_operation *operation) {
     switch (operation->kind) {
@@ -126,6 +141,10 @@ xf_change xf_rule_apply(xf_lease_state *state, const xf_rule_input *input,
         return commit(state, input, &operation->lease);
     case XFETCH_OP_SWAP:
         return swap(state, input, operation);
+    case XFETCH_OP_APPEND:
+        return append(input, operation);
+    case XFETCH_OP_REMOVE_IF:
+        return remove_if(input, operation);
     }
     return XF_CHANGE_NOTHING;
 }

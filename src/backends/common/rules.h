@@ -33,7 +33,9 @@ typedef enum xf_change {
     XF_CHANGE_STATE,  /* Keep the record, and store the state. */
     XF_CHANGE_STORE,  /* Store `lease.record` for `lease.keep_ms`. The state is now zero. */
     XF_CHANGE_REMOVE, /* Remove the record. The state is now zero. */
-    XF_CHANGE_EXPIRE  /* Apply xf_record_expire() to the record. The state is now zero. */
+    XF_CHANGE_EXPIRE, /* Apply xf_record_expire() to the record. The state is now zero. */
+    XF_CHANGE_APPEND, /* Add `lease.record` to the end of the record. The state is as it was. */
+    XF_CHANGE_FORGET  /* Remove the record. The state is as it was. */
 } xf_change;
 
 /* Applies an operation of any kind to `state`, and fills in the operation's outcome. The backend
