@@ -158,6 +158,11 @@ struct xfetch_operation {
     /** In. Nonzero for a last try as the cache closes: send it even to a server that seems down. */
     int insistent;
     size_t size; /**< Out, from ::XFETCH_OP_APPEND. */
+    /**
+     * Out, with ::XFETCH_LEASE_HELD, and preset to 0. Nonzero says that after `watch`, the host's
+     * `wake` is sure to come when this lease is freed. The library then polls only rarely.
+     */
+    int watched;
 };
 
 /** One key of an `inspect`. The library owns it, and zeroes all that it does not preset. */

@@ -165,6 +165,7 @@ static void settle(passage *self, bool may_wait) {
     original->status = copy->status;
     original->holder = copy->holder;
     original->size = copy->size;
+    original->watched = copy->watched;
     original->lease.answer = copy->lease.answer;
     if (copy->kind == XFETCH_OP_GET || copy->kind == XFETCH_OP_ACQUIRE) {
         original->lease.record = copy->lease.record;
