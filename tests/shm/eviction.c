@@ -231,6 +231,52 @@ static void a_broken_ring_is_emptied_and_works_again(void **state) {
     close_region(backend);
 }
 
+static xfetch_operation perform(xfetch_backend *backend, xfetch_operation_kind kind,
+                                xfetch_lease lease) {
+    xfetch_operation operation = {kind, XFETCH_BACKEND_FAILED, .lease = lease}, *list = &operation;
+    backend->methods->perform(backend, &list, 1);
+    return operation;
+}
+
+static void a_record_grows_by_any_size_while_the_ring_turns(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 64 * KIB);
+    static unsigned char whole[32 * KIB];
+    fill_record(whole, sizeof whole, 1, 1);
+    xfetch_lease lease = {"k1", 2, .record = {.data = whole, .size = 41}, .keep_ms = HOUR_MS};
+    assert_int_equal(perform(backend, XFETCH_OP_APPEND, lease).status, XFETCH_NOT_FOUND);
+    xfetch_operation done = perform(backend, XFETCH_OP_SET, lease);
+    size_t size = 0;
+    for (uint64_t seed = 1; done.status == XFETCH_OK;) {
+        size += lease.record.size;
+        xfetch_record got = perform(backend, XFETCH_OP_GET, lease).lease.record;
+        assert_int_equal(got.size, size);
+        assert_memory_equal(got.data, whole, size);
+        got.release(got.pin);
+        flood(backend, 1);
+        lease.record = (xfetch_record){.data = whole + size, .size = 1 + pick(&seed, 40)};
+        done = perform(backend, XFETCH_OP_APPEND, lease);
+        assert_int_equal(done.size, size + lease.record.size);
+    }
+    assert_int_equal(done.status, XFETCH_TOO_LARGE);
+    assert_true(size > 16 * KIB);
+    close_region(backend);
+}
+
+static void a_conditional_removal_needs_the_id_and_leaves_the_lease(void **state) {
+    (void)state;
+    xfetch_backend *backend = open_region(NULL, 64 * KIB);
+    store(backend, 1, 5, 100);
+    assert_int_equal(acquire(backend, 1, 7), XFETCH_LEASE_OK);
+    for (uint64_t id = 4; id <= 5; id++) {
+        xfetch_lease lease = {"k1", 2, .seen_id = id};
+        assert_int_equal(perform(backend, XFETCH_OP_REMOVE_IF, lease).status, XFETCH_OK);
+        assert_int_equal(load(backend, 1).version, id == 5 ? 0 : 5);
+    }
+    assert_int_equal(commit(backend, 1, 7, 6, 100), XFETCH_LEASE_OK);
+    close_region(backend);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SHM_TEST(any_mix_of_sizes_stays_whole_and_within_the_bound),
@@ -244,6 +290,8 @@ int main(void) {
         SHM_TEST(more_leases_than_fit_push_out_earlier_ones),
         SHM_TEST(what_was_removed_or_cleared_never_comes_back),
         SHM_TEST(a_broken_ring_is_emptied_and_works_again),
+        SHM_TEST(a_record_grows_by_any_size_while_the_ring_turns),
+        SHM_TEST(a_conditional_removal_needs_the_id_and_leaves_the_lease),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

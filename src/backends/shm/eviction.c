@@ -21,7 +21,8 @@ typedef struct sweep {
 } sweep;
 
 static bool is_dead(const xf_shm_writer *writer, const xf_shm_entry *entry) {
-    return entry->end_ns <= writer->now_ns || xf_shm_index_is_void(writer->region, entry);
+    return (entry->end_ns & ~XF_ENTRY_GROWS) <= writer->now_ns ||
+           xf_shm_index_is_void(writer->region, entry);
 }
 
 static bool is_held(const xf_shm_writer *writer, const xf_shm_item *item) {
@@ -71,7 +72,7 @@ static bool advance_tail(sweep *pass) {
 
     if (xf_shm_index_find_slot(region, &item)) {
         if (earns_lap(pass, &item, words)) {
-            xf_ring_append_again(region, &item.entry);
+            xf_ring_append_again(region, &item.entry, item.entry.size);
             xf_shm_index_point(item.slot, &item.entry,
                                item.value & (XF_SLOT_RECORD | XF_SLOT_LEASE | XF_SLOT_USES));
             if (words > region->ring_words / MARGIN_SHARE)

@@ -91,6 +91,10 @@ enum {
     XF_ENTRY_KEY
 };
 
+/* Set in the end of a record that has been appended to. Its body has room to spare, and the body's
+ * last word is the size of the record. */
+#define XF_ENTRY_GROWS ((uint64_t)1 << 63)
+
 /* One process's view of a region. */
 typedef struct xf_region {
     xf_shm_header *header;

@@ -88,16 +88,30 @@ void xf_ring_append(const xf_region *region, xf_shm_entry *entry, const void *ke
     xf_shm_publish(&region->header->head, entry->position + words);
 }
 
-void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry) {
-    uint64_t words = xf_shm_entry_words(entry->key_size, entry->size);
-    uint64_t old_offset = entry->offset;
+void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry, uint32_t size) {
+    uint64_t old_words = xf_shm_entry_words(entry->key_size, entry->size);
+    uint64_t words = xf_shm_entry_words(entry->key_size, size), old_offset = entry->offset;
+    entry->size = size;
     begin_append(region, entry, words);
-    for (uint64_t done = XF_ENTRY_KEY; done < words;) {
+    for (uint64_t done = XF_ENTRY_KEY; done < old_words;) {
         uint64_t from = xf_ring_step(region, old_offset, done);
         uint64_t to = xf_ring_step(region, entry->offset, done);
-        uint64_t run = xf_min(words - done, region->ring_words - xf_max(from, to));
+        uint64_t run = xf_min(old_words - done, region->ring_words - xf_max(from, to));
         write_run(region, to, (const unsigned char *)(region->ring + from), run);
         done += run;
     }
     xf_shm_publish(&region->header->head, entry->position + words);
+}
+
+void xf_ring_extend(const xf_region *region, const xf_shm_entry *entry, size_t used,
+                    const void *bytes, size_t size) {
+    uint64_t body = xf_ring_body(region, entry);
+    size_t filled = used % XF_SHM_WORD, first = (size_t)xf_min(XF_SHM_WORD - filled, size);
+    xf_shm_word *shared = xf_ring_word(region, body, used / XF_SHM_WORD);
+    uint64_t word = xf_shm_load(shared);
+    memcpy((unsigned char *)&word + filled, bytes, first);
+    xf_shm_store(shared, word);
+    xf_ring_write(region, xf_ring_step(region, body, used / XF_SHM_WORD + 1),
+                  (const unsigned char *)bytes + first, size - first);
+    xf_shm_publish(xf_ring_last_word(region, entry), used + size);
 }

@@ -91,6 +91,19 @@ static inline bool xf_ring_entry(const xf_region *region, uint64_t offset, xf_sh
     return xf_shm_entry_words(entry->key_size, entry->size) <= xf_ring_most_words(region);
 }
 
+static inline xf_shm_word *xf_ring_last_word(const xf_region *region, const xf_shm_entry *entry) {
+    return xf_ring_word(region, entry->offset,
+                        xf_shm_entry_words(entry->key_size, entry->size) - 1);
+}
+
+static inline size_t xf_ring_record_size(const xf_region *region, const xf_shm_entry *entry) {
+    if (XF_LIKELY(!(entry->end_ns & XF_ENTRY_GROWS)))
+        return entry->size;
+    /* Acquire: pairs with xf_ring_extend, which writes the bytes first. */
+    uint64_t size = atomic_load_explicit(xf_ring_last_word(region, entry), memory_order_acquire);
+    return size < entry->size ? (size_t)size : 0;
+}
+
 /* The next word of some bytes, of which `left` remain. */
 static inline uint64_t xf_shm_padded(const unsigned char *bytes, size_t left) {
     uint64_t word = 0;
@@ -151,7 +164,12 @@ void xf_ring_write(const xf_region *region, uint64_t offset, const void *bytes, 
 /* Appends an entry, for which there must be room, and sets its offset and position. */
 void xf_ring_append(const xf_region *region, xf_shm_entry *entry, const void *key,
                     const void *body);
-/* The same with the key and body that the entry has in the ring now. */
-void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry);
+/* The same with the key and body that the entry has in the ring now, in a body of `size` bytes,
+ * which is no smaller. */
+void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry, uint32_t size);
+
+/* Adds bytes after the first `used` of an entry with XF_ENTRY_GROWS, which has room for them. */
+void xf_ring_extend(const xf_region *region, const xf_shm_entry *entry, size_t used,
+                    const void *bytes, size_t size);
 
 #endif

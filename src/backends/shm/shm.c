@@ -34,11 +34,12 @@ typedef struct shm {
 static XF_ALWAYS_INLINE xfetch_status lend(shm *self, uint64_t begun, const xf_shm_item *item,
                                            xfetch_record *record) {
     const xf_region *region = &self->region;
-    uint64_t words = xf_shm_words(item->entry.size);
+    size_t size = xf_ring_record_size(region, &item->entry);
+    uint64_t words = xf_shm_words(size);
     unsigned char *copy = xf_record_new(&self->allocator, (size_t)words * XF_SHM_WORD, record);
     if (!copy)
         return XFETCH_NO_MEMORY;
-    record->size = item->entry.size;
+    record->size = size;
     xf_ring_read(region, xf_ring_body(region, &item->entry), copy, words);
     if (!xf_ring_read_is_whole(region, begun, item->entry.offset)) {
         xf_record_drop(record);
@@ -215,6 +216,7 @@ static const xfetch_backend_methods methods = {
     .attach = attach,
     .after_fork = after_fork,
     .close = close_backend,
+    .last_kind = XFETCH_OP_REMOVE_IF,
 };
 
 static xfetch_status read_options(xfetch_shm_options *options, const xfetch_shm_options *given,

@@ -56,6 +56,32 @@ static size_t room_beside(const xf_region *region, const xf_shm_key *key) {
     return (size_t)xf_min(words * XF_SHM_WORD, INT32_MAX);
 }
 
+/* A record that has no room to spare moves to an entry of twice its size, so that a long run of
+ * appends does not turn the ring over. */
+static xfetch_status append(xf_shm_writer *writer, const xf_shm_key *key, xf_shm_item *record,
+                            const xfetch_record *more) {
+    const xf_region *region = writer->region;
+    size_t used = xf_ring_record_size(region, &record->entry);
+    uint64_t needed = (xf_shm_words(used + more->size) + 1) * XF_SHM_WORD;
+    if (record->entry.end_ns & XF_ENTRY_GROWS && needed <= record->entry.size) {
+        xf_ring_extend(region, &record->entry, used, more->data, more->size);
+        xf_shm_index_touch(record);
+        return XFETCH_OK;
+    }
+    uint64_t size = xf_min(2 * needed, room_beside(region, key)) / XF_SHM_WORD * XF_SHM_WORD;
+    if (size < xf_max(needed, record->entry.size))
+        return XFETCH_TOO_LARGE;
+    xf_shm_make_room(writer, xf_shm_entry_words(key->size, size));
+    if (!xf_shm_index_find(region, key, XF_SLOT_RECORD, record))
+        return XFETCH_NOT_FOUND;
+    xf_shm_entry entry = record->entry;
+    entry.end_ns |= XF_ENTRY_GROWS;
+    xf_ring_append_again(region, &entry, (uint32_t)size);
+    xf_ring_extend(region, &entry, used, more->data, more->size);
+    xf_shm_index_replace(region, record, &entry, XF_SLOT_RECORD);
+    return XFETCH_OK;
+}
+
 bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, pid_t pid,
                    xfetch_operation *operation, xf_shm_item *record) {
     const xf_region *region = writer->region;
@@ -74,7 +100,7 @@ bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, pid_t pid,
         }
     }
     if (xf_shm_index_find(region, key, XF_SLOT_RECORD, record)) {
-        input.record_size = record->entry.size;
+        input.record_size = xf_ring_record_size(region, &record->entry);
         xf_ring_read(region, xf_ring_body(region, &record->entry), header,
                      sizeof header / XF_SHM_WORD);
     }
@@ -88,7 +114,7 @@ bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, pid_t pid,
         body.acquired_ns = writer->now_ns;
         body.pid = (uint64_t)pid;
     }
-    if (change != XF_CHANGE_NOTHING)
+    if (change != XF_CHANGE_NOTHING && change != XF_CHANGE_APPEND && change != XF_CHANGE_FORGET)
         put_state(writer, key, &lease, body);
     else if (lease.slot)
         xf_shm_index_touch(&lease);
@@ -97,9 +123,11 @@ bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, pid_t pid,
     if (change == XF_CHANGE_STORE)
         put(writer, key, XF_SLOT_RECORD, given->record.data, given->record.size,
             xf_after_ms(writer->now_ns, given->keep_ms));
-    else if (change == XF_CHANGE_REMOVE && record->slot)
+    else if ((change == XF_CHANGE_REMOVE || change == XF_CHANGE_FORGET) && record->slot)
         xf_shm_index_remove(region, record);
     else if (change == XF_CHANGE_EXPIRE)
         expire(writer, record, header);
+    else if (change == XF_CHANGE_APPEND)
+        operation->status = append(writer, key, record, &given->record);
     return old_token && body.state.token != old_token;
 }
