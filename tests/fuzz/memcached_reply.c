@@ -47,7 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t line_size = end ? (size_t)(end - data) : size;
 
     xf_meta_reply reply = xf_meta_parse((const char *)data, line_size);
-    require(reply.size <= XF_META_MAX_VALUE_SIZE && (reply.code == XF_META_VALUE || !reply.size));
+    require(reply.size <= XF_META_MAX_VALUE_SIZE);
     xf_meta_settings settings = {0};
     xf_meta_parse_setting((const char *)data, line_size, &settings);
     require(settings.item_size_max <= XF_META_MAX_VALUE_SIZE);

@@ -253,6 +253,59 @@ static void expire_writes_only_while_there_is_something_to_change(void **state) 
     xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "after expire forgot the failure");
 }
 
+static xfetch_operation performed(xfetch_operation_kind kind, xfetch_lease lease) {
+    xfetch_operation operation = {.kind = kind, .status = XFETCH_BACKEND_FAILED, .lease = lease};
+    t->methods->perform(t->backend, (xfetch_operation *[]){&operation}, 1);
+    return operation;
+}
+
+static xfetch_operation appended(xf_key_bytes key, const void *bytes, size_t size) {
+    return performed(XFETCH_OP_APPEND, (xfetch_lease){key.data, key.size, .record = {bytes, size}});
+}
+
+static void an_append_keeps_the_ttl_and_a_hashed_names_key_and_stops_at_the_limit(void **state) {
+    (void)state;
+    static const char long_key[300];
+    const xf_key_bytes keys[] = {{long_key, sizeof long_key}, KEY("k")};
+    unsigned char *record = rig_record(&r, 2 << 20);
+    for (size_t i = 0; i < 2; i++) {
+        assert_int_equal(appended(keys[i], record, 8).status, XFETCH_NOT_FOUND);
+        xf_expect_sample(t, keys[i], NULL, "after an append to nothing");
+        assert_int_equal(rig_set(&r, keys[i], record, 100, 600000), XFETCH_OK);
+        assert_int_equal(appended(keys[i], record + 100, 8).size, 108);
+        assert_int_equal(appended(keys[i], record + 108, 700000).size, 700108);
+        assert_int_equal(appended(keys[i], record, 700000).status, XFETCH_TOO_LARGE);
+        assert_int_equal(appended(keys[i], record, 2 << 20).status, XFETCH_TOO_LARGE);
+        xf_expect_bytes(t, keys[i], record, 700108, "after appends");
+    }
+    assert_in_range(ttl_s_of("k"), 500, 602);
+    free(record);
+}
+
+static void an_append_does_not_fetch_the_record(void **state) {
+    (void)state;
+    unsigned char *record = rig_record(&r, 100000);
+    assert_int_equal(rig_set(&r, KEY("k"), record, 100000, 600000), XFETCH_OK);
+    long before = statistic("bytes_written ");
+    assert_int_equal(appended(KEY("k"), "12345678", 8).status, XFETCH_OK);
+    assert_in_range(statistic("bytes_written ") - before, 1, 20000);
+    free(record);
+}
+
+static void a_conditional_removal_takes_only_its_record_and_leaves_the_lease(void **state) {
+    (void)state;
+    xfetch_lease lease = xf_trial_lease(t, KEY("k"), 1);
+    xf_trial_set(t, KEY("k"), &r.old);
+    xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "acquire");
+    lease.seen_id = xf_record_id(&r.fresh);
+    assert_int_equal(performed(XFETCH_OP_REMOVE_IF, lease).status, XFETCH_OK);
+    xf_expect_sample(t, KEY("k"), &r.old, "with another id");
+    lease.seen_id = xf_record_id(&r.old);
+    assert_int_equal(performed(XFETCH_OP_REMOVE_IF, lease).status, XFETCH_OK);
+    xf_expect_sample(t, KEY("k"), NULL, "with its id");
+    xf_expect_renew(t, lease, XFETCH_LEASE_OK, "after the removal");
+}
+
 static void a_caches_test_clock_does_not_date_shared_records(void **state) {
     (void)state;
     xfetch_config config = r.config;
@@ -285,6 +338,9 @@ int main(void) {
         TEST(the_largest_record_is_leasable_and_none_larger_is_sent),
         TEST(polling_fetches_a_large_item_once_and_sees_each_change),
         TEST(expire_writes_only_while_there_is_something_to_change),
+        TEST(an_append_keeps_the_ttl_and_a_hashed_names_key_and_stops_at_the_limit),
+        TEST(an_append_does_not_fetch_the_record),
+        TEST(a_conditional_removal_takes_only_its_record_and_leaves_the_lease),
         TEST(a_caches_test_clock_does_not_date_shared_records)};
     return cmocka_run_group_tests(tests, start, stop);
 }

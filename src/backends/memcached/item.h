@@ -31,6 +31,8 @@ typedef struct xf_item {
     int error;
 
     /* Set by xf_item_apply for the write that follows it. */
+    const unsigned char *addition; /* the last `addition_size` of `record_size` bytes are here */
+    size_t addition_size;
     bool expires; /* the record is to be written with xf_record_expire applied */
     bool tagged;  /* the lease can be renewed without the value; see lease.h */
 

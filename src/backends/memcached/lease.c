@@ -46,12 +46,18 @@ xf_change xf_item_apply(xf_item *item, size_t room, uint64_t now_ns, xfetch_oper
         item->record = lease->record.data;
         item->record_size = lease->record.size;
         item->keep_s = xf_item_keep_s(lease->keep_ms);
-    } else if (change != XF_CHANGE_REMOVE && old.record_size <= room) {
+    } else if (change != XF_CHANGE_REMOVE && change != XF_CHANGE_FORGET &&
+               old.record_size <= room) {
         /* Another client may have filled the item closer to the limit than is safe to send. */
         item->record = old.record;
         item->record_size = old.record_size;
         item->keep_s = old.keep_s;
         item->expires = change == XF_CHANGE_EXPIRE;
+    }
+    if (change == XF_CHANGE_APPEND) {
+        item->addition = lease->record.data;
+        item->addition_size = lease->record.size;
+        item->record_size += lease->record.size;
     }
     if (item->token && item->record_size >= XF_TAGGED_SIZE) {
         item->lease_ms = xf_max((item->lease_ms + 999) / 1000, tagged_lease_s(lease)) * 1000;

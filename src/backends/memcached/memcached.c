@@ -161,7 +161,8 @@ static const xfetch_backend_methods methods = {.struct_size = sizeof methods,
                                                .perform = perform,
                                                .submit = submit,
                                                .inspect = inspect,
-                                               .check = check};
+                                               .check = check,
+                                               .last_kind = XFETCH_OP_REMOVE_IF};
 
 /* A server that is listed twice has one seed, so its second entry never wins a key. */
 static xfetch_status add_servers(memcached *self, xf_text list, xfetch_error *error) {

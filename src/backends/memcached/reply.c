@@ -29,17 +29,20 @@ static xf_meta_code parse_code(xf_text code) {
 
 /* Flags that were not asked for, such as W, X and Z, are skipped. */
 static bool parse_flags(xf_text rest, xf_meta_reply *reply) {
-    uint64_t tag = 0;
+    uint64_t tag = 0, size = 0;
     for (xf_text flag = next_word(&rest); flag.size; flag = next_word(&rest)) {
         xf_text token = xf_text_skip(flag, 1);
         if (*flag.data == 'c' && !xf_text_number(token, UINT64_MAX, &reply->cas))
             return false;
         if (*flag.data == 'f' && !xf_text_number(token, UINT32_MAX, &tag))
             return false;
+        if (*flag.data == 's' && !xf_text_number(token, XF_META_MAX_VALUE_SIZE, &size))
+            return false;
         if (*flag.data == 't' && !xf_text_is(token, "-1") &&
             !xf_text_number(token, UINT32_MAX, &reply->ttl_s))
             return false;
     }
+    reply->size = (size_t)size;
     reply->tag = (uint32_t)tag;
     return true;
 }
@@ -54,7 +57,8 @@ xf_meta_reply xf_meta_parse(const char *line, size_t size) {
          !xf_text_number(next_word(&rest), XF_META_MAX_VALUE_SIZE, &value_size)) ||
         !parse_flags(rest, &reply))
         return (xf_meta_reply){.code = XF_META_MALFORMED};
-    reply.size = (size_t)value_size;
+    if (reply.code == XF_META_VALUE)
+        reply.size = (size_t)value_size;
     return reply;
 }
 

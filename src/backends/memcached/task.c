@@ -142,6 +142,38 @@ static void remove_item(step *s) {
     write_item(s, &(xf_item){0}, 0, XF_ALWAYS, confirm_plain_write);
 }
 
+static void take_append(xf_pipeline *pipeline, xf_exchange *exchange) {
+    xf_meta_code code = xf_meta_written(pipeline, 0);
+    task_of(exchange)->status = code == XF_META_DONE         ? XFETCH_OK
+                                : code == XF_META_NOT_STORED ? XFETCH_NOT_FOUND
+                                                             : XFETCH_BACKEND_FAILED;
+}
+
+/* The server gives one answer for an item that is missing, full, or short of memory. */
+static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
+    step s;
+    begin_step(&s, pipeline, exchange);
+    xf_meta_code code = xf_meta_fetched(pipeline, XF_FETCH_SIZE);
+    if (code != XF_META_DONE && code != XF_META_MISS)
+        return;
+    size_t size = (size_t)xf_span(XF_ITEM_HEADER_SIZE, s.session->reply.size);
+    s.operation->size = size;
+    if (s.task->status != XFETCH_NOT_FOUND || code == XF_META_MISS)
+        s.operation->status = s.task->status;
+    else if (size + s.operation->lease.record.size > xf_meta_room(pipeline, &s.location))
+        s.operation->status = XFETCH_TOO_LARGE;
+    else if (++s.task->races_lost < MOST_RACES)
+        start(&s);
+}
+
+/* Not for a hashed name, whose item ends with its key. */
+static void append(step *s) {
+    const xfetch_record *addition = &s->operation->lease.record;
+    xf_meta_append(s->pipeline, &s->location, addition->data, addition->size);
+    xf_pipeline_await(s->pipeline, &s->task->exchange, take_append);
+    fetch(s, XF_FETCH_SIZE, take_size);
+}
+
 /* ---- Read, change, and write on a condition ---- */
 
 static void report_written(const xf_meta_task *task) {
@@ -150,6 +182,8 @@ static void report_written(const xf_meta_task *task) {
     operation->lease.answer = task->answer;
     if (operation->kind == XFETCH_OP_ACQUIRE)
         operation->lease.failures = task->failures;
+    if (operation->kind == XFETCH_OP_APPEND)
+        operation->size = task->written_size;
 }
 
 /* Passes on an outcome that needs no write, from the copy that the rules were applied to. */
@@ -330,11 +364,14 @@ static void start(step *s) {
         set(s);
     else if (kind == XFETCH_OP_REMOVE)
         remove_item(s);
+    else if (kind == XFETCH_OP_APPEND && !s->task->hashed &&
+             s->operation->lease.record.size <= xf_meta_room(s->pipeline, &s->location))
+        append(s);
     else if (kind == XFETCH_OP_ACQUIRE && xf_poll_known(s->pipeline, &s->location.name))
         fetch(s, XF_FETCH_VERSION, take_poll);
     else if (kind == XFETCH_OP_RENEW && xf_now_ns() < s->task->server->tagged_until_ns)
         fetch(s, XF_FETCH_VERSION, take_tag);
-    else if (kind <= XFETCH_OP_SWAP)
+    else if (kind <= XFETCH_OP_REMOVE_IF)
         fetch(s, XF_FETCH_ALL, take_item);
 }
 

@@ -84,6 +84,7 @@ void xf_meta_fetch(xf_pipeline *pipeline, const xf_location *location, xf_fetch 
     static const char flags[][9] = {[XF_FETCH_VALUE] = " v",
                                     [XF_FETCH_ALL] = " v c t f",
                                     [XF_FETCH_VERSION] = " c t f",
+                                    [XF_FETCH_SIZE] = " s",
                                     [XF_FETCH_UNUSED] = " v t u"};
     command line;
     begin(&line, "mg ", location);
@@ -93,10 +94,12 @@ void xf_meta_fetch(xf_pipeline *pipeline, const xf_location *location, xf_fetch 
 
 xf_meta_code xf_meta_fetched(xf_pipeline *pipeline, xf_fetch what) {
     const xf_meta_session *session = pipeline->state;
-    xf_meta_code hit = what == XF_FETCH_VERSION ? XF_META_DONE : XF_META_VALUE;
+    xf_meta_code hit =
+        what == XF_FETCH_VERSION || what == XF_FETCH_SIZE ? XF_META_DONE : XF_META_VALUE;
     xf_meta_code code = check_reply(pipeline, 1U << hit | 1U << XF_META_MISS);
     uint64_t cas = session->reply.cas;
-    if (code == hit && what != XF_FETCH_VALUE && (cas == XF_IF_ABSENT || cas == XF_ALWAYS)) {
+    if (code == hit && what != XF_FETCH_VALUE && what != XF_FETCH_SIZE &&
+        (cas == XF_IF_ABSENT || cas == XF_ALWAYS)) {
         xf_meta_refuse_without_cas(pipeline);
         return XF_META_MALFORMED;
     }
@@ -143,7 +146,10 @@ static void send_record(xf_stream *stream, const xf_item *item, uint64_t now_ns)
         xf_stream_copy(stream, header, sizeof header);
     }
     if (item->record_size)
-        xf_stream_lend(stream, item->record + rewritten, item->record_size - rewritten);
+        xf_stream_lend(stream, item->record + rewritten,
+                       item->record_size - item->addition_size - rewritten);
+    if (item->addition_size)
+        xf_stream_lend(stream, item->addition, item->addition_size);
 }
 
 void xf_meta_write(xf_pipeline *pipeline, const xf_location *location, const xf_item *item,
@@ -169,6 +175,17 @@ void xf_meta_write(xf_pipeline *pipeline, const xf_location *location, const xf_
     send_record(stream, item, now_ns);
     xf_stream_lend(stream, key.data, key.size);
     xf_stream_copy(stream, "\r\n", 2);
+}
+
+void xf_meta_append(xf_pipeline *pipeline, const xf_location *location, const void *bytes,
+                    size_t size) {
+    command line;
+    begin(&line, "ms ", location);
+    add_number(&line, " ", size);
+    add(&line, " MA");
+    send_line(pipeline, &line);
+    xf_stream_copy(&pipeline->stream, bytes, size);
+    xf_stream_copy(&pipeline->stream, "\r\n", 2);
 }
 
 /* Only md can change a TTL on a condition. With I it keeps the item and marks it stale, which

@@ -21,6 +21,7 @@ typedef enum xf_fetch {
     XF_FETCH_VALUE,
     XF_FETCH_ALL,     /* also the CAS value, the TTL and the tag */
     XF_FETCH_VERSION, /* only those three */
+    XF_FETCH_SIZE,    /* only the size of the value */
     XF_FETCH_UNUSED   /* the value and the TTL, without counting as a use of the item */
 } xf_fetch;
 
@@ -43,6 +44,10 @@ xfetch_status xf_meta_take_record(xf_pipeline *pipeline, xf_text carried_key, xf
 /* Stores the item, or deletes it when it is empty. Its record and key are lent to the stream. */
 void xf_meta_write(xf_pipeline *pipeline, const xf_location *location, const xf_item *item,
                    uint64_t now_ns, uint64_t condition);
+
+/* Adds a copy of the bytes to the end of the item. */
+void xf_meta_append(xf_pipeline *pipeline, const xf_location *location, const void *bytes,
+                    size_t size);
 
 /* Gives the item a new TTL and CAS value, if it still has this one. */
 void xf_meta_touch(xf_pipeline *pipeline, const xf_location *location, uint64_t ttl_s,
