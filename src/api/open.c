@@ -2,14 +2,9 @@
 #include "api/background.h"
 #include "api/schedule.h"
 #include "base/message.h"
+#include "base/options.h"
 #include "base/sized.h"
 #include "engine/flight.h"
-
-enum {
-    MAX_WORKERS = 1024,
-    MAX_SHARED_RECOMPUTES = 65536,
-    DAY_MS = 24 * 60 * 60 * 1000
-};
 
 static const char *methods_fault(const xfetch_backend_methods *methods) {
     if (!methods->get || !methods->set || !methods->remove)
@@ -23,19 +18,9 @@ static const char *methods_fault(const xfetch_backend_methods *methods) {
 }
 
 static const char *config_fault(const xfetch_config *config) {
-    if (config->memory_bytes == 0)
-        return "memory_bytes must not be 0";
-    if (config->workers > MAX_WORKERS)
-        return "workers must be 1024 at most";
-    if (config->near_ms > DAY_MS)
-        return "near_ms must be a day at most";
-    if (config->outage_ms > DAY_MS)
-        return "outage_ms must be a day at most";
-    if (config->max_shared_recomputes > MAX_SHARED_RECOMPUTES)
-        return "max_shared_recomputes must be 65536 at most";
     if (!config->allocate != !config->deallocate)
         return "allocate and deallocate must be given together";
-    return NULL;
+    return xf_options_fault(config);
 }
 
 /* Reads what can be trusted of both structs, so that a refused backend can still be closed. */

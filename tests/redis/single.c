@@ -258,6 +258,52 @@ static void forked_child_closing_leaves_the_parents_connection(void **state) {
     assert_int_equal(statistic("total_connections_received:") - before, 2);
 }
 
+static xfetch_operation perform(xfetch_operation_kind kind, const char *key, uint64_t seen_id,
+                                const void *bytes, size_t size) {
+    xfetch_operation operation = {.kind = kind, .status = XFETCH_BACKEND_FAILED};
+    operation.lease = (xfetch_lease){.key = key,
+                                     .key_size = strlen(key),
+                                     .seen_id = seen_id,
+                                     .record = {.data = bytes, .size = size},
+                                     .keep_ms = XFETCH_FOREVER};
+    user->backend->methods->perform(user->backend, (xfetch_operation *[]){&operation}, 1);
+    return operation;
+}
+
+static void appends_are_read_in_order_and_replicate_only_the_records_end(void **state) {
+    (void)state;
+    static const char key[] = "\xffxfetch:c0000000000000001";
+    static unsigned char page[60000];
+    for (size_t i = 0; i < sizeof page; i++)
+        page[i] = (unsigned char)(i % 251);
+    assert_int_equal(perform(XFETCH_OP_APPEND, key, 0, page, 100).status, XFETCH_NOT_FOUND);
+    assert_int_equal(perform(XFETCH_OP_GET, key, 0, NULL, 0).status, XFETCH_NOT_FOUND);
+    for (int round = 0; round < 2; round++) {
+        assert_int_equal(perform(XFETCH_OP_SET, key, 0, page, 100).status, XFETCH_OK);
+        for (size_t size = 100; size < sizeof page; size += 100)
+            assert_int_equal(perform(XFETCH_OP_APPEND, key, 0, page + size, 100).size, size + 100);
+        xfetch_record read = perform(XFETCH_OP_GET, key, 0, NULL, 0).lease.record;
+        assert_int_equal(read.size, sizeof page);
+        assert_memory_equal(read.data, page, sizeof page);
+        read.release(read.pin);
+    }
+    assert_string_equal(server_command(server, "HSTRLEN \"xfetch:%s\" record", key), ":4100\r\n");
+}
+
+static void conditional_removal_leaves_a_lease_that_still_ends(void **state) {
+    (void)state;
+    unsigned char record[40] = {[XFETCH_RECORD_ID_OFFSET] = 7};
+    assert_int_equal(perform(XFETCH_OP_SET, "k", 0, record, sizeof record).status, XFETCH_OK);
+    xfetch_lease lease = lease_on("k", 1);
+    assert_int_equal(client_acquire(user, &lease), XFETCH_LEASE_OK);
+    for (uint64_t id = 6; id <= 7; id++) {
+        assert_int_equal(perform(XFETCH_OP_REMOVE_IF, "k", id, NULL, 0).status, XFETCH_OK);
+        assert_int_equal(server_command(server, "HEXISTS xfetch:k record")[1], id == 7 ? '0' : '1');
+    }
+    assert_in_range(strtol(server_command(server, "TTL xfetch:k") + 1, NULL, 10), 60, 120);
+    assert_int_equal(client_commit(user, &lease), XFETCH_LEASE_OK);
+}
+
 static atomic_uint wakes_for_all, wakes_for_key;
 
 static void count_wake(const xfetch_host *host, const void *key, size_t key_size) {
@@ -312,6 +358,8 @@ int main(void) {
         TEST(pool_of_two_serves_200_threads),
         TEST(late_reply_answers_nobody_and_signals_move_no_deadline),
         TEST(forked_child_closing_leaves_the_parents_connection),
+        TEST(appends_are_read_in_order_and_replicate_only_the_records_end),
+        TEST(conditional_removal_leaves_a_lease_that_still_ends),
         TEST(freed_lease_is_published_only_to_those_told_held),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

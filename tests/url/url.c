@@ -69,9 +69,9 @@ static void numbers_are_read_in_each_clients_units(void **state) {
         {"h?timeout=2m", XF_SET_TIMEOUT_MS, 120000},
         {"h?dial_timeout=3", XF_SET_CONNECT_TIMEOUT_MS, 3000},
         {"h?connectTimeout=3", XF_SET_CONNECT_TIMEOUT_MS, 3},
-        {"h?memory_bytes=1000", XF_SET_MEMORY_BYTES, 1000},
-        {"h?memory_bytes=64mb", XF_SET_MEMORY_BYTES, 64 << 20},
-        {"h?memory_bytes=1.5GiB", XF_SET_MEMORY_BYTES, 3u << 29},
+        {"h?memory_bytes=1000", XF_SET_CONFIG, 1000},
+        {"h?memory_bytes=64mb", XF_SET_CONFIG, 64 << 20},
+        {"h?memory_bytes=1.5GiB", XF_SET_CONFIG, 3u << 29},
         {"h?pool_size=1&&max_connections=%32&", XF_SET_POOL_SIZE, 2},
         {"h?protocol=3&ssl_cert_reqs=CERT_REQUIRED&skip_verify=false&ssl=True", XF_SET_TLS, 1},
         {"h?notices=off", XF_SET_NOTICES, 0},
@@ -79,6 +79,14 @@ static void numbers_are_read_in_each_clients_units(void **state) {
     for (size_t i = 0; i < COUNT(cases); i++)
         assert_int_equal(xf_parameter_number(parsed(cases[i].url), cases[i].setting, 7),
                          cases[i].number);
+}
+
+static void outage_ms_may_be_auto(void **state) {
+    (void)state;
+    xfetch_config config = {.outage_ms = 5};
+    xf_parameters_configure(parsed("h?outage_ms=Auto"), &config);
+    assert_int_equal(config.outage_ms, XFETCH_AUTO);
+    xfetch_close(open_url("memory://?outage_ms=auto"));
 }
 
 static void at_sign_in_a_value_starts_no_login(void **state) {
@@ -114,6 +122,8 @@ static void bad_url_names_its_part_and_no_password(void **state) {
         {"memory://?workers=-1", "workers"},
         {"memory://?workers=4294967297", "workers"},
         {"memory://?tags=maybe", "true or false"},
+        {"memory://?near_ms=auto", "near_ms must be a duration"},
+        {"memory://?outage_ms=25h", "outage_ms must be a day at most"},
         {"memory://?tags", "name=value"},
         {"memory://#secret", "fragment"},
         {"shm://app", "shm:///dev/shm/app"},
@@ -162,7 +172,7 @@ static void parameters_override_the_config_on_every_backend(void **state) {
         char url[256];
         snprintf(url, sizeof url,
                  "%s?near_ms=0.1s&outage_ms=5&tags=1&max_recomputes=3&max_shared_recomputes=4&"
-                 "workers=2&memory_bytes=1M&memory_entries=9\n",
+                 "workers=2&memory_bytes=1M&memory_entries=9&adaptive_limit=0\n",
                  places[i]);
         xfetch_config given = XFETCH_CONFIG_INIT;
         given.max_recomputes = given.max_waiters = 77;
@@ -172,6 +182,7 @@ static void parameters_override_the_config_on_every_backend(void **state) {
         assert_true(config->max_waiters == 77 && config->max_recomputes == 3);
         assert_true(config->workers == 2 && config->tags && config->outage_ms == 5);
         assert_true(config->memory_bytes == 1 << 20 && config->memory_entries == 9);
+        assert_false(config->adaptive_limit);
         if (config->backend)
             assert_true(config->near_ms == 100 && config->max_shared_recomputes == 4);
         xfetch_close(cache);
@@ -227,6 +238,7 @@ static void memcached_takes_its_login_and_prefix(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_are_read_in_each_clients_units),
+        cmocka_unit_test(outage_ms_may_be_auto),
         cmocka_unit_test(at_sign_in_a_value_starts_no_login),
         cmocka_unit_test(bad_url_names_its_part_and_no_password),
         cmocka_unit_test(parameters_override_the_config_on_every_backend),

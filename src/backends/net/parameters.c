@@ -5,16 +5,18 @@
 
 #include <limits.h>
 
+/* The units of the config's options, and then those that only a URL has. */
 typedef enum syntax {
+    COUNT = XF_UNIT_COUNT,
+    SIZE = XF_UNIT_BYTES,
+    MILLISECONDS = XF_UNIT_MS, /* a duration, in these units unless it names its own */
+    MILLISECONDS_OR_AUTO = XF_UNIT_MS_OR_AUTO,
+    SWITCH = XF_UNIT_SWITCH,
     STRING,
     SECRET, /* a string that the next parameter may really be the end of */
-    COUNT,
-    SIZE,
     OCTAL,
-    MILLISECONDS, /* a duration, in these units unless it names its own */
     SECONDS,
     DURATION, /* one that must name its unit, since clients disagree on it */
-    SWITCH,
     CHECK,    /* a switch for a security check, which must be on */
     NO_CHECK, /* a switch that skips one, which must be off */
     IGNORED   /* another client's tuning, which changes nothing that a cache can see */
@@ -36,16 +38,7 @@ typedef struct known {
 } known;
 
 static const known KNOWN[] = {
-    {"memory_bytes", ALL, SIZE, XF_SET_MEMORY_BYTES},
-    {"memory_entries", ALL, SIZE, XF_SET_MEMORY_ENTRIES},
-    {"max_recomputes", ALL, COUNT, XF_SET_MAX_RECOMPUTES},
-    {"max_shared_recomputes", ALL, COUNT, XF_SET_MAX_SHARED_RECOMPUTES},
-    {"max_waiters", ALL, COUNT, XF_SET_MAX_WAITERS},
-    {"workers", ALL, COUNT, XF_SET_WORKERS},
-    {"near_ms", ALL, MILLISECONDS, XF_SET_NEAR_MS},
-    {"outage_ms", ALL, MILLISECONDS, XF_SET_OUTAGE_MS},
-    {"tags", ALL, SWITCH, XF_SET_TAGS},
-    {"bytes", MEMORY, SIZE, XF_SET_MEMORY_BYTES},
+    {"bytes", MEMORY, SIZE, XF_SET_CONFIG}, /* memory_bytes */
     {"bytes", SHM, SIZE, XF_SET_BYTES},
     {"mode", SHM, OCTAL, XF_SET_MODE},
     /* A cache in memory has its keys to itself already. A region has no prefixes, so two caches
@@ -107,11 +100,15 @@ static const known KNOWN[] = {
     {"family", REDIS, IGNORED, XF_SET_NOTHING},
 };
 
-static const known *find(xf_text name, unsigned schemes) {
+/* Its name is NULL if there is none. */
+static known find(xf_text name, unsigned schemes) {
+    for (unsigned i = 0; i < XF_OPTIONS; i++)
+        if (xf_is_any_case(name, xf_options[i].name))
+            return (known){xf_options[i].name, ALL, (syntax)xf_options[i].unit, XF_SET_CONFIG + i};
     for (size_t i = 0; i < sizeof KNOWN / sizeof *KNOWN; i++)
         if (KNOWN[i].schemes & schemes && xf_is_any_case(name, KNOWN[i].name))
-            return &KNOWN[i];
-    return NULL;
+            return KNOWN[i];
+    return (known){NULL};
 }
 
 /* ---- Values ---- */
@@ -247,6 +244,11 @@ static const char *read_value(xf_text text, syntax kind, uint64_t *number) {
         return read_quantity(text, kind, SIZE_MAX, number) ? NULL : "must be a size, such as 64M";
     case OCTAL:
         return read_octal(text, number) ? NULL : "must be in octal, such as 660";
+    case MILLISECONDS_OR_AUTO:
+        *number = XFETCH_AUTO;
+        return xf_is_any_case(text, "auto") || read_quantity(text, kind, XFETCH_FOREVER, number)
+                   ? NULL
+                   : "must be auto, or a duration such as 250ms or 1.5s";
     case MILLISECONDS:
     case SECONDS:
     case DURATION:
@@ -268,7 +270,7 @@ static const char *read_value(xf_text text, syntax kind, uint64_t *number) {
 
 static xfetch_status refuse_unknown(xf_text name, bool has_value, const known *previous,
                                     xfetch_error *error) {
-    if (previous && previous->syntax == SECRET)
+    if (previous->syntax == SECRET)
         return xf_fail(error, XFETCH_INVALID,
                        "the parameter after %s is unknown; write & in a password as %%26",
                        previous->name);
@@ -276,30 +278,30 @@ static xfetch_status refuse_unknown(xf_text name, bool has_value, const known *p
         return xf_fail(error, XFETCH_INVALID, "a parameter is not of the form name=value");
     return xf_fail(error, XFETCH_INVALID, "the parameter %s %s",
                    xf_quote(name.data, name.size).text,
-                   find(name, ALL) ? "does not apply to this backend" : "is unknown");
+                   find(name, ALL).name ? "does not apply to this backend" : "is unknown");
 }
 
 static xfetch_status parse_query(xf_text query, xf_scheme scheme, xf_parameters *parameters,
                                  xfetch_error *error) {
-    for (const known *previous = NULL; query.size > 0;) {
+    for (known previous = {NULL}; query.size > 0;) {
         xf_text pair = xf_text_cut(&query, '&'), value = pair, name = xf_text_cut(&value, '=');
-        const known *parameter = find(name, scheme);
-        if (pair.size == 0 || (parameter && parameter->setting == XF_SET_DATABASE && !value.size))
+        known parameter = find(name, scheme);
+        if (pair.size == 0 || (parameter.setting == XF_SET_DATABASE && !value.size))
             continue;
-        if (!parameter || name.size == pair.size)
-            return refuse_unknown(name, name.size < pair.size, previous, error);
+        if (!parameter.name || name.size == pair.size)
+            return refuse_unknown(name, name.size < pair.size, &previous, error);
 
-        xf_setting setting = parameter->setting;
-        xfetch_status status = keep_text(parameters, setting, parameter->name, value, error);
+        xf_setting setting = parameter.setting;
+        xfetch_status status = keep_text(parameters, setting, parameter.name, value, error);
         if (status != XFETCH_OK)
             return status;
-        const char *fault = read_value(xf_parameter_text(parameters, setting), parameter->syntax,
+        const char *fault = read_value(xf_parameter_text(parameters, setting), parameter.syntax,
                                        &parameters->settings[setting].number);
-        if (parameter->syntax == STRING && memchr(value.data, '?', value.size) &&
+        if (parameter.syntax == STRING && memchr(value.data, '?', value.size) &&
             memchr(value.data, '=', value.size) && setting != XF_SET_USERNAME)
             fault = "holds ? and =; put & between parameters, or write ? as %3F";
         if (fault)
-            return xf_fail(error, XFETCH_INVALID, "the parameter %s %s", parameter->name, fault);
+            return xf_fail(error, XFETCH_INVALID, "the parameter %s %s", parameter.name, fault);
         previous = parameter;
     }
     return XFETCH_OK;
@@ -313,7 +315,7 @@ static size_t size_before_parameters(xf_text text) {
         if (!in_query || (text.data[i] != '?' && text.data[i] != '&'))
             continue;
         xf_text value = xf_text_skip(text, i + 1);
-        if (find(xf_text_cut(&value, '='), ALL))
+        if (find(xf_text_cut(&value, '='), ALL).name)
             return i;
     }
     return text.size;
@@ -349,13 +351,8 @@ xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters
 }
 
 void xf_parameters_configure(const xf_parameters *parameters, xfetch_config *config) {
-    XF_OVERRIDE(parameters, XF_SET_MEMORY_BYTES, config->memory_bytes);
-    XF_OVERRIDE(parameters, XF_SET_MEMORY_ENTRIES, config->memory_entries);
-    XF_OVERRIDE(parameters, XF_SET_MAX_RECOMPUTES, config->max_recomputes);
-    XF_OVERRIDE(parameters, XF_SET_MAX_SHARED_RECOMPUTES, config->max_shared_recomputes);
-    XF_OVERRIDE(parameters, XF_SET_MAX_WAITERS, config->max_waiters);
-    XF_OVERRIDE(parameters, XF_SET_WORKERS, config->workers);
-    XF_OVERRIDE(parameters, XF_SET_NEAR_MS, config->near_ms);
-    XF_OVERRIDE(parameters, XF_SET_OUTAGE_MS, config->outage_ms);
-    XF_OVERRIDE(parameters, XF_SET_TAGS, config->tags);
+    const struct xf_parameter *settings = parameters->settings + XF_SET_CONFIG;
+    for (size_t i = 0; i < XF_OPTIONS; i++)
+        if (settings[i].given)
+            xf_option_set(&xf_options[i], config, settings[i].number);
 }

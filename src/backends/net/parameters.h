@@ -5,6 +5,7 @@
 #define XF_NET_PARAMETERS_H
 
 #include "backends/net/text.h"
+#include "base/options.h"
 
 #include <strings.h>
 #include <xfetch/xfetch.h>
@@ -19,16 +20,6 @@ typedef enum xf_scheme {
 /* What a URL can set. Several names may lead to one of these. */
 typedef enum xf_setting {
     XF_SET_NOTHING,
-
-    XF_SET_MEMORY_BYTES,
-    XF_SET_MEMORY_ENTRIES,
-    XF_SET_MAX_RECOMPUTES,
-    XF_SET_MAX_SHARED_RECOMPUTES,
-    XF_SET_MAX_WAITERS,
-    XF_SET_WORKERS,
-    XF_SET_NEAR_MS,
-    XF_SET_OUTAGE_MS,
-    XF_SET_TAGS,
 
     XF_SET_BYTES,
     XF_SET_MODE,
@@ -53,7 +44,8 @@ typedef enum xf_setting {
     XF_SET_CLIENT_NAME,
     XF_SET_NOTICES,
 
-    XF_SETTINGS
+    XF_SET_CONFIG, /* the first of xf_options, which follow in their order */
+    XF_SETTINGS = XF_SET_CONFIG + XF_OPTIONS
 } xf_setting;
 
 /* Zeroed, it sets nothing. It holds passwords, so wipe it after use. */

@@ -2,6 +2,7 @@
 
 #include "backends/redis/session.h"
 #include "base/bytes.h"
+#include "base/reserved.h"
 
 #include <stdio.h>
 
@@ -26,12 +27,40 @@ static void write_id(xf_stream *stream, uint64_t id) {
     xf_resp_text(stream, (xf_text){bytes, sizeof bytes});
 }
 
+/* How many more fields may hold what was appended to a record; see append.lua. Tags are read with
+ * every tagged hit and are never appended to, so they keep the cheaper read. */
+static unsigned pieces_of(xf_text key) {
+    uint64_t tag = 0;
+    return xf_is_reserved_key(key.data, key.size) &&
+                   !xf_reserved_number(key.data, key.size, XF_KEY_TAG, &tag)
+               ? 15
+               : 0;
+}
+
 static void write_get(xf_pipeline *pipeline, const xf_command *command) {
     static const char start[] = "*3\r\n$4\r\nHGET\r\n", end[] = "$6\r\nrecord\r\n";
     xf_stream *stream = &pipeline->stream;
-    xf_stream_copy(stream, start, sizeof start - 1);
+    unsigned pieces = pieces_of(xf_command_key(command));
+    if (pieces > 0)
+        xf_resp_begin(stream, "HMGET", 3 + pieces);
+    else
+        xf_stream_copy(stream, start, sizeof start - 1);
     xf_resp_joined(stream, command->redis->prefix, xf_command_key(command));
     xf_stream_copy(stream, end, sizeof end - 1);
+    for (unsigned piece = 1; piece <= pieces; piece++)
+        xf_resp_number(stream, piece);
+}
+
+static void write_append(xf_pipeline *pipeline, const xf_command *command) {
+    const xfetch_record *bytes = &command->operation->lease.record;
+    xf_session_script(pipeline, XF_SCRIPT_APPEND, xf_command_key(command), 2);
+    xf_resp_text(&pipeline->stream, (xf_text){bytes->data, bytes->size});
+    xf_resp_number(&pipeline->stream, pieces_of(xf_command_key(command)));
+}
+
+static void write_remove_if(xf_pipeline *pipeline, const xf_command *command) {
+    xf_session_script(pipeline, XF_SCRIPT_FORGET, xf_command_key(command), 1);
+    write_id(&pipeline->stream, command->operation->lease.seen_id);
 }
 
 static void write_remove(xf_pipeline *pipeline, const xf_command *command) {
@@ -117,8 +146,26 @@ static bool is_number(const xf_reply *reply, int64_t number) {
     return reply->type == XF_REPLY_INTEGER && reply->number == number;
 }
 
+static xfetch_status join_pieces(const xf_command *command, xf_reply *pieces) {
+    if (!xf_reply_is(xf_reply_at(pieces, 0), XF_REPLY_STRING))
+        return XFETCH_NOT_FOUND;
+    const xf_reply *end = xf_reply_after(pieces);
+    size_t size = 0;
+    for (const xf_reply *piece = pieces + 1; piece < end; piece++)
+        size += piece->bytes.size;
+    unsigned char *at =
+        xf_record_new(&command->redis->net.allocator, size, &command->operation->lease.record);
+    for (const xf_reply *piece = pieces + 1; at && piece < end; at += piece++->bytes.size)
+        memcpy(at, xf_reply_text(piece).data, piece->bytes.size);
+    return at ? XFETCH_OK : XFETCH_NO_MEMORY;
+}
+
 static bool read_get(const xf_command *command, xf_reply *reply) {
     xfetch_operation *operation = command->operation;
+    if (reply->type == XF_REPLY_ARRAY && pieces_of(xf_command_key(command)) > 0) {
+        operation->status = join_pieces(command, reply);
+        return true;
+    }
     if (reply->type == XF_REPLY_INTEGER || reply->type == XF_REPLY_ARRAY)
         return false;
     operation->status = reply->type == XF_REPLY_NIL ? XFETCH_NOT_FOUND : XFETCH_OK;
@@ -136,6 +183,14 @@ static bool read_status(const xf_command *command, xf_reply *reply) {
         operation->status = XFETCH_BUSY;
     else
         return false;
+    return true;
+}
+
+static bool read_append(const xf_command *command, xf_reply *reply) {
+    if (reply->type != XF_REPLY_INTEGER || reply->number < 0)
+        return false;
+    command->operation->size = (size_t)reply->number;
+    command->operation->status = reply->number > 0 ? XFETCH_OK : XFETCH_NOT_FOUND;
     return true;
 }
 
@@ -176,7 +231,9 @@ static const codec KINDS[] = {[XFETCH_OP_GET] = {write_get, read_get},
                               [XFETCH_OP_ACQUIRE] = {write_acquire, read_acquire},
                               [XFETCH_OP_RENEW] = {write_renew, read_answer},
                               [XFETCH_OP_COMMIT] = {write_commit, read_answer},
-                              [XFETCH_OP_SWAP] = {write_swap, read_status}};
+                              [XFETCH_OP_SWAP] = {write_swap, read_status},
+                              [XFETCH_OP_APPEND] = {write_append, read_append},
+                              [XFETCH_OP_REMOVE_IF] = {write_remove_if, read_status}};
 
 static const codec *codec_of(const xf_command *command) {
     return command->variant ? &VARIANTS[command->variant] : &KINDS[command->operation->kind];

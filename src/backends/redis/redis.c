@@ -77,6 +77,7 @@ static const xfetch_backend_methods METHODS = {
     .inspect = xf_redis_inspect,
     .list = xf_redis_list,
     .check = xf_redis_check,
+    .last_kind = XFETCH_OP_REMOVE_IF,
 };
 
 static xfetch_status override(xf_word *word, const char *given, const char *field,

@@ -12,6 +12,8 @@ typedef enum xf_script_id {
     XF_SCRIPT_REMOVE,
     XF_SCRIPT_EXPIRE,
     XF_SCRIPT_SWAP,
+    XF_SCRIPT_APPEND,
+    XF_SCRIPT_FORGET,
     XF_SCRIPT_DISCARD,
     XF_SCRIPT_INSPECT
 } xf_script_id;
