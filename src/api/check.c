@@ -1,7 +1,7 @@
 /* xfetch_check: tries each of a backend's operations on a key that nobody else uses, and then lets
  * the backend report on its servers. */
 #include "api/cache.h"
-#include "backends/common/finding.h"
+#include "backends/common/report.h"
 #include "base/random.h"
 #include "store/reserved.h"
 

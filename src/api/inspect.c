@@ -1,7 +1,7 @@
 /* xfetch_inspect and xfetch_list. They read the backend directly, so they disturb no request, near
  * copy or counter. */
 #include "api/cache.h"
-#include "backends/common/holder.h"
+#include "backends/common/report.h"
 #include "engine/request.h"
 #include "store/marker.h"
 #include "store/read.h"

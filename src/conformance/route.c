@@ -1,7 +1,7 @@
 /* Turns a check's calls into operations, and waits for those that it submits. */
 #include "conformance/route.h"
 
-#include "backends/common/blocking.h"
+#include "backends/common/methods.h"
 #include "base/list.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* What an operator is told about a key's holder, and about the servers. */
-#include "backends/common/holder.h"
+#include "backends/common/report.h"
 #include "backends/memcached/lease.h"
 #include "base/buffer.h"
 #include "memcached/rig.h"

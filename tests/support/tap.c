@@ -1,6 +1,6 @@
 #include "support/tap.h"
 
-#include "backends/common/blocking.h"
+#include "backends/common/methods.h"
 #include "base/list.h"
 #include "support/plain.h"
 

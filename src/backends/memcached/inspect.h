@@ -2,7 +2,7 @@
 #ifndef XF_MEMCACHED_INSPECT_H
 #define XF_MEMCACHED_INSPECT_H
 
-#include "backends/common/finding.h"
+#include "backends/common/report.h"
 #include "backends/memcached/session.h"
 
 /* Reads a key's item, and then the note of its holder. */

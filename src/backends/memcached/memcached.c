@@ -4,8 +4,8 @@
  * since the old records would be served again when it returned. */
 #include <xfetch/memcached.h>
 
-#include "backends/common/blocking.h"
-#include "backends/common/holder.h"
+#include "backends/common/methods.h"
+#include "backends/common/report.h"
 #include "backends/memcached/greeting.h"
 #include "backends/memcached/input.h"
 #include "backends/memcached/inspect.h"

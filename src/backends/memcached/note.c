@@ -1,6 +1,6 @@
 #include "backends/memcached/note.h"
 
-#include "backends/common/holder.h"
+#include "backends/common/report.h"
 #include "backends/memcached/wire.h"
 #include "base/bytes.h"
 

@@ -1,6 +1,6 @@
 #include "backends/redis/answers.h"
 
-#include "backends/common/holder.h"
+#include "backends/common/report.h"
 #include "backends/redis/scripts.h"
 #include "base/clock.h"
 #include "os/libc.h"

@@ -2,7 +2,7 @@
  *
  * A subscription changes what a connection may be asked, so each question here has a connection of
  * its own, which is closed after the answer. */
-#include "backends/common/finding.h"
+#include "backends/common/report.h"
 #include "backends/redis/redis.h"
 #include "backends/redis/session.h"
 

@@ -2,8 +2,8 @@
  * allocator is not known until attach. Connections, commands and records go through the hooks. */
 #include "backends/redis/redis.h"
 
-#include "backends/common/blocking.h"
-#include "backends/common/holder.h"
+#include "backends/common/methods.h"
+#include "backends/common/report.h"
 #include "backends/net/tls.h"
 #include "backends/redis/dispatch.h"
 #include "base/sized.h"

@@ -1,6 +1,6 @@
 #include "backends/redis/topology.h"
 
-#include "backends/common/blocking.h"
+#include "backends/common/methods.h"
 #include "backends/redis/dispatch.h"
 #include "backends/redis/session.h"
 

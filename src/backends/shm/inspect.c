@@ -1,6 +1,6 @@
 #include "backends/shm/inspect.h"
 
-#include "backends/common/holder.h"
+#include "backends/common/report.h"
 #include "backends/shm/lease.h"
 #include "base/clock.h"
 

@@ -1,7 +1,7 @@
 /* The methods of the shared-memory backend. layout.h describes the region. */
 #include <xfetch/shm.h>
 
-#include "backends/common/blocking.h"
+#include "backends/common/methods.h"
 #include "backends/shm/inspect.h"
 #include "backends/shm/region.h"
 #include "backends/shm/update.h"

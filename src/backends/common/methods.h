@@ -1,7 +1,7 @@
 /* The blocking methods of backend.h, for a backend that does all its work in `perform`. The cache
  * calls `perform` itself, so only a backend that wraps this one comes here. */
-#ifndef XF_COMMON_BLOCKING_H
-#define XF_COMMON_BLOCKING_H
+#ifndef XF_COMMON_METHODS_H
+#define XF_COMMON_METHODS_H
 
 #include <xfetch/backend.h>
 

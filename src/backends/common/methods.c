@@ -1,5 +1,5 @@
 /* Turns each blocking call into operations, and their outcomes back into its results. */
-#include "backends/common/blocking.h"
+#include "backends/common/methods.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,7 @@
-#include "backends/common/holder.h"
+#include "backends/common/report.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -7,6 +9,16 @@
 enum {
     LONGEST_HOST = 64
 };
+
+void xf_report_finding(const xf_findings *findings, xfetch_log_level level, const char *topic,
+                       const char *format, ...) {
+    char line[512];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    findings->report(level, topic, line, findings->arg);
+}
 
 xfetch_holder xf_this_holder(void) {
     xfetch_holder holder = {.pid = (uint32_t)getpid()};
