@@ -7,7 +7,6 @@
 #include "backends/memcached/reply.h"
 #include "backends/net/client.h"
 #include "backends/net/sizes.h"
-#include "backends/net/trouble.h"
 
 #include <xfetch/backend.h>
 

@@ -415,6 +415,7 @@ void xf_meta_task_init(xf_meta_task *task, xf_meta_server *server, xfetch_operat
     *task = (xf_meta_task){.operation = operation, .server = server};
     task->exchange.methods = &methods;
     task->exchange.server = server->server;
+    task->exchange.operation = operation;
     task->exchange.insistent = operation->insistent;
     task->exchange.size = size_of(server, operation);
     task->exchange.traffic = kind == XFETCH_OP_GET     ? XF_TRAFFIC_READ

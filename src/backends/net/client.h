@@ -31,6 +31,8 @@
 #include "base/heap.h"
 #include "base/list.h"
 
+#include <xfetch/backend.h>
+
 typedef struct xf_client xf_client;
 typedef struct xf_server xf_server;
 typedef struct xf_exchange xf_exchange;
@@ -89,7 +91,8 @@ typedef enum xf_ending {
     XF_ENDED_ANSWERED, /* every reply that it awaited was handled, and it awaits no more */
     XF_ENDED_FAILED,   /* the server or the connection failed, or the queue is full */
     XF_ENDED_LATE,     /* its deadline passed */
-    XF_ENDED_NO_MEMORY
+    XF_ENDED_NO_MEMORY,
+    XF_ENDED_SPARED /* its operation is no longer wanted, or has the outcome of another read */
 } xf_ending;
 
 typedef enum xf_sequel {
@@ -110,8 +113,9 @@ typedef struct xf_exchange_methods {
 /* A member of the backend's own struct for an operation. Zero it, and fill in the first part. */
 struct xf_exchange {
     const xf_exchange_methods *methods;
-    xf_server *server; /* NULL ends it as failed */
-    xf_exchange *next; /* makes the list that is handed over; the client overwrites it */
+    xf_server *server;           /* NULL ends it as failed */
+    xfetch_operation *operation; /* NULL if it serves none */
+    xf_exchange *next;           /* makes the list that is handed over; the client overwrites it */
     /* Bytes of value that it sends or expects, if known. A handler may correct it before a step. */
     size_t size;
     xf_traffic traffic;

@@ -1,12 +1,15 @@
-/* What all the connections of one backend share. Fixed once the backend is attached. */
+/* What all the connections of one backend share: its settings, and its log. */
 #ifndef XF_NET_NET_H
 #define XF_NET_NET_H
 
 #include "backends/net/address.h"
 #include "base/alloc.h"
 
+#include <stdatomic.h>
+
 typedef struct xf_tls xf_tls;
 
+/* Fixed once the backend is attached. */
 typedef struct xf_net {
     const char *name;            /* starts each log line, such as "redis" */
     const xfetch_config *config; /* for its log hook */
@@ -19,5 +22,23 @@ typedef struct xf_net {
 
 /* The checks that every backend's options share. The error names the field. */
 xfetch_status xf_net_check(const xf_net *net, xfetch_error *error);
+
+enum {
+    XF_TROUBLE_CAUSES = 4 /* further causes of one fault go unlogged */
+};
+
+/* Has each cause of a lasting fault logged once, and its end once, however many calls meet it.
+ * Zeroed is untroubled. */
+typedef struct xf_trouble {
+    _Atomic uint32_t causes[XF_TROUBLE_CAUSES]; /* hashes of what has been logged */
+} xf_trouble;
+
+/* Logs the error "NAME ADDRESS: CAUSE". `cause` must be printable. */
+void xf_trouble_report(xf_trouble *trouble, const xf_net *net, const xf_address *address,
+                       const char *cause);
+
+/* Logs "NAME ADDRESS: NEWS" if there was trouble. Otherwise it costs one load. */
+void xf_trouble_end(xf_trouble *trouble, const xf_net *net, const xf_address *address,
+                    const char *news);
 
 #endif

@@ -10,7 +10,6 @@
 #define XF_NET_SERVER_H
 
 #include "backends/net/line.h"
-#include "backends/net/trouble.h"
 #include "base/clock.h"
 
 typedef struct xf_breaker {

@@ -220,7 +220,7 @@ void xf_dispatch_resume(xf_redis *redis, xf_exchange *commands) {
 }
 
 static xf_sequel decide(xf_command *command, xf_ending ending) {
-    if (command->verdict == VERDICT_FINAL)
+    if (command->verdict == VERDICT_FINAL || ending == XF_ENDED_SPARED)
         return XF_FINISHED;
     if (ending == XF_ENDED_NO_MEMORY) {
         command->operation->status = XFETCH_NO_MEMORY;
@@ -268,6 +268,7 @@ static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *opera
     *command = (xf_command){
         .exchange.methods = &methods, .redis = redis, .operation = operation, .variant = variant};
     aim(command, routed ? route(command) : NULL);
+    exchange->operation = operation;
     exchange->insistent = operation->insistent;
     /* A server that pauses writes pauses every script. */
     if (kind != XFETCH_OP_GET || variant == XF_VARIANT_INSPECT)

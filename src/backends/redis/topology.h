@@ -7,7 +7,6 @@
 #define XF_REDIS_TOPOLOGY_H
 
 #include "backends/net/client.h"
-#include "backends/net/trouble.h"
 #include "backends/redis/answers.h"
 #include "backends/redis/listener.h"
 
