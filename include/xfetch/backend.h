@@ -173,6 +173,11 @@ typedef struct xfetch_inspection {
     unsigned failures;    /**< Out: failures in a row, while they are remembered. */
     int error;            /**< Out, with `failures`: the last one's code. */
     uint64_t backoff_ms;  /**< Out, with `failures`: what is left of the backoff. */
+    /**
+     * Out, optional: the record is that of a value which is shorter by this many bytes, and its
+     * checksum is not checked. A list then need not move large values.
+     */
+    size_t left_out;
 } xfetch_inspection;
 
 /** Takes one key of a `list`, and returns nonzero to end the list. It may call any method. */

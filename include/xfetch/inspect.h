@@ -115,7 +115,8 @@ XFETCH_API xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, si
  * Calls `visit` for each key that starts with `prefix`, in no particular order.
  *
  * A key that has a result throughout is visited at least once, and perhaps twice. The call walks
- * all of the backend's keys and reads each value that matches, without holding up other callers.
+ * all of the backend's keys, without holding up other callers. It leaves values of 1 KiB or more on
+ * a server, so only xfetch_inspect() notices damage inside one.
  *
  * @return ::XFETCH_OK, also when `visit` ended the list; ::XFETCH_UNSUPPORTED when the backend
  * cannot list its keys; or ::XFETCH_BACKEND_FAILED, when some keys may have been left out.

@@ -50,9 +50,14 @@ static void read_keys(xf_store *store, xfetch_inspection *inspections, size_t co
 }
 
 /* Leaves `view` empty for a key that has no record, or a damaged one. */
-static xfetch_status take_record(xf_store *store, xfetch_read *read, xf_view *view) {
+static xfetch_status take_record(xf_store *store, xfetch_inspection *inspection, xf_view *view) {
+    xfetch_read *read = &inspection->read;
+    const xfetch_record *record = &read->record;
     if (read->status == XFETCH_OK && store->memory)
         *view = xf_memory_view(&read->record);
+    else if (read->status == XFETCH_OK && inspection->left_out > 0 &&
+             xf_record_is_well_formed(record->data, record->size))
+        *view = xf_view_of(record, xf_record_value_size(record->data, record->size, true));
     else if (read->status == XFETCH_OK &&
              xf_view_check(&store->allocator, &read->record, view) == XFETCH_NO_MEMORY)
         return XFETCH_NO_MEMORY;
@@ -91,8 +96,7 @@ static xfetch_status read_tags(xf_store *store, xf_record_tags tags, tag_list *l
         }
         read_keys(store, inspections, count);
         for (size_t i = 0; i < count; i++, list->count++) {
-            xfetch_status taken =
-                take_record(store, &inspections[i].read, &list->keys[list->count]);
+            xfetch_status taken = take_record(store, &inspections[i], &list->keys[list->count]);
             status = status == XFETCH_OK ? taken : status;
             xf_tag_key key = xf_tag_key_of(&list->keys[list->count]);
             list->states[list->count] = (xfetch_tag_state){key.name, key.name_size};
@@ -185,16 +189,16 @@ static xfetch_key_state describe(xf_engine *engine, const xfetch_inspection *ins
         describe_result(view, tags, xf_store_record_ns(store), &state);
     else if (read->status == XFETCH_OK)
         state.freshness = XFETCH_KEY_DAMAGED;
+    state.size += view->header ? inspection->left_out : 0;
     return state;
 }
 
 /* Takes the inspection's record. Returns XFETCH_NOT_FOUND when there is nothing to tell. */
 static xfetch_status visit_key(visitor *v, xfetch_inspection *inspection) {
     xf_store *store = &v->engine->store;
-    xfetch_read *read = &inspection->read;
     xf_view view = {0};
     tag_list tags = {0};
-    xfetch_status status = take_record(store, read, &view);
+    xfetch_status status = take_record(store, inspection, &view);
     if (status == XFETCH_OK && !v->ended)
         status = read_tags(store, xf_view_tags(&view), &tags);
     if (status == XFETCH_OK && !v->ended) {
@@ -222,7 +226,14 @@ xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, size_t key_si
     if (status != XFETCH_OK)
         return status;
     xfetch_inspection inspection = inspection_of(key, key_size);
-    read_keys(&cache->engine.store, &inspection, 1);
+    xf_store *store = &cache->engine.store;
+    read_keys(store, &inspection, 1);
+    if (inspection.left_out > 0) { /* Only the whole value shows whether it is damaged. */
+        xf_record_drop(&inspection.read.record);
+        inspection.left_out = 0;
+        inspection.read.status =
+            store->methods.get(store->backend, key, key_size, &inspection.read.record);
+    }
     status = visit_key(&(visitor){&cache->engine, visit, arg, false}, &inspection);
     xf_leave(&guard);
     return status;

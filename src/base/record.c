@@ -140,7 +140,7 @@ void xf_record_seal(unsigned char *record, size_t value_size, const xf_header *h
                     checksum_of(record, value_size));
 }
 
-bool xf_record_verify(const void *record, size_t size) {
+bool xf_record_is_well_formed(const void *record, size_t size) {
     const unsigned char *bytes = record;
     if (size < XF_RECORD_OVERHEAD + XF_RECORD_CHECKSUM_SIZE ||
         (bytes[1] != XF_RECORD_VALUE && bytes[1] != XF_RECORD_NOT_FOUND))
@@ -152,11 +152,18 @@ bool xf_record_verify(const void *record, size_t size) {
         return false;
 
     size_t end = size - XF_RECORD_CHECKSUM_SIZE;
-    uint64_t checksum = xf_load_le(bytes + end, XF_RECORD_CHECKSUM_SIZE);
-    if (xf_record_is_plain(record))
-        return bytes[end - 1] == 0 && checksum == checksum_of(record, end - XF_RECORD_OVERHEAD);
-    return bytes[0] == XF_RECORD_SECTIONED && sections_are_sound(bytes, end) &&
-           checksum == checksum_of(record, end - XFETCH_RECORD_HEADER_SIZE);
+    return xf_record_is_plain(record)
+               ? bytes[end - 1] == 0
+               : bytes[0] == XF_RECORD_SECTIONED && sections_are_sound(bytes, end);
+}
+
+bool xf_record_verify(const void *record, size_t size) {
+    if (!xf_record_is_well_formed(record, size))
+        return false;
+    size_t end = size - XF_RECORD_CHECKSUM_SIZE;
+    size_t uncovered = xf_record_is_plain(record) ? XF_RECORD_OVERHEAD : XFETCH_RECORD_HEADER_SIZE;
+    return xf_record_field(record, end, XF_RECORD_CHECKSUM_SIZE) ==
+           checksum_of(record, end - uncovered);
 }
 
 void xf_record_expire(unsigned char *record, uint64_t now_ns) {

@@ -58,6 +58,8 @@ void xf_record_seal(unsigned char *record, size_t value_size, const xf_header *h
 
 /* Whether bytes from outside the process are a whole record that this release understands. */
 bool xf_record_verify(const void *record, size_t size);
+/* The same, but for the checksum. */
+bool xf_record_is_well_formed(const void *record, size_t size);
 
 /* A record with tags is made in three steps. Allocate the size that the first gives. Begin it as a
  * copy of a plain record, which gives the place to put the tags. Then finish it. */

@@ -96,18 +96,20 @@ bool xf_parse_acquire(xf_reply *reply, xfetch_operation *operation) {
 
 bool xf_parse_lease_state(xf_reply *reply, xfetch_inspection *inspection) {
     const xf_reply *error = xf_reply_at(reply, 2);
-    uint64_t failures = 0, held_ms = 0, pid = 0;
+    uint64_t failures = 0, held_ms = 0, pid = 0, left_out = 0;
     if (!xf_reply_is(error, XF_REPLY_INTEGER) ||
-        !number_of(xf_reply_at(reply, 3), XF_NEVER, &inspection->backoff_ms))
+        !number_of(xf_reply_at(reply, 3), XF_NEVER, &inspection->backoff_ms) ||
+        !number_of(xf_reply_at(reply, 4), XFETCH_MAX_VALUE_SIZE, &left_out))
         return false;
+    inspection->left_out = (size_t)left_out;
     if (number_of(xf_reply_at(reply, 1), UINT_MAX, &failures) && failures > 0) {
         inspection->failures = (unsigned)failures;
         inspection->error = (int)error->number;
     }
-    inspection->held = xf_reply_at(reply, 4) != NULL;
-    if (number_of(xf_reply_at(reply, 4), XF_NEVER, &held_ms) &&
-        number_of(xf_reply_at(reply, 5), UINT32_MAX, &pid)) {
-        xf_text host = xf_reply_text(xf_reply_at(reply, 6));
+    inspection->held = xf_reply_at(reply, 5) != NULL;
+    if (number_of(xf_reply_at(reply, 5), XF_NEVER, &held_ms) &&
+        number_of(xf_reply_at(reply, 6), UINT32_MAX, &pid)) {
+        xf_text host = xf_reply_text(xf_reply_at(reply, 7));
         inspection->holder = (xfetch_holder){.held_ms = held_ms, .pid = (uint32_t)pid};
         xf_holder_set_host(&inspection->holder, host.data, host.size);
     }
