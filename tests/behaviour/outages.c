@@ -68,7 +68,7 @@ static void recompute_begun_in_an_outage_is_not_stored_without_a_lease(fixture *
 
 static void limit_values(fixture *f) {
     f->config.memory_bytes = LIMIT;
-    f->tap.max_record_size = f->kind == MEMCACHED ? 0 : LIMIT; /* which is memcached's own */
+    f->tap.max_record_size = LIMIT;
     reopen(f);
     f->policy.stale_if_error_ms = XFETCH_FOREVER;
 }

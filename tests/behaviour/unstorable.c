@@ -54,7 +54,7 @@ static void caches_do_not_take_turns_on_a_ttl_of_zero(fixture *f) {
 }
 
 static void caches_do_not_take_turns_on_a_value_that_is_too_large(fixture *f) {
-    f->tap.max_record_size = f->kind == MEMCACHED ? 0 : LIMIT; /* which is memcached's own */
+    f->tap.max_record_size = LIMIT;
     f->origin.script = give_too_much;
     assert_int_equal(get(f, "k").size, 2 * LIMIT);
     assert_one_recompute_in_each_cache(f);

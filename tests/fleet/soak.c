@@ -15,7 +15,7 @@
  * timeout has closed them all. So they are left out of the gauges, and held to their limit. */
 #include "fleet/traffic.h"
 
-#include "backends/memcached/session.h"
+#include "backends/memcached/polls.h"
 #include "backends/net/line.h"
 #include "base/clock.h"
 #include "support/process.h"
@@ -79,7 +79,7 @@ static _Atomic uint64_t
     poll_bytes; /* a table for each that has polled memcached for a large item */
 
 #define LINE_SIZE sizeof(xf_line)
-#define POLL_SIZE (XF_POLLED_ITEMS * sizeof(xf_polled_item))
+#define POLL_SIZE sizeof(xf_polls)
 
 /* Allows for a protocol's state, and for malloc's rounding to pages. */
 static bool is_about(size_t size, size_t wanted) {

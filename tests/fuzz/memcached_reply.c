@@ -1,5 +1,5 @@
 /* Fuzzes what the memcached backend reads from a server: a reply line, then an item. */
-#include "backends/memcached/lease.h"
+#include "backends/memcached/item.h"
 #include "backends/memcached/reply.h"
 #include "base/record.h"
 
@@ -20,14 +20,16 @@ static void apply(xfetch_operation_kind kind, xf_item item, xfetch_commit commit
         .kind = kind, .lease = {.token = item.token | 1, .lease_ms = 2000, .commit = commit}};
     if (xf_item_apply(&item, SIZE_MAX, NOW_NS, &operation) == XF_CHANGE_NOTHING)
         return;
-    unsigned char header[XF_ITEM_HEADER_SIZE];
+    unsigned char header[XF_ITEM_HEADER_SIZE + XFETCH_RECORD_HEADER_SIZE + XF_PARTS_FIELDS_SIZE] = {
+        0};
+    xf_item_seal_parts(item.parts, header + sizeof header - XF_PARTS_FIELDS_SIZE);
     uint64_t ttl_s = xf_item_seal(&item, 0, NOW_NS, header);
     require(ttl_s <= 30 * 24 * 3600 && (ttl_s == 0 || ttl_s * 1000 > item.lease_ms));
 
     xf_item again;
     require(xf_item_parse(header, sizeof header, "", 0, &again));
     xf_item_age(&again, NOW_NS, ttl_s ? ttl_s : XF_NEVER);
-    require(again.token == item.token &&
+    require(again.token == item.token && again.parts.nonce == item.parts.nonce &&
             again.lease_ms == xf_min(item.lease_ms, XF_RECORD_MAX_MS) &&
             again.backoff_ms == item.backoff_ms && again.error == item.error);
 }
@@ -35,9 +37,11 @@ static void apply(xfetch_operation_kind kind, xf_item item, xfetch_commit commit
 static void read_item(const uint8_t *data, size_t size, size_t key_size, uint64_t ttl_s) {
     xf_item item;
     if (xf_item_parse(data, size, "key", key_size, &item))
-        require(XF_ITEM_HEADER_SIZE + item.record_size + key_size == size);
+        require(XF_ITEM_HEADER_SIZE + item.record_size +
+                    (item.parts.nonce ? XF_PARTS_FIELDS_SIZE : 0) + key_size ==
+                size);
     xf_item_age(&item, NOW_NS, ttl_s);
-    for (int kind = XFETCH_OP_EXPIRE; kind <= XFETCH_OP_SWAP; kind++)
+    for (int kind = XFETCH_OP_EXPIRE; kind <= XFETCH_OP_REMOVE_IF; kind++)
         for (int commit = XFETCH_COMMIT_KEEP; commit <= XFETCH_COMMIT_FAILURE; commit++)
             apply((xfetch_operation_kind)kind, item, (xfetch_commit)commit);
 }

@@ -1,6 +1,6 @@
 /* What an operator is told about a key's holder, and about the servers. */
 #include "backends/common/report.h"
-#include "backends/memcached/lease.h"
+#include "backends/memcached/item.h"
 #include "base/buffer.h"
 #include "memcached/rig.h"
 #include "support/server.h"
@@ -67,7 +67,7 @@ static void a_holder_is_named_from_its_first_renewal(void **state) {
 
 static void so_is_the_holder_of_a_large_item(void **state) {
     (void)state;
-    assert_holder_is_named_from_its_first_renewal(XF_TAGGED_SIZE);
+    assert_holder_is_named_from_its_first_renewal(XF_STAMPED_SIZE);
 }
 
 static void a_note_lasts_as_long_as_its_lease_and_no_longer(void **state) {

@@ -148,8 +148,23 @@ static void a_ttl_is_never_a_date_nor_forever_by_accident(void **state) {
         xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "acquire");
         xf_expect_renew(t, lease, XFETCH_LEASE_OK, "renew");
         xf_expect_commit(t, xf_failing(lease, 100, 1), XFETCH_LEASE_OK, "commit");
-        xf_trial_expire(t, KEY("k"));
+        assert_in_range(ttl_s_of("k"), month_s - 100, month_s);
+        lease.force = 1;
+        while (xf_trial_ask(t, t->methods->acquire, &lease) == XFETCH_LEASE_BACKOFF)
+            xf_trial_pause_ms(5);
+        xf_expect_commit(t, lease, XFETCH_LEASE_OK, "commit");
         assert_int_equal(ttl_s_of("k"), -1);
+    }
+}
+
+static void an_expired_record_ends_with_its_stale_window_or_sooner(void **state) {
+    (void)state;
+    const uint64_t keeps_ms[] = {XFETCH_FOREVER, 24 * XF_HOUR_MS, 600000};
+    const long ttls_s[] = {7200, 7200, 600};
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(rig_set(&r, KEY("k"), &r.fresh, sizeof r.fresh, keeps_ms[i]), XFETCH_OK);
+        xf_trial_expire(t, KEY("k"));
+        assert_in_range(ttl_s_of("k"), ttls_s[i] - 100, ttls_s[i] + 2);
     }
 }
 
@@ -201,13 +216,14 @@ static void the_largest_record_is_leasable_and_none_larger_is_sent(void **state)
         lease.force = 1;
         assert_int_equal(rig_set(&r, keys[i], record, rooms[i], 600000), XFETCH_OK);
         xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "acquire at the limit");
-        assert_int_equal(rig_set(&r, keys[i], record, rooms[i] + 1, 600000), XFETCH_TOO_LARGE);
         stale = xf_storing(stale, &r.fresh);
         stale.record = (xfetch_record){.data = record, .size = 1 << 20};
         xf_expect_commit(t, stale, XFETCH_LEASE_LOST, "a stale holder's oversized commit");
         xf_expect_renew(t, lease, XFETCH_LEASE_OK, "renew at the limit");
         xf_expect_commit(t, xf_failing(lease, 100, 1), XFETCH_LEASE_OK, "a failure at the limit");
         xf_expect_bytes(t, keys[i], record, rooms[i], "at the limit");
+        assert_int_equal(rig_set(&r, keys[i], record, rooms[i] + 1, 600000), XFETCH_OK);
+        xf_expect_bytes(t, keys[i], record, rooms[i] + 1, "over the limit");
     }
     assert_int_equal(statistic("store_too_large "), 0);
     free(record);
@@ -333,6 +349,7 @@ int main(void) {
         TEST(foreign_data_is_an_empty_record_until_any_write_repairs_it),
         TEST(a_lease_that_stores_nothing_leaves_no_item),
         TEST(a_ttl_is_never_a_date_nor_forever_by_accident),
+        TEST(an_expired_record_ends_with_its_stale_window_or_sooner),
         TEST(a_second_is_a_whole_second_wherever_the_tick_falls),
         TEST(a_holder_whose_clock_is_hours_off_gets_the_lease_it_asked_for),
         TEST(the_largest_record_is_leasable_and_none_larger_is_sent),

@@ -1,215 +1,319 @@
-/* What needs no server: addresses, options, names, the choice of server, and an item's age. */
-#include "backends/memcached/item.h"
-#include "backends/memcached/name.h"
+/* Records that no item can hold, on real servers. */
+#include "base/buffer.h"
 #include "memcached/rig.h"
+#include "support/server.h"
 
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-static void assert_refused(const char *servers, const xfetch_memcached_options *options,
-                           const char *cause) {
-    xfetch_backend unset, *backend = &unset;
-    xfetch_error error = {""};
-    assert_int_equal(xfetch_memcached_open(servers, options, &backend, &error), XFETCH_INVALID);
-    assert_null(backend);
-    if (!strstr(error.message, cause) || strstr(error.message, "hunter2"))
-        fail_msg("wanted \"%s\" in \"%s\"", cause, error.message);
-    assert_int_equal(xfetch_memcached_open(servers, options, &backend, NULL), XFETCH_INVALID);
+#define START(...) server_start(SERVER_MEMCACHED, (const char *const[]){__VA_ARGS__, NULL})
+
+enum {
+    SIZE = 3000000,
+    PARTS = 6,
+    MONTH_S = 30 * 24 * 3600
+};
+
+static test_server *server;
+static rig r;
+static xf_trial *const t = &r.trial;
+static unsigned char *record;
+
+static void begin_on(test_server *started, size_t size) {
+    server = started;
+    rig_open(&r, server_address(server), NULL);
+    record = rig_record(&r, size);
 }
 
-static void addresses_open_as_people_write_them(void **state) {
+static int begin(void **state) {
     (void)state;
-    const char *lists[] = {"localhost",
-                           "localhost:11211/",
-                           "[::1]",
-                           "[::1]:11211",
-                           "::1",
-                           " 127.0.0.1:1, 127.0.0.1:2 ,\n",
-                           "/run/cache.sock",
-                           "unix:///run/cache.sock",
-                           "localhost,localhost",
-                           "memcache://localhost, tcp://127.0.0.1:11211",
-                           "memcached://localhost:1,MEMCACHED://localhost/"};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
-        rig r;
-        rig_open(&r, lists[i], NULL);
-        assert_int_equal(r.hooks.allocations, 0);
-        rig_close(&r);
-    }
+    begin_on(server_start(SERVER_MEMCACHED, NULL), SIZE);
+    return 0;
 }
 
-static void a_malformed_address_names_its_part(void **state) {
+static int end(void **state) {
     (void)state;
-    assert_refused(NULL, NULL, "servers");
-    assert_refused("", NULL, "servers");
-    assert_refused(" , ,\n", NULL, "servers");
-    assert_refused("localhost:0", NULL, "port");
-    assert_refused("localhost,localhost:65536", NULL, "server 2: the port");
-    assert_refused(":11211", NULL, "host");
-    assert_refused("[::1", NULL, "bracket");
-    assert_refused("memcached://", NULL, "host");
-    assert_refused("localhost:1 localhost:2", NULL, "commas");
-    assert_refused("localhost:1\nlocalhost:2\n", NULL, "commas");
-    assert_refused("memcached://localhost:11211/0", NULL, "database");
-    assert_refused("localhost?timeout=1", NULL, "query");
-    assert_refused("/run/", NULL, "socket path");
-    assert_refused("redis://localhost", NULL, "scheme");
-    assert_refused("memcached://user:hunter2@localhost", NULL, "password");
-    assert_int_equal(xfetch_memcached_open("localhost", NULL, NULL, NULL), XFETCH_INVALID);
-
-    char many[257 * 4 + 1] = "";
-    for (size_t i = 0; i < 257; i++)
-        memcpy(many + 4 * i, "::1,", sizeof "::1,");
-    assert_refused(many, NULL, "256");
-}
-
-static void a_bad_option_is_named(void **state) {
-    (void)state;
-    const xfetch_memcached_options defaults = XFETCH_MEMCACHED_OPTIONS_INIT;
-    xfetch_memcached_options options = {.pool_size = 1};
-    assert_refused("localhost", &options, "struct_size");
-    options = defaults, options.pool_size = 0;
-    assert_refused("localhost", &options, "pool_size");
-    options = defaults, options.timeout_ms = XFETCH_FOREVER;
-    assert_refused("localhost", &options, "timeout_ms");
-    options = defaults, options.connect_timeout_ms = 0;
-    assert_refused("localhost", &options, "connect_timeout_ms");
-    options = defaults;
-    options.prefix = "12345678901234567890123456789012345678901234567890123456789012345";
-    assert_refused("localhost", &options, "prefix");
-    options = defaults;
-    options.password = "hunter2";
-    assert_refused("localhost", &options, "together");
-    options.username = "a b";
-    assert_refused("localhost", &options, "username must");
-    options.username = "shop";
-    options.password = "hunter2\r\nflush_all";
-    assert_refused("localhost", &options, "password must");
-    options = defaults;
-    options.tls_ca_file = "/nonexistent";
-    assert_refused("localhost", &options, "tls is 0");
-    options.tls = 1;
-    assert_refused("localhost", &options, "tls_ca_file");
-}
-
-static void options_from_an_older_header_keep_later_defaults(void **state) {
-    (void)state;
-    xfetch_memcached_options options = patient_options();
-    options.struct_size = offsetof(xfetch_memcached_options, pool_size);
-    options.pool_size = 0;
-    rig r;
-    rig_open(&r, "localhost", &options);
+    free(record);
     rig_close(&r);
+    server_stop(server);
+    return 0;
 }
 
-static void every_name_is_a_legal_memcached_key(void **state) {
+static long statistic(const char *label) {
+    const char *at = strstr(server_command(server, "stats"), label);
+    assert_non_null(at);
+    return strtol(at + strlen(label), NULL, 10);
+}
+
+static long ttl_s_of(const char *name) {
+    const char *reply = server_command(server, "mg %s t", name);
+    assert_memory_equal(reply, "HD t", 4);
+    return strtol(reply + 4, NULL, 10);
+}
+
+/* The name of a part of the key "k", found as docs/format.md describes. */
+static const char *part(unsigned index) {
+    static char name[32];
+    const char *reply = server_command(server, "mg k v");
+    assert_memory_equal(reply, "VA 96\r\nxfm\1", 11);
+    const unsigned char *item = (const unsigned char *)reply + strlen("VA 96\r\n");
+    assert_true(item[4] & 2);
+    (void)snprintf(name, sizeof name, "#%016jX%04X", (uintmax_t)xf_load_le(item + 80, 8), index);
+    return name;
+}
+
+static void store(size_t size, uint64_t keep_ms) {
+    assert_int_equal(rig_set(&r, KEY("k"), record, size, keep_ms), XFETCH_OK);
+}
+
+static xfetch_lease storing(xfetch_lease lease, size_t size) {
+    lease = xf_storing(lease, &r.fresh);
+    lease.record = (xfetch_record){.data = record, .size = size};
+    return lease;
+}
+
+static xfetch_lease forced(unsigned holder) {
+    xfetch_lease lease = xf_trial_lease(t, KEY("k"), holder);
+    lease.force = 1;
+    xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "acquire");
+    return lease;
+}
+
+static void only_a_record_that_no_item_holds_has_parts(void **state) {
     (void)state;
-    char bytes[300];
-    for (int byte = 0; byte < 256; byte++) {
-        memset(bytes, byte, sizeof bytes);
-        /* Every byte meets several sizes, and every size several bytes. */
-        for (size_t size = (size_t)byte % 31; size < sizeof bytes; size += 31) {
-            xf_name prefix, name;
-            xf_name_prefix(&prefix, bytes, size % 2 ? XF_NAME_MAX_PREFIX_SIZE : 0);
-            xf_name_of(&name, &prefix, bytes, size);
-            assert_in_range(name.size, 1, 250);
-            assert_int_equal(name.hashed, memchr(name.text, '#', name.size) != NULL);
-            bool printable = true;
-            for (size_t i = 0; i < name.size; i++)
-                printable &= name.text[i] > ' ' && name.text[i] <= '~';
-            assert_true(printable);
-        }
+    const size_t room = (1 << 20) - 177, part_size = (512 << 10) - 512;
+    const size_t sizes[] = {room, room + 1, 32 + 3 * part_size, 33 + 3 * part_size, 100};
+    const long items[] = {1, 4, 4, 5, 1};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        store(sizes[i], 600000);
+        xf_expect_bytes(t, KEY("k"), record, sizes[i], "after set");
+        assert_int_equal(statistic("curr_items "), items[i]);
     }
 }
 
-static void a_new_server_takes_its_share_and_moves_nothing_else(void **state) {
+static void a_lease_beside_parts_moves_none_of_them(void **state) {
     (void)state;
-    uint64_t seeds[] = {xf_name_server_seed("a:11211"), xf_name_server_seed("b:11211"),
-                        xf_name_server_seed("c:11211"), xf_name_server_seed("d:11211")};
-    uint64_t reversed[] = {seeds[3], seeds[2], seeds[1], seeds[0]};
-    unsigned shares[4] = {0};
-    for (unsigned i = 0; i < 20000; i++) {
-        xf_name name = {0};
-        name.size = (size_t)snprintf(name.text, sizeof name.text, "user:%u", i);
-        size_t server = xf_name_server(&name, seeds, 4);
-        shares[server]++;
-        assert_true(server == 3 || server == xf_name_server(&name, seeds, 3));
-        assert_int_equal(xf_name_server(&name, reversed, 4), 3 - server);
-    }
-    for (size_t i = 0; i < 4; i++)
-        assert_in_range(shares[i], 4750, 5250);
+    store(SIZE, 600000);
+    long before = statistic("bytes_written ") + statistic("bytes_read ");
+    xfetch_lease lease = forced(1);
+    xf_expect_renew(t, lease, XFETCH_LEASE_OK, "renew");
+    xf_expect_commit(t, xf_failing(lease, 1, 1), XFETCH_LEASE_OK, "a failure");
+    assert_in_range(statistic("bytes_written ") + statistic("bytes_read ") - before, 1, 50000);
+    xf_expect_bytes(t, KEY("k"), record, SIZE, "after a failure");
 }
 
-/* What a reader finds left of a 2 s lease, by its clock's lead and the server's ticks since. */
-static uint64_t lease_left_ms(uint64_t keep_s, int64_t lead_ms, uint64_t ticks) {
-    const uint64_t written_ns = 1800000000 * XF_SECOND;
-    xf_item item = {.record_size = 1, .keep_s = keep_s, .token = 1, .lease_ms = 2000};
-    unsigned char header[XF_ITEM_HEADER_SIZE];
-    uint64_t ttl_s = xf_item_seal(&item, 0, written_ns, header);
-    assert_true(xf_item_parse(header, sizeof header, "", 0, &item));
-    xf_item_age(&item, written_ns + (uint64_t)lead_ms * XF_MS, ttl_s - ticks);
-    assert_true(item.keep_s + ticks >= keep_s);
-    return item.lease_ms;
-}
-
-static void the_servers_countdown_bounds_what_skew_does_to_a_lease(void **state) {
+static void a_lost_part_is_a_miss_that_an_acquire_gets_past(void **state) {
     (void)state;
-    const uint64_t keeps_s[] = {60, XF_NEVER};
-    for (size_t i = 0; i < 2; i++) {
-        assert_int_equal(lease_left_ms(keeps_s[i], 0, 0), 2000);
-        assert_int_equal(lease_left_ms(keeps_s[i], 50, 2), 1950);
-        assert_int_equal(lease_left_ms(keeps_s[i], 1999, 1), 1);
-        assert_int_equal(lease_left_ms(keeps_s[i], 2000, 2), 0);
-        assert_int_equal(lease_left_ms(keeps_s[i], 3600000, 1), 1);
-        assert_int_equal(lease_left_ms(keeps_s[i], -3600000, 3), 1000);
-        assert_int_equal(lease_left_ms(keeps_s[i], -3600000, 4), 0);
+    for (unsigned i = 0; i < PARTS; i++) {
+        store(SIZE, 600000);
+        server_command(server, i % 3 ? "md %s" : "ms %s 2\r\nxx", part(i));
+        if (i % 2)
+            xf_expect_sample(t, KEY("k"), NULL, "without a part");
+        xfetch_lease lease = xf_trial_lease(t, KEY("k"), 1);
+        xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "acquire without a part");
+        assert_int_equal(statistic("curr_items "), 1);
+        xf_expect_commit(t, storing(lease, SIZE), XFETCH_LEASE_OK, "commit");
+        xf_expect_bytes(t, KEY("k"), record, SIZE, "after commit");
     }
 }
 
-static void a_slow_clock_never_prolongs_a_wait_on_an_item_kept_for_ever(void **state) {
+static void a_reader_that_finds_a_part_lost_leaves_the_lease(void **state) {
     (void)state;
-    const xf_item items[] = {{.record_size = 1, .keep_s = XF_NEVER, .backoff_ms = 2000},
-                             {.backoff_ms = 2000, .remember_ms = XF_RECORD_MAX_MS},
-                             {.token = 1, .lease_ms = 2000, .remember_ms = XF_RECORD_MAX_MS}};
-    for (size_t i = 0; i < sizeof items / sizeof *items; i++) {
-        unsigned char header[XF_ITEM_HEADER_SIZE];
-        uint64_t ttl_s = xf_item_seal(&items[i], 0, 3600 * XF_SECOND, header);
-        xf_item item;
-        assert_true(xf_item_parse(header, sizeof header, "", 0, &item));
-        xf_item_age(&item, XF_SECOND, ttl_s ? ttl_s - 4 : XF_NEVER);
-        assert_int_equal(item.lease_ms + item.backoff_ms, 0);
-        assert_true(item.keep_s >= items[i].keep_s);
+    store(SIZE, 600000);
+    xfetch_lease holder = forced(1);
+    server_command(server, "md %s", part(2));
+    xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 2), XFETCH_LEASE_HELD, "a rival");
+    xf_expect_commit(t, storing(holder, SIZE), XFETCH_LEASE_OK, "the holder's commit");
+}
+
+static void a_revoked_holder_stores_no_part(void **state) {
+    (void)state;
+    store(SIZE, 600000);
+    xfetch_lease holder = forced(1);
+    xf_trial_remove(t, KEY("k"));
+    xf_expect_commit(t, storing(holder, SIZE), XFETCH_LEASE_LOST, "commit after remove");
+    xf_expect_sample(t, KEY("k"), NULL, "after remove");
+    assert_int_equal(statistic("curr_items "), 0);
+}
+
+static void another_programs_delete_invalidates_and_the_parts_expire(void **state) {
+    (void)state;
+    store(SIZE, 600000);
+    const char *name = part(PARTS - 1);
+    server_command(server, "delete k");
+    xf_expect_sample(t, KEY("k"), NULL, "after a delete");
+    assert_in_range(ttl_s_of(name), 500, 662);
+}
+
+static void parts_of_an_endless_value_have_a_ttl_that_reads_renew(void **state) {
+    (void)state;
+    store(SIZE, XFETCH_FOREVER);
+    assert_int_equal(ttl_s_of("k"), -1);
+    assert_in_range(ttl_s_of(part(1)), MONTH_S - 100, MONTH_S);
+    server_command(server, "mg %s T1000", part(1));
+    xf_expect_bytes(t, KEY("k"), record, SIZE, "after set");
+    assert_in_range(ttl_s_of(part(1)), MONTH_S - 100, MONTH_S);
+
+    xf_trial_expire(t, KEY("k"));
+    assert_int_equal(rig_get(&r, KEY("k")), XFETCH_OK);
+    assert_in_range(ttl_s_of("k"), 7100, 7202);
+    assert_in_range(ttl_s_of(part(1)), 7100, 7202);
+}
+
+static void an_inspection_reads_parts_and_changes_nothing(void **state) {
+    (void)state;
+    store(SIZE, 600000);
+    for (int lost = 0; lost <= 1; lost++) {
+        xfetch_inspection one = {.read = {"k", 1, XFETCH_BACKEND_FAILED, {0}}};
+        t->methods->inspect(t->backend, &(xfetch_inspection *){&one}, 1);
+        assert_int_equal(one.read.status, lost ? XFETCH_NOT_FOUND : XFETCH_OK);
+        assert_int_equal(xf_record_equals(&one.read.record, record, SIZE), !lost);
+        xf_record_drop(&one.read.record);
+        assert_int_equal(statistic("curr_items "), 1 + PARTS - lost);
+        assert_string_equal(server_command(server, "mg %s h u", part(0)), "HD h0\r\n");
+        server_command(server, "md %s", part(3));
     }
 }
 
-static void no_flipped_bit_makes_an_item_hold_its_key_for_long(void **state) {
+static void each_failing_allocation_is_an_error_that_loses_nothing(void **state) {
     (void)state;
-    const uint64_t now_ns = 1800000000 * XF_SECOND;
-    const xf_item items[] = {{.record_size = 1, .keep_s = XF_NEVER},
-                             {.record_size = 1, .keep_s = 3600},
-                             {.token = 1, .lease_ms = 2000}};
-    for (size_t i = 0; i < sizeof items / sizeof *items; i++) {
-        for (unsigned bit = 0; bit < 8 * XF_ITEM_HEADER_SIZE; bit++) {
-            unsigned char header[XF_ITEM_HEADER_SIZE];
-            uint64_t ttl_s = xf_item_seal(&items[i], 0, now_ns, header);
-            header[bit / 8] ^= (unsigned char)(1U << bit % 8);
-            xf_item item;
-            xf_item_parse(header, sizeof header, "", 0, &item);
-            xf_item_age(&item, now_ns, ttl_s ? ttl_s : XF_NEVER);
-            assert_true(xf_max(item.lease_ms, item.backoff_ms) <= items[i].lease_ms);
-        }
+    store(SIZE, 600000);
+    for (long nth = 1; nth <= 1 + PARTS; nth++) {
+        fuse_set(&r.hooks.allocation, nth, false);
+        assert_int_equal(rig_get(&r, KEY("k")), XFETCH_NO_MEMORY);
     }
+    xf_expect_bytes(t, KEY("k"), record, SIZE, "with memory again");
 }
+
+/* Every record has the same id, and one byte throughout. */
+static void *write_uniform_records(void *arg) {
+    unsigned char *bytes = arg, first = bytes[0];
+    for (unsigned i = 0; i < 15; i++) {
+        memset(bytes + XFETCH_RECORD_HEADER_SIZE, first + (int)i, SIZE - XFETCH_RECORD_HEADER_SIZE);
+        xf_expect(t, rig_set(&r, KEY("k"), bytes, SIZE, 600000) == XFETCH_OK, "a set failed");
+    }
+    return NULL;
+}
+
+static void readers_get_one_whole_record_while_writers_race(void **state) {
+    (void)state;
+    begin_on(START("-m", "256"), 2 * SIZE);
+    memset(record, 0, 2 * SIZE);
+    store(SIZE, 600000);
+    record[SIZE] = 100;
+    pthread_t writers[2];
+    for (size_t i = 0; i < 2; i++)
+        assert_int_equal(
+            pthread_create(&writers[i], NULL, write_uniform_records, record + i * SIZE), 0);
+    for (int i = 0; i < 30; i++) {
+        xfetch_record got = {0};
+        assert_int_equal(xf_trial_get(t, KEY("k"), &got), XFETCH_OK);
+        const unsigned char *value = xf_record_value(got.data);
+        assert_true(got.size == SIZE &&
+                    !memcmp(value, value + 1, SIZE - XFETCH_RECORD_HEADER_SIZE - 1));
+        xf_record_drop(&got);
+    }
+    for (size_t i = 0; i < 2; i++)
+        pthread_join(writers[i], NULL);
+}
+
+static void a_stock_server_stores_and_replaces_most_of_its_memory_but_no_more(void **state) {
+    (void)state;
+    const size_t most = 48 << 20;
+    begin_on(server_start(SERVER_MEMCACHED, NULL), most + 1);
+    for (int i = 0; i < 2; i++) {
+        xf_expect_commit(t, storing(forced(1), most), XFETCH_LEASE_OK, "commit");
+        xf_expect_bytes(t, KEY("k"), record, most, "after commit");
+    }
+    long before = statistic("bytes_read ");
+    xf_expect_commit(t, storing(forced(1), most + 1), XFETCH_LEASE_TOO_LARGE, "one byte more");
+    assert_in_range(statistic("bytes_read ") - before, 1, 50000);
+    assert_int_equal(statistic("evictions ") + statistic("curr_items "), 0);
+}
+
+static void parts_that_evict_each_other_are_too_large(void **state) {
+    (void)state;
+    begin_on(START("-m", "8", "-o", "no_slab_reassign,slab_automove=0"), SIZE);
+    xf_key_buffer text;
+    for (unsigned i = 0; i < 200; i++)
+        rig_set(&r, xf_trial_key(t, i, &text), record, 50000, 600000);
+    xf_expect_commit(t, storing(forced(1), SIZE), XFETCH_LEASE_TOO_LARGE, "on a full server");
+    xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 2), XFETCH_LEASE_OK, "the next acquire");
+}
+
+static void a_server_that_gains_memory_is_asked_again(void **state) {
+    (void)state;
+    begin_on(START("-m", "8"), 7 << 20);
+    assert_int_equal(rig_set(&r, KEY("k"), record, 7 << 20, 600000), XFETCH_TOO_LARGE);
+    assert_string_equal(server_command(server, "cache_memlimit 64"), "OK\r\n");
+    for (int tries = 0; rig_set(&r, KEY("k"), record, 7 << 20, 600000) != XFETCH_OK; tries++) {
+        assert_true(tries < 600);
+        xf_trial_pause_ms(100);
+    }
+    xf_expect_bytes(t, KEY("k"), record, 7 << 20, "with more memory");
+}
+
+static atomic_uint recomputes;
+
+static int make_the_largest_value(xfetch_job *job, void *arg) {
+    (void)arg;
+    recomputes++;
+    return xfetch_job_set(job, record, 64 << 20);
+}
+
+static void *get_the_largest_value(void *cache) {
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    policy.strategy = XFETCH_LOCK;
+    policy.wait_ms = 120000;
+    xfetch_value value;
+    xfetch_status status = xfetch_get(cache, "k", 1, &policy, make_the_largest_value, NULL, &value);
+    xf_expect(
+        t, status == XFETCH_OK && value.size == 64 << 20 && !memcmp(value.data, record, value.size),
+        "a get failed");
+    xfetch_release(&value);
+    return NULL;
+}
+
+static void three_caches_share_one_recompute_of_64_mib(void **state) {
+    (void)state;
+    begin_on(START("-m", "128"), 64 << 20);
+    xfetch_cache *caches[3];
+    pthread_t threads[3];
+    for (size_t i = 0; i < 3; i++) {
+        xfetch_config config = XFETCH_CONFIG_INIT;
+        xfetch_memcached_options options = patient_options();
+        assert_int_equal(
+            xfetch_memcached_open(server_address(server), &options, &config.backend, NULL),
+            XFETCH_OK);
+        assert_int_equal(xfetch_open(&config, &caches[i], NULL), XFETCH_OK);
+        assert_int_equal(pthread_create(&threads[i], NULL, get_the_largest_value, caches[i]), 0);
+    }
+    for (size_t i = 0; i < 3; i++) {
+        pthread_join(threads[i], NULL);
+        xfetch_close(caches[i]);
+    }
+    assert_int_equal(recomputes, 1);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, begin, end)
+#define ON_ITS_OWN_SERVER(name) cmocka_unit_test_teardown(name, end)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(addresses_open_as_people_write_them),
-        cmocka_unit_test(a_malformed_address_names_its_part),
-        cmocka_unit_test(a_bad_option_is_named),
-        cmocka_unit_test(options_from_an_older_header_keep_later_defaults),
-        cmocka_unit_test(every_name_is_a_legal_memcached_key),
-        cmocka_unit_test(a_new_server_takes_its_share_and_moves_nothing_else),
-        cmocka_unit_test(the_servers_countdown_bounds_what_skew_does_to_a_lease),
-        cmocka_unit_test(a_slow_clock_never_prolongs_a_wait_on_an_item_kept_for_ever),
-        cmocka_unit_test(no_flipped_bit_makes_an_item_hold_its_key_for_long)};
+        TEST(only_a_record_that_no_item_holds_has_parts),
+        TEST(a_lease_beside_parts_moves_none_of_them),
+        TEST(a_lost_part_is_a_miss_that_an_acquire_gets_past),
+        TEST(a_reader_that_finds_a_part_lost_leaves_the_lease),
+        TEST(a_revoked_holder_stores_no_part),
+        TEST(another_programs_delete_invalidates_and_the_parts_expire),
+        TEST(parts_of_an_endless_value_have_a_ttl_that_reads_renew),
+        TEST(an_inspection_reads_parts_and_changes_nothing),
+        TEST(each_failing_allocation_is_an_error_that_loses_nothing),
+        ON_ITS_OWN_SERVER(readers_get_one_whole_record_while_writers_race),
+        ON_ITS_OWN_SERVER(a_stock_server_stores_and_replaces_most_of_its_memory_but_no_more),
+        ON_ITS_OWN_SERVER(parts_that_evict_each_other_are_too_large),
+        ON_ITS_OWN_SERVER(a_server_that_gains_memory_is_asked_again),
+        ON_ITS_OWN_SERVER(three_caches_share_one_recompute_of_64_mib)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

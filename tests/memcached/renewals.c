@@ -1,5 +1,5 @@
 /* Leases on large items, which are renewed and polled without their values. */
-#include "backends/memcached/lease.h"
+#include "backends/memcached/item.h"
 #include "memcached/rig.h"
 #include "support/proxy.h"
 #include "support/server.h"
@@ -106,26 +106,26 @@ static void a_lease_that_grows_is_written_anew_once(void **state) {
 }
 
 /* Whatever the tick, and however far the writer's clock lies behind, an item whose TTL was just put
- * back shows a lease for as long as was asked. Release 1.0 ages items by the same function. */
+ * back shows a lease for as long as was asked. */
 static void a_restored_ttl_keeps_the_lease_for_every_reader(void **state) {
     (void)state;
-    static const unsigned char old[XF_TAGGED_SIZE];
+    static const unsigned char old[XF_STAMPED_SIZE];
     const uint64_t written_ns = 1800000000 * XF_SECOND;
     xfetch_operation acquire = {XFETCH_OP_ACQUIRE, .lease = {.token = 7, .lease_ms = 2000}};
     xf_item item = {.record = old, .record_size = sizeof old, .keep_s = XF_NEVER};
     assert_int_equal(xf_item_apply(&item, SIZE, written_ns, &acquire), XF_CHANGE_STATE);
     unsigned char header[XF_ITEM_HEADER_SIZE];
     uint64_t stored_s = xf_item_seal(&item, 0, written_ns, header);
-    uint32_t tag = xf_item_tag(&item, stored_s);
+    uint32_t stamp = xf_item_stamp(&item, stored_s);
 
     for (uint64_t ticks = 0; ticks <= 3; ticks++) {
-        assert_int_equal(xf_tag_ttl_s(tag, stored_s - ticks, &acquire.lease), stored_s);
+        assert_int_equal(xf_stamp_ttl_s(stamp, stored_s - ticks, &acquire.lease), stored_s);
         assert_true(xf_item_parse(header, sizeof header, "", 0, &item));
         xf_item_age(&item, written_ns + 3600 * XF_SECOND, stored_s - ticks);
         assert_int_equal(item.lease_ms > 0, ticks < 3);
     }
     for (acquire.lease.token = 8; acquire.lease.token < 10000; acquire.lease.token++)
-        assert_int_equal(xf_tag_ttl_s(tag, stored_s, &acquire.lease), 0);
+        assert_int_equal(xf_stamp_ttl_s(stamp, stored_s, &acquire.lease), 0);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, hold_a_large_item, stop)

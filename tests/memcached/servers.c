@@ -261,8 +261,9 @@ static void the_servers_own_item_limit_applies(void **state) {
     rig r;
     xf_trial *t = rig_open(&r, server_address(large), NULL);
     unsigned char *record = rig_record(&r, 8 << 20);
-    assert_int_equal(rig_set(&r, KEY("k"), record, 8 << 20, 600000), XFETCH_TOO_LARGE);
+    assert_int_equal(rig_set(&r, KEY("k"), record, 8 << 20, 600000), XFETCH_OK);
     assert_int_equal(rig_set(&r, KEY("k"), record, 7 << 20, 600000), XFETCH_OK);
+    assert_non_null(strstr(server_command(large, "stats"), "curr_items 1\r"));
     xf_expect_bytes(t, KEY("k"), record, 7 << 20, "under -I 8m");
     for (long nth = 1; nth <= 3; nth++) {
         fuse_set(&r.hooks.allocation, nth, false);
@@ -273,7 +274,8 @@ static void the_servers_own_item_limit_applies(void **state) {
 
     rig_open(&r, server_address(small), NULL);
     xf_key_bytes huge = {record, XFETCH_MAX_KEY_SIZE};
-    assert_int_equal(rig_set(&r, KEY("k"), record, 16 << 10, 600000), XFETCH_TOO_LARGE);
+    assert_int_equal(rig_set(&r, KEY("k"), record, 2 << 20, 600000), XFETCH_OK);
+    xf_expect_bytes(t, KEY("k"), record, 2 << 20, "under -I 16k");
     assert_int_equal(rig_set(&r, huge, &r.old, sizeof r.old, 600000), XFETCH_TOO_LARGE);
     xf_expect_acquire(t, xf_trial_lease(t, huge, 1), XFETCH_LEASE_UNKNOWN, "a key over the limit");
     xf_trial_remove(t, huge);

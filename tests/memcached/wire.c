@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#define MODERN SAY("MN\r\n"), SAY("VERSION 1.6.13\r\n")
+#define MODERN SAY("VERSION 1.6.13\r\n")
 #define GREETING MODERN, SAY("STAT item_size_max 1073741824\r\nEND\r\n")
-#define GREETED "mn\r\nversion\r\nstats settings\r\n"
+#define GREETED "version\r\nstats settings\r\n"
 #define SCRIPT(...) ((const line[]){__VA_ARGS__, {0}})
 #define ZEROS "\0\0\0\0\0\0\0\0"
 #define BARE_ITEM "xfm\1\0\0\0\0" ZEROS ZEROS ZEROS ZEROS ZEROS "\r\n"
@@ -136,17 +136,18 @@ static void a_surplus_reply_never_answers_the_next_request(void **state) {
 static void a_server_that_is_not_a_modern_memcached_is_named(void **state) {
     (void)state;
     const struct {
-        line to_mn, to_version;
+        line to_version;
         const char *cause;
-    } servers[] = {{SAY("ERROR\r\n"), SAY("VERSION 1.4.39\r\n"), "memcached 1.6.13 or later"},
-                   {SAY("MN\r\n"), SAY("VERSION 1.6.12\r\n"), "memcached 1.6.13 or later"},
-                   {SAY("MN\r\n"), SAY("VERSION 1.6.10\r\n"), "memcached 1.6.13 or later"},
-                   {SAY("MN\r\n"), SAY("VERSION 1.6.9\r\n"), "memcached 1.6.13 or later"},
-                   {SAY("MN\r\n"), SAY("VERSION 1.6.6-1 Ubuntu\r\n"), "memcached 1.6.13 or later"},
-                   {SAY("ERROR Too many open connections\r\n"), SAY(""), "refuses us"},
-                   {SAY("CLIENT_ERROR unauthenticated\r\n"), SAY(""), "username and password"}};
+    } servers[] = {{SAY("VERSION 1.4.39\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("VERSION 1.6.12\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("VERSION 1.6.9\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("VERSION 1.6.6-1 Ubuntu\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("VERSION a proxy without mn\r\n"), "memcached 1.6.13 or later"},
+                   {SAY("ERROR Too many open connections\r\n"), "refuses us"},
+                   {SAY("-ERR unknown command\r\n"), "is not memcached"},
+                   {SAY("CLIENT_ERROR unauthenticated\r\n"), "username and password"}};
     for (size_t i = 0; i < sizeof servers / sizeof *servers; i++) {
-        begin(SCRIPT(servers[i].to_mn, servers[i].to_version, SAY("END\r\n"), SAY("HD\r\n")));
+        begin(SCRIPT(servers[i].to_version, SAY("END\r\n"), SAY("ERROR\r\n"), SAY("HD\r\n")));
         assert_int_equal(rig_set(&r, KEY("a"), &r.old, sizeof r.old, 1), XFETCH_BACKEND_FAILED);
         assert_true(hooks_logged(&r.hooks, servers[i].cause));
         end();
@@ -164,15 +165,31 @@ static void a_server_that_is_not_a_modern_memcached_is_named(void **state) {
 
 static void without_settings_the_default_limit_holds_and_cas_is_still_checked(void **state) {
     (void)state;
-    begin(SCRIPT(SAY("MN\r\n"), SAY("VERSION proxy 0.1\r\n"), SAY("ERROR\r\n"),
+    begin(SCRIPT(SAY("VERSION proxy 0.1\r\n"), SAY("ERROR\r\n"), SAY("MN\r\n"), SAY("HD\r\n"),
                  SAY("VA 48 c0 t9\r\n" BARE_ITEM)));
     unsigned char *record = rig_record(&r, 1 << 20);
-    assert_int_equal(rig_set(&r, KEY("k"), record, 1 << 20, 1000), XFETCH_TOO_LARGE);
-    xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 1), XFETCH_LEASE_UNKNOWN, "CAS 0");
+    assert_int_equal(rig_set(&r, KEY("k"), record, (1 << 20) - 177, 1000), XFETCH_OK);
+    assert_int_equal(rig_set(&r, KEY("k"), record, (1 << 20) - 176, 1000), XFETCH_BACKEND_FAILED);
     assert_true(hooks_logged(&r.hooks, "-C"));
     free(record);
     end();
-    assert_string_equal(m.heard, GREETED "mg k v c t f\r\n");
+    assert_string_equal(m.heard, GREETED "mn\r\nms k 1048447 T3\r\nmg k v c t f\r\n");
+}
+
+/* From 1.6.44, memcached hangs up on an `mn` that comes before the login. */
+static void a_login_is_preceded_by_nothing_but_version(void **state) {
+    (void)state;
+    xfetch_memcached_options options = patient_options();
+    options.username = "shop";
+    options.password = "hunter2";
+    const line *script = SCRIPT(SAY("CLIENT_ERROR unauthenticated\r\n"), SAY(""), SAY("STORED\r\n"),
+                                GREETING, SAY("EN\r\n"));
+    assert_true(mock_start(&m, AF_INET, script));
+    rig_open(&r, m.address, &options);
+    assert_int_equal(rig_get(&r, KEY("k")), XFETCH_NOT_FOUND);
+    end();
+    assert_string_equal(m.heard,
+                        "version\r\nset login 0 -1 12\r\nshop hunter2\r\n" GREETED "mg k v\r\n");
 }
 
 static void a_lost_race_starts_again_from_the_read(void **state) {
@@ -188,9 +205,9 @@ static void a_lost_race_starts_again_from_the_read(void **state) {
 
 static void races_lost_without_end_give_an_unknown_answer(void **state) {
     (void)state;
-    line script[1003] = {GREETING};
-    for (size_t i = 3; i < 1002; i++)
-        script[i] = i % 2 ? (line)SAY("EN\r\n") : (line)SAY("NS\r\n");
+    line script[1002] = {GREETING};
+    for (size_t i = 2; i < 1001; i++)
+        script[i] = i % 2 == 0 ? (line)SAY("EN\r\n") : (line)SAY("NS\r\n");
     begin(script);
     xf_expect_acquire(t, xf_trial_lease(t, KEY("k"), 1), XFETCH_LEASE_UNKNOWN, "endless races");
     end();
@@ -199,10 +216,10 @@ static void races_lost_without_end_give_an_unknown_answer(void **state) {
 
 static void an_expire_that_loses_every_race_deletes(void **state) {
     (void)state;
-    line script[3 + 2 * 64 + 2] = {GREETING};
-    for (size_t i = 3; i < 3 + 2 * 64; i++)
-        script[i] = i % 2 ? (line)SAY("VA 48 c7 t9\r\n" BARE_ITEM) : (line)SAY("EX\r\n");
-    script[3 + 2 * 64] = (line)SAY("HD\r\n");
+    line script[2 + 2 * 64 + 2] = {GREETING};
+    for (size_t i = 2; i < 2 + 2 * 64; i++)
+        script[i] = i % 2 == 0 ? (line)SAY("VA 48 c7 t9\r\n" BARE_ITEM) : (line)SAY("EX\r\n");
+    script[2 + 2 * 64] = (line)SAY("HD\r\n");
     begin(script);
     xf_trial_expire(t, KEY("k"));
     end();
@@ -285,6 +302,7 @@ int main(void) {
         cmocka_unit_test(a_surplus_reply_never_answers_the_next_request),
         cmocka_unit_test(a_server_that_is_not_a_modern_memcached_is_named),
         cmocka_unit_test(without_settings_the_default_limit_holds_and_cas_is_still_checked),
+        cmocka_unit_test(a_login_is_preceded_by_nothing_but_version),
         cmocka_unit_test(a_lost_race_starts_again_from_the_read),
         cmocka_unit_test(races_lost_without_end_give_an_unknown_answer),
         cmocka_unit_test(an_expire_that_loses_every_race_deletes),

@@ -6,17 +6,16 @@
 
 #include "backends/common/methods.h"
 #include "backends/common/report.h"
-#include "backends/memcached/greeting.h"
-#include "backends/memcached/input.h"
 #include "backends/memcached/inspect.h"
-#include "backends/memcached/list.h"
 #include "backends/memcached/task.h"
 #include "backends/net/tls.h"
 #include "base/sized.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 enum {
+    DEFAULT_PORT = 11211,
     MOST_SERVERS = 256,
     TASKS_ON_STACK = 8
 };
@@ -164,24 +163,60 @@ static const xfetch_backend_methods methods = {.struct_size = sizeof methods,
                                                .check = check,
                                                .last_kind = XFETCH_OP_REMOVE_IF};
 
+/* ---- Opening ---- */
+
+/* Takes the next address off a list, skipping empty ones. Returns false at the end. */
+static bool next_address(xf_text *list, xf_text *address) {
+    static const char schemes[][sizeof "memcached://"] = {"memcached://", "memcache://", "tcp://"};
+    do
+        *address = xf_text_trim(xf_text_cut(list, ','));
+    while (address->size == 0 && list->size > 0);
+    if (address->size == 0)
+        return false;
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++) {
+        size_t size = strlen(schemes[i]);
+        if (address->size >= size && strncasecmp(address->data, schemes[i], size) == 0)
+            *address = xf_text_skip(*address, size);
+    }
+    return true;
+}
+
+static bool contains(xf_text text, const char *part) {
+    return memmem(text.data, text.size, part, strlen(part)) != NULL;
+}
+
+/* Names the mistakes that would otherwise pass for a bad host or port. */
+static xfetch_status parse_address(xf_text text, xf_address *address, xfetch_error *error) {
+    if (xf_address_parse(text, DEFAULT_PORT, address, error) == XFETCH_OK)
+        return XFETCH_OK;
+    if (contains(text, "@"))
+        return xf_fail(error, XFETCH_INVALID,
+                       "give the username and password in the options, not in an address");
+    if (contains(text, " ") || contains(text, "\t") || contains(text, "\n") || contains(text, ";"))
+        return xf_fail(error, XFETCH_INVALID, "addresses need commas between them");
+    if (xf_text_starts(text, "unix:/") || xf_is_path(text))
+        return XFETCH_INVALID;
+    if (contains(text, "://"))
+        return xf_fail(error, XFETCH_INVALID, "the scheme must be memcached:// or unix://");
+    xf_text path = text;
+    if (contains(xf_text_cut(&path, '/'), "?") || path.size > 0)
+        return xf_fail(error, XFETCH_INVALID, "a host takes no path, database or query");
+    return XFETCH_INVALID;
+}
+
 /* A server that is listed twice has one seed, so its second entry never wins a key. */
 static xfetch_status add_servers(memcached *self, xf_text list, xfetch_error *error) {
-    static const xf_protocol protocol = {.state_size = sizeof(xf_meta_session),
-                                         .greet = xf_meta_greet,
-                                         .parse = xf_meta_next_reply,
-                                         .rest = xf_meta_rest,
-                                         .close = xf_meta_close};
     self->client = xf_client_new(&self->shared.net);
     if (!self->client)
         return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
-    for (xf_text text; xf_meta_next_address(&list, &text); self->count++) {
+    for (xf_text text; next_address(&list, &text); self->count++) {
         xf_address address;
         xfetch_error cause;
-        if (xf_meta_parse_address(text, &address, &cause) != XFETCH_OK)
+        if (parse_address(text, &address, &cause) != XFETCH_OK)
             return xf_fail(error, XFETCH_INVALID, "server %zu: %s", self->count + 1, cause.message);
         xf_meta_server *server = &self->servers[self->count];
         server->shared = &self->shared;
-        server->server = xf_client_add(self->client, &address, &protocol, server);
+        server->server = xf_client_add(self->client, &address, xf_meta_protocol(), server);
         if (!server->server)
             return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
         self->seeds[self->count] = xf_name_server_seed(xf_address_format(&address).text);
@@ -235,7 +270,7 @@ xfetch_status xfetch_memcached_open(const char *servers, const xfetch_memcached_
     if (!servers)
         return xf_fail(error, XFETCH_INVALID, "servers is NULL");
     size_t count = 0;
-    for (xf_text list = xf_text_of(servers), address; xf_meta_next_address(&list, &address);)
+    for (xf_text list = xf_text_of(servers), address; next_address(&list, &address);)
         count++;
     if (count == 0 || count > MOST_SERVERS)
         return xf_fail(error, XFETCH_INVALID, "servers must list from 1 to %d addresses",

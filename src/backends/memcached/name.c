@@ -37,9 +37,9 @@ static bool append_escaped(xf_name *name, const unsigned char *bytes, size_t siz
     return true;
 }
 
-static void append_hex(xf_name *name, uint64_t number) {
-    for (int shift = 60; shift >= 0; shift -= 4)
-        name->text[name->size++] = hex_digits[number >> shift & 15];
+static void append_hex(xf_name *name, uint64_t number, int digits) {
+    while (digits-- > 0)
+        name->text[name->size++] = hex_digits[number >> 4 * digits & 15];
 }
 
 void xf_name_prefix(xf_name *prefix, const char *text, size_t size) {
@@ -55,13 +55,20 @@ void xf_name_of(xf_name *name, const xf_name *prefix, const void *key, size_t ke
         return;
     name->text[name->size++] = '#';
     for (uint64_t seed = 0; seed < 2; seed++)
-        append_hex(name, xf_xxh64(key, key_size, seed));
+        append_hex(name, xf_xxh64(key, key_size, seed), 16);
 }
 
-void xf_name_of_note(xf_name *name, const xf_name *prefix, uint64_t token) {
-    *name = *prefix;
-    name->text[name->size++] = '#';
-    append_hex(name, token);
+xf_name xf_name_of_note(const xf_name *prefix, uint64_t token) {
+    xf_name name = *prefix;
+    name.text[name.size++] = '#';
+    append_hex(&name, token, 16);
+    return name;
+}
+
+xf_name xf_name_of_part(const xf_name *prefix, uint64_t nonce, size_t index) {
+    xf_name name = xf_name_of_note(prefix, nonce);
+    append_hex(&name, index, 4);
+    return name;
 }
 
 uint64_t xf_name_server_seed(const char *address) {

@@ -22,8 +22,10 @@ typedef struct xf_name {
 void xf_name_prefix(xf_name *prefix, const char *text, size_t size);
 void xf_name_of(xf_name *name, const xf_name *prefix, const void *key, size_t key_size);
 
-/* See note.h. It is shorter than a hashed name, so no key has it. */
-void xf_name_of_note(xf_name *name, const xf_name *prefix, uint64_t token);
+/* Two kinds of item belong to no key: a holder's note, and a part of a record. No key has these
+ * names, since they are shorter than a hashed one. */
+xf_name xf_name_of_note(const xf_name *prefix, uint64_t token);
+xf_name xf_name_of_part(const xf_name *prefix, uint64_t nonce, size_t index);
 
 /* A server's identity for xf_name_server. */
 uint64_t xf_name_server_seed(const char *address);

@@ -29,12 +29,12 @@ static xf_meta_code parse_code(xf_text code) {
 
 /* Flags that were not asked for, such as W, X and Z, are skipped. */
 static bool parse_flags(xf_text rest, xf_meta_reply *reply) {
-    uint64_t tag = 0, size = 0;
+    uint64_t stamp = 0, size = 0;
     for (xf_text flag = next_word(&rest); flag.size; flag = next_word(&rest)) {
         xf_text token = xf_text_skip(flag, 1);
         if (*flag.data == 'c' && !xf_text_number(token, UINT64_MAX, &reply->cas))
             return false;
-        if (*flag.data == 'f' && !xf_text_number(token, UINT32_MAX, &tag))
+        if (*flag.data == 'f' && !xf_text_number(token, UINT32_MAX, &stamp))
             return false;
         if (*flag.data == 's' && !xf_text_number(token, XF_META_MAX_VALUE_SIZE, &size))
             return false;
@@ -43,7 +43,7 @@ static bool parse_flags(xf_text rest, xf_meta_reply *reply) {
             return false;
     }
     reply->size = (size_t)size;
-    reply->tag = (uint32_t)tag;
+    reply->stamp = (uint32_t)stamp;
     return true;
 }
 
@@ -88,6 +88,8 @@ bool xf_meta_parse_setting(const char *line, size_t size, xf_meta_settings *sett
         settings->cas_enabled = !xf_text_is(value, "no");
     if (xf_text_is(name, "evictions"))
         settings->never_evicts = xf_text_is(value, "off");
+    if (xf_text_is(name, "maxbytes") && xf_text_number(value, UINT64_MAX, &number))
+        settings->memory = number;
     if (xf_text_is(name, "item_size_max") && xf_text_number(value, XF_META_MAX_VALUE_SIZE, &number))
         settings->item_size_max = (size_t)number;
     return true;

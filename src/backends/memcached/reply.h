@@ -24,7 +24,7 @@ typedef enum xf_meta_code {
 
 typedef struct xf_meta_reply {
     xf_meta_code code;
-    uint32_t tag; /* the client flags; 0 when the line has none */
+    uint32_t stamp; /* the client flags; 0 when the line has none */
     size_t size;
     uint64_t cas;   /* 0 when the line has none */
     uint64_t ttl_s; /* XF_NEVER when the line has none, or the item never expires */
@@ -38,6 +38,7 @@ unsigned xf_meta_parse_version(const char *line, size_t size);
 /* What matters of `version` and `stats settings`. */
 typedef struct xf_meta_settings {
     size_t item_size_max;
+    uint64_t memory; /* all that the server has for items; 0 if it does not say */
     unsigned version;
     bool cas_enabled, never_evicts;
 } xf_meta_settings;

@@ -1,10 +1,9 @@
-/* What the backend keeps for all its servers, for each, and for each connection. */
+/* One connection to memcached: its greeting, and its input cut into replies. Also what connections
+ * share, for each server and for all. */
 #ifndef XF_MEMCACHED_SESSION_H
 #define XF_MEMCACHED_SESSION_H
 
-#include "backends/memcached/item.h"
-#include "backends/memcached/name.h"
-#include "backends/memcached/reply.h"
+#include "backends/memcached/polls.h"
 #include "backends/net/client.h"
 #include "backends/net/sizes.h"
 
@@ -24,27 +23,15 @@ typedef struct xf_meta_server {
     xf_meta_shared *shared;
     xf_trouble refusals, ambiguity;
     atomic_size_t refused_size; /* a store this large must succeed before refusals count as over */
-    _Atomic uint64_t tagged_until_ns; /* until then, one of our leases here may be tagged */
+    _Atomic uint64_t stamped_until_ns; /* until then, one of our leases here may be stamped */
 } xf_meta_server;
-
-/* The headers of a large item that made us wait, so that polling need not fetch it again. */
-typedef struct xf_polled_item {
-    uint64_t name_hash, cas;
-    uint32_t tag;
-    xf_item item; /* as it was stored, not aged */
-    unsigned char record_header[XFETCH_RECORD_HEADER_SIZE];
-} xf_polled_item;
-
-enum {
-    XF_POLLED_ITEMS = 1024
-};
 
 /* A connection's `state`. It ends with the socket, as it must: a server that restarts may have
  * other limits, and counts CAS values from 1 again. */
 typedef struct xf_meta_session {
     xf_meta_settings settings;
     unsigned setting_count;
-    bool greeted; /* from then on, every reply is one of the meta protocol */
+    uint64_t greeted_ns; /* once this is set, every reply is one of the meta protocol */
 
     /* The last reply. Its bytes last until its handler returns. */
     xf_text line; /* without its CRLF; empty with a value */
@@ -56,7 +43,31 @@ typedef struct xf_meta_session {
     size_t gathered;
     xfetch_record buffer;
 
-    xf_polled_item *polled; /* XF_POLLED_ITEMS of them, by the hash of the name; or NULL */
+    xf_polls *polls; /* NULL until it is needed */
 } xf_meta_session;
+
+const xf_protocol *xf_meta_protocol(void);
+
+/* Makes `login` of xf_meta_shared, from malloc. It stays NULL when neither is given. */
+xfetch_status xf_meta_login(const char *username, const char *password, char **login,
+                            xfetch_error *error);
+
+/* Whether the server's name may lead to several servers, and what to say if so. */
+bool xf_meta_is_ambiguous(const xf_pipeline *pipeline);
+#define XF_META_AMBIGUITY                                                                          \
+    "the name has several addresses. If they are different servers, invalidations are lost: list " \
+    "each server by a name of its own"
+
+void xf_meta_refuse_without_cas(xf_pipeline *pipeline);
+
+/* Says that the server's settings, as the greeting learnt or guessed them, have cost a value its
+ * place. Unless they are new, connections are replaced, which asks again. */
+void xf_meta_doubt_settings(const xf_pipeline *pipeline);
+
+/* Fails the connection, and quotes the last reply's line. Returns false. */
+bool xf_meta_reject(xf_pipeline *pipeline, const char *complaint);
+
+/* Makes the last reply's value outlast its handler. Returns its bytes, or NULL without memory. */
+const unsigned char *xf_meta_keep_value(xf_pipeline *pipeline, xfetch_record *owner);
 
 #endif

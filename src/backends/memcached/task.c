@@ -1,20 +1,22 @@
-/* A get, a set and a remove are one command each. For the rest, memcached runs no code of ours: the
- * item is read with its CAS value, changed here, and written back only if that value still stands.
+/* A get, a set, a remove and an append are one round trip each. For the rest, memcached runs no
+ * code of ours: the item is read with its CAS value, changed here, and written back only if that
+ * value still stands.
  *
  *     get          take_record
  *     set, remove  confirm_plain_write
+ *     append       take_append -> take_size
  *     the rest     take_item -> decide -> confirm_write, and after a lost race all of that again
  *     a poll       take_poll, and take_item if the item has changed
- *     a renewal    take_tag -> confirm_write, or take_item if the item lacks our tag
+ *     a renewal    take_stamp -> confirm_write, or take_item if the item lacks our stamp
+ *
+ * A record in parts adds a step: take_stored_part before `decide` can store it, or take_part before
+ * it is lent. When a part is lost, `decide` drops the record, and the operation starts again.
  *
  * The read and the write share a connection, because a restarted server hands out the same CAS
  * values anew. A task that is resent starts again from its read. */
 #include "backends/memcached/task.h"
 
-#include "backends/memcached/input.h"
-#include "backends/memcached/lease.h"
-#include "backends/memcached/note.h"
-#include "backends/memcached/polls.h"
+#include "backends/memcached/inspect.h"
 #include "backends/memcached/wire.h"
 #include "base/buffer.h"
 #include "base/record.h"
@@ -26,7 +28,7 @@ enum {
 /* What a step has to hand. Names are long, so they are worked out anew and not kept in the task. */
 typedef struct step {
     xf_pipeline *pipeline;
-    const xf_meta_session *session;
+    xf_meta_session *session;
     xf_meta_task *task;
     xfetch_operation *operation;
     xf_location location;
@@ -60,12 +62,18 @@ void xf_operation_lacks_memory(xfetch_operation *operation) {
         operation->status = XFETCH_NO_MEMORY;
 }
 
-static void note_size(const xf_meta_task *task, size_t size) {
-    xf_sizes_note(&task->server->shared->sizes, key_of(task->operation), size);
+static void note_size(const xf_meta_task *task, const xf_item *item) {
+    xf_sizes_note(&task->server->shared->sizes, key_of(task->operation),
+                  (size_t)xf_max(item->record_size, item->parts.record_size));
 }
 
-static void fetch(step *s, xf_fetch what, xf_reply_fn *handler) {
-    xf_meta_fetch(s->pipeline, &s->location, what);
+static bool stores(const xfetch_operation *operation) {
+    return operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP ||
+           (operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_STORE);
+}
+
+static void fetch(step *s, const char *flags, xf_reply_fn *handler) {
+    xf_meta_send(s->pipeline, "mg", &s->location.name, flags, XF_NEVER, XF_ALWAYS);
     xf_pipeline_await(s->pipeline, &s->task->exchange, handler);
 }
 
@@ -73,9 +81,17 @@ static void write_item(step *s, const xf_item *item, uint64_t now_ns, uint64_t c
                        xf_reply_fn *handler) {
     s->task->written_size = item->record_size;
     s->task->exchange.size = item->record_size;
-    note_size(s->task, item->record_size);
+    note_size(s->task, item);
     xf_meta_write(s->pipeline, &s->location, item, now_ns, condition);
     xf_pipeline_await(s->pipeline, &s->task->exchange, handler);
+}
+
+/* Starts again, unless that has gone on for too long. */
+static bool retry(step *s) {
+    if (++s->task->races_lost >= MOST_RACES)
+        return false;
+    start(s);
+    return true;
 }
 
 /* A reply that overtakes its write is no answer to it, and the stream still borrows the record. */
@@ -107,17 +123,77 @@ static void supply_note(step *s, uint64_t acquired_ns) {
     xf_pipeline_await(s->pipeline, &s->task->exchange, NULL);
 }
 
-/* ---- Single commands ---- */
+/* ---- Records in parts ---- */
+
+static void take_part(xf_pipeline *pipeline, xf_exchange *exchange) {
+    xf_meta_task *task = task_of(exchange);
+    if (!xf_parts_fetched(pipeline, &task->transfer, &task->held))
+        return;
+    step s;
+    begin_step(&s, pipeline, exchange);
+    if (task->transfer.state == XF_TRANSFER_LOST)
+        retry(&s);
+    if (task->transfer.state != XF_TRANSFER_WHOLE)
+        return;
+    s.operation->lease.record = task->held;
+    task->held = (xfetch_record){0};
+    if (s.operation->kind == XFETCH_OP_ACQUIRE)
+        s.operation->lease.answer = XFETCH_LEASE_FOUND;
+    else
+        s.operation->status = XFETCH_OK;
+}
+
+static void lend_parts(xf_pipeline *pipeline, xf_meta_task *task, const xf_item *item) {
+    xf_parts_fetch(pipeline, &task->exchange, &task->transfer, item, true, &task->held, take_part);
+}
+
+static void take_stored_part(xf_pipeline *pipeline, xf_exchange *exchange) {
+    if (!xf_parts_stored(pipeline, &task_of(exchange)->transfer))
+        return;
+    step s;
+    begin_step(&s, pipeline, exchange);
+    start(&s);
+}
+
+/* Returns whether it has begun to store the operation's record in parts. The old record stays
+ * readable meanwhile, if the server has room for both. */
+static bool store_parts(step *s, const xf_item *stored) {
+    xf_meta_task *task = s->task;
+    size_t size = s->operation->lease.record.size, room = xf_parts_room(s->pipeline);
+    if (size > room)
+        xf_meta_doubt_settings(s->pipeline);
+    if (size > room || task->transfer.state != XF_TRANSFER_NONE || !is_wanted(s->operation) ||
+        xf_meta_room(s->pipeline, &s->location) < XFETCH_RECORD_HEADER_SIZE + XF_PARTS_FIELDS_SIZE)
+        return false;
+    uint64_t memory = s->session->settings.memory;
+    if (memory && size + stored->parts.record_size > memory / 4 * 3)
+        xf_parts_end(s->pipeline, &task->exchange, stored->parts, 0);
+    xf_parts_store(s->pipeline, &task->exchange, &task->transfer, &s->operation->lease,
+                   take_stored_part);
+    return true;
+}
+
+/* Once the outcome is known, ends the parts that it leaves unnamed: old ones, and the task's own.
+ */
+static void end_parts(xf_pipeline *pipeline, xf_meta_task *task, bool own_are_named) {
+    task->exchange.repeatable = false;
+    xf_parts_end(pipeline, &task->exchange, task->left, task->left_keep_s);
+    if (stores(task->operation) && !own_are_named)
+        xf_parts_end(pipeline, &task->exchange, task->transfer.parts, 0);
+}
+
+/* ---- Single round trips ---- */
 
 static void take_record(xf_pipeline *pipeline, xf_exchange *exchange) {
-    const xf_meta_session *session = pipeline->state;
-    const xf_meta_task *task = task_of(exchange);
+    xf_meta_task *task = task_of(exchange);
     xfetch_operation *operation = task->operation;
     xf_text carried_key = {operation->lease.key, task->hashed ? operation->lease.key_size : 0};
     xf_item item;
     operation->status = xf_meta_take_record(pipeline, carried_key, &item, &operation->lease.record);
-    if (session->reply.code == XF_META_VALUE)
-        note_size(task, session->reply.size);
+    if (item.record_size)
+        note_size(task, &item);
+    if (item.parts.nonce)
+        lend_parts(pipeline, task, &item);
 }
 
 static void confirm_plain_write(xf_pipeline *pipeline, xf_exchange *exchange) {
@@ -132,10 +208,7 @@ static void set(step *s) {
     xf_item item = {.record = lease->record.data,
                     .record_size = lease->record.size,
                     .keep_s = xf_item_keep_s(lease->keep_ms)};
-    if (item.record_size > xf_meta_room(s->pipeline, &s->location))
-        s->operation->status = XFETCH_TOO_LARGE;
-    else
-        write_item(s, &item, 0, XF_ALWAYS, confirm_plain_write);
+    write_item(s, &item, 0, XF_ALWAYS, confirm_plain_write);
 }
 
 static void remove_item(step *s) {
@@ -153,7 +226,7 @@ static void take_append(xf_pipeline *pipeline, xf_exchange *exchange) {
 static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
-    xf_meta_code code = xf_meta_fetched(pipeline, XF_FETCH_SIZE);
+    xf_meta_code code = xf_meta_fetched(pipeline, XF_META_DONE);
     if (code != XF_META_DONE && code != XF_META_MISS)
         return;
     size_t size = (size_t)xf_span(XF_ITEM_HEADER_SIZE, s.session->reply.size);
@@ -162,16 +235,17 @@ static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
         s.operation->status = s.task->status;
     else if (size + s.operation->lease.record.size > xf_meta_room(pipeline, &s.location))
         s.operation->status = XFETCH_TOO_LARGE;
-    else if (++s.task->races_lost < MOST_RACES)
-        start(&s);
+    else
+        retry(&s);
 }
 
 /* Not for a hashed name, whose item ends with its key. */
 static void append(step *s) {
     const xfetch_record *addition = &s->operation->lease.record;
-    xf_meta_append(s->pipeline, &s->location, addition->data, addition->size);
+    xf_meta_store(s->pipeline, &s->location.name, " MA", (xf_text){addition->data, addition->size},
+                  XF_NEVER);
     xf_pipeline_await(s->pipeline, &s->task->exchange, take_append);
-    fetch(s, XF_FETCH_SIZE, take_size);
+    fetch(s, " s", take_size);
 }
 
 /* ---- Read, change, and write on a condition ---- */
@@ -204,26 +278,27 @@ static bool means_wait(xfetch_lease_answer answer) {
 static void confirm_write(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_meta_task *task = task_of(exchange);
     xf_meta_code code = take_confirmation(pipeline, task);
-    if (code == XF_META_DONE)
-        report_written(task);
-    if (code != XF_META_NOT_STORED && code != XF_META_CHANGED && code != XF_META_NOT_FOUND)
+    if (code == XF_META_REFUSED || code == XF_META_MALFORMED)
         return;
-
+    if (code == XF_META_DONE && !task->repairs) {
+        report_written(task);
+        end_parts(pipeline, task, task->transfer.state == XF_TRANSFER_WHOLE);
+        return;
+    }
     step s;
     begin_step(&s, pipeline, exchange);
     exchange->repeatable = true;
-    task->races_lost++;
+    if (code == XF_META_DONE)
+        xf_parts_end(pipeline, exchange, task->left, 0);
     /* Sets take one round trip to our two, so a stream of them wins every race. An expire may
      * always forget the record instead, and that cannot lose. */
-    if (task->races_lost < MOST_RACES)
-        start(&s);
-    else if (s.operation->kind == XFETCH_OP_EXPIRE)
+    if (!retry(&s) && s.operation->kind == XFETCH_OP_EXPIRE)
         remove_item(&s);
 }
 
-/* While a tagged lease may be alive, renewals on its server ask for the tag first. */
-static void expect_tags(const step *s) {
-    _Atomic uint64_t *until_ns = &s->task->server->tagged_until_ns;
+/* While a stamped lease may be alive, renewals on its server ask for the stamp first. */
+static void expect_stamps(const step *s) {
+    _Atomic uint64_t *until_ns = &s->task->server->stamped_until_ns;
     uint64_t end_ns = xf_after_ms(xf_now_ns(), s->operation->lease.lease_ms);
     *until_ns = xf_max(*until_ns, end_ns);
 }
@@ -236,86 +311,131 @@ static bool is_expired_and_idle(const xf_item *stored) {
 
 static void write_back(step *s, const xf_item *stored, const xf_item *item, uint64_t now_ns) {
     xf_meta_task *task = s->task;
-    uint64_t condition = s->session->value ? s->session->reply.cas : XF_IF_ABSENT;
+    xfetch_operation_kind kind = s->operation->kind;
+    uint64_t condition = kind == XFETCH_OP_SET || kind == XFETCH_OP_REMOVE ? XF_ALWAYS
+                         : s->session->value                               ? s->session->reply.cas
+                                                                           : XF_IF_ABSENT;
+    if (item->expires || item->parts.nonce != stored->parts.nonce)
+        task->left = stored->parts;
+    task->left_keep_s = item->expires ? item->keep_s : 0;
     /* The stream copies a small record at once, and borrows a large one. */
     if (item->record_size >= XF_LARGE_SIZE && item->record != s->operation->lease.record.data) {
         xf_record_drop(&task->held);
         xf_meta_keep_value(s->pipeline, &task->held);
     }
-    if (item->tagged)
-        expect_tags(s);
+    if (item->stamped)
+        expect_stamps(s);
     /* Repeated after it took effect, a commit would report a loss, and a swap a rival. An add
      * that is only delayed could bring its token back after an invalidation had revoked it. */
-    xfetch_operation_kind kind = s->operation->kind;
     task->exchange.repeatable =
-        kind != XFETCH_OP_COMMIT && kind != XFETCH_OP_SWAP && condition != XF_IF_ABSENT;
+        kind != XFETCH_OP_COMMIT && !stores(s->operation) && condition != XF_IF_ABSENT;
     supply_note(s, stored->written_ns);
     write_item(s, item, now_ns, condition, confirm_write);
+}
+
+/* The operation needs no write. */
+static void answer(step *s, const xf_item *stored, const xfetch_operation *decided) {
+    xf_meta_session *session = s->session;
+    bool lends = decided->lease.answer == XFETCH_LEASE_FOUND ||
+                 (decided->kind == XFETCH_OP_GET && decided->status == XFETCH_OK);
+    if (lends && stored->parts.nonce)
+        lend_parts(s->pipeline, s->task, stored);
+    else if (!lends || xf_meta_lend(s->pipeline, stored->record_size, &s->operation->lease.record))
+        report_unchanged(s->operation, decided);
+    else
+        xf_operation_lacks_memory(s->operation);
+    if (!lends)
+        end_parts(s->pipeline, s->task, false);
+    if (!means_wait(decided->lease.answer) || stored->record_size < XF_STAMPED_SIZE)
+        return;
+    if (!session->polls)
+        session->polls =
+            xf_alloc_zeroed(&s->pipeline->stream.net->allocator, sizeof *session->polls);
+    if (session->polls)
+        xf_poll_remember(session->polls, &s->location.name, &session->reply, stored);
 }
 
 /* Acts on the last reply, a miss or a value. Foreign data counts as a miss, and is overwritten. */
 static void decide(step *s) {
     const xf_meta_session *session = s->session;
+    xf_meta_task *task = s->task;
     xf_text key = s->location.carried_key;
     xf_item stored = {0};
-    if (session->value)
-        xf_item_parse(session->value, session->reply.size, key.data, key.size, &stored);
+    if (session->value &&
+        xf_item_parse(session->value, session->reply.size, key.data, key.size, &stored) &&
+        stored.record_size)
+        note_size(task, &stored);
+
+    xfetch_operation decided = *s->operation;
+    bool in_parts = stores(&decided) && task->transfer.state == XF_TRANSFER_WHOLE;
+    if (in_parts)
+        decided.lease.record.size = XFETCH_RECORD_HEADER_SIZE;
+    task->left = (xf_parts){0};
+    task->repairs = !stores(&decided) && task->transfer.state == XF_TRANSFER_LOST &&
+                    task->transfer.parts.nonce == stored.parts.nonce;
+    if (task->repairs)
+        decided =
+            (xfetch_operation){XFETCH_OP_REMOVE_IF, .lease.seen_id = xf_record_id(stored.record)};
 
     uint64_t now_ns = xf_clock_ns(CLOCK_REALTIME);
     size_t room = xf_meta_room(s->pipeline, &s->location);
-    xfetch_operation decided = *s->operation;
     xf_item item = stored;
     xf_item_age(&item, now_ns, session->reply.ttl_s);
     xf_change change = xf_item_apply(&item, room, now_ns, &decided);
-
+    if (in_parts)
+        item.parts = task->transfer.parts;
+    bool too_large =
+        decided.status == XFETCH_TOO_LARGE || decided.lease.answer == XFETCH_LEASE_TOO_LARGE;
+    if (too_large && stores(&decided) && store_parts(s, &stored))
+        return;
     if (change == XF_CHANGE_NOTHING) {
-        if (means_wait(decided.lease.answer) && stored.record_size >= XF_TAGGED_SIZE)
-            xf_poll_remember(s->pipeline, &s->location.name, &stored);
-        if (decided.lease.answer != XFETCH_LEASE_FOUND ||
-            xf_meta_lend(s->pipeline, stored.record_size, &s->operation->lease.record))
-            report_unchanged(s->operation, &decided);
+        answer(s, &stored, &decided);
         return;
     }
-    s->task->status = decided.status;
-    s->task->answer = decided.lease.answer;
-    s->task->failures = decided.lease.failures;
+    task->status = decided.status;
+    task->answer = decided.lease.answer;
+    task->failures = decided.lease.failures;
     bool empty = xf_item_empty(&item);
     if ((empty && !session->value) || (change == XF_CHANGE_EXPIRE && is_expired_and_idle(&stored)))
-        report_written(s->task);
+        report_written(task);
     else if ((empty || room > 0) && is_wanted(s->operation))
         write_back(s, &stored, &item, now_ns);
+}
+
+/* Takes the reply to a read that asked for the CAS value. */
+static xf_meta_code take_version(step *s, xf_meta_code hit) {
+    xf_meta_code code = xf_meta_fetched(s->pipeline, hit);
+    uint64_t cas = s->session->reply.cas;
+    if (code == hit && (cas == XF_IF_ABSENT || cas == XF_ALWAYS)) {
+        xf_meta_refuse_without_cas(s->pipeline);
+        return XF_META_MALFORMED;
+    }
+    if (code == XF_META_MISS) {
+        xf_poll_forget(s->session->polls, &s->location.name);
+        decide(s);
+    }
+    return code;
 }
 
 static void take_item(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
-    xf_meta_code code = xf_meta_fetched(pipeline, XF_FETCH_ALL);
-    if (code == XF_META_VALUE)
-        note_size(s.task, s.session->reply.size);
-    if (code == XF_META_MISS || (code == XF_META_VALUE && s.session->value))
+    if (take_version(&s, XF_META_VALUE) != XF_META_VALUE)
+        return;
+    if (s.session->value)
         decide(&s);
-    else if (code == XF_META_VALUE)
+    else
         xf_operation_lacks_memory(s.operation);
 }
 
 /* ---- Large items, without their values ---- */
 
-/* Returns whether the reply is an item's version. A miss needs no second read. */
-static bool take_version(step *s) {
-    xf_meta_code code = xf_meta_fetched(s->pipeline, XF_FETCH_VERSION);
-    if (code == XF_META_MISS) {
-        xf_poll_forget(s->pipeline, &s->location.name);
-        decide(s);
-    }
-    return code == XF_META_DONE;
-}
-
 static void take_poll(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
-    if (!take_version(&s))
+    if (take_version(&s, XF_META_DONE) != XF_META_DONE)
         return;
-    const xf_item *stored = xf_poll_recall(pipeline, &s.location.name);
+    const xf_item *stored = xf_poll_recall(s.session->polls, &s.location.name, &s.session->reply);
     xfetch_operation decided = *s.operation;
     if (stored) {
         uint64_t now_ns = xf_clock_ns(CLOCK_REALTIME);
@@ -326,58 +446,69 @@ static void take_poll(xf_pipeline *pipeline, xf_exchange *exchange) {
     if (stored && means_wait(decided.lease.answer)) {
         report_unchanged(s.operation, &decided);
     } else {
-        xf_poll_forget(pipeline, &s.location.name);
-        fetch(&s, XF_FETCH_ALL, take_item);
+        xf_poll_forget(s.session->polls, &s.location.name);
+        fetch(&s, " v c t f", take_item);
     }
 }
 
-static void take_tag(xf_pipeline *pipeline, xf_exchange *exchange) {
+static void take_stamp(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
-    if (!take_version(&s))
+    if (take_version(&s, XF_META_DONE) != XF_META_DONE)
         return;
     const xf_meta_reply *reply = &s.session->reply;
-    uint64_t ttl_s = xf_tag_ttl_s(reply->tag, reply->ttl_s, &s.operation->lease);
+    uint64_t ttl_s = xf_stamp_ttl_s(reply->stamp, reply->ttl_s, &s.operation->lease);
     if (!ttl_s) {
-        fetch(&s, XF_FETCH_ALL, take_item);
+        fetch(&s, " v c t f", take_item);
         return;
     }
-    expect_tags(&s);
+    expect_stamps(&s);
     s.task->status = s.operation->status;
     s.task->answer = XFETCH_LEASE_OK;
     s.task->written_size = 0;
     supply_note(&s, 0);
-    xf_meta_touch(pipeline, &s.location, ttl_s, reply->cas);
+    /* Only md can change a TTL on a condition. With I it keeps the item and marks it stale, which
+     * shows in nothing but flags of later replies that no reader looks at. */
+    xf_meta_send(pipeline, "md", &s.location.name, " I", ttl_s, reply->cas);
     xf_pipeline_await(pipeline, exchange, confirm_write);
 }
 
 /* ---- The exchange ---- */
 
+/* A write that brings parts, or is known to leave some behind, must read the item first. */
+static bool is_plain_write(const step *s) {
+    size_t known = xf_sizes_find(&s->task->server->shared->sizes, key_of(s->operation));
+    size_t size = s->operation->kind == XFETCH_OP_SET ? s->operation->lease.record.size : 0;
+    return xf_max(known, size) <= xf_meta_room(s->pipeline, &s->location);
+}
+
 static void start(step *s) {
+    xf_meta_task *task = s->task;
     xfetch_operation_kind kind = s->operation->kind;
-    s->task->hashed = s->location.name.hashed;
+    task->hashed = s->location.name.hashed;
     if (kind == XFETCH_OP_RENEW)
         extend_note(s);
-    if (kind == XFETCH_OP_GET)
-        fetch(s, XF_FETCH_VALUE, take_record);
-    else if (kind == XFETCH_OP_SET)
+    if (kind == XFETCH_OP_GET && task->transfer.state == XF_TRANSFER_NONE)
+        fetch(s, " v", take_record);
+    else if (kind == XFETCH_OP_SET && is_plain_write(s))
         set(s);
-    else if (kind == XFETCH_OP_REMOVE)
+    else if (kind == XFETCH_OP_REMOVE && (task->races_lost || is_plain_write(s)))
         remove_item(s);
-    else if (kind == XFETCH_OP_APPEND && !s->task->hashed &&
+    else if (kind == XFETCH_OP_APPEND && !task->hashed &&
              s->operation->lease.record.size <= xf_meta_room(s->pipeline, &s->location))
         append(s);
-    else if (kind == XFETCH_OP_ACQUIRE && xf_poll_known(s->pipeline, &s->location.name))
-        fetch(s, XF_FETCH_VERSION, take_poll);
-    else if (kind == XFETCH_OP_RENEW && xf_now_ns() < s->task->server->tagged_until_ns)
-        fetch(s, XF_FETCH_VERSION, take_tag);
+    else if (kind == XFETCH_OP_ACQUIRE && xf_poll_find(s->session->polls, &s->location.name))
+        fetch(s, " c t f", take_poll);
+    else if (kind == XFETCH_OP_RENEW && xf_now_ns() < task->server->stamped_until_ns)
+        fetch(s, " c t f", take_stamp);
     else if (kind <= XFETCH_OP_REMOVE_IF)
-        fetch(s, XF_FETCH_ALL, take_item);
+        fetch(s, " v c t f", take_item);
 }
 
 static void write_first_request(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
+    s.task->transfer.state = XF_TRANSFER_NONE;
     if (is_wanted(s.operation))
         start(&s);
 }
@@ -386,7 +517,8 @@ static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
     xf_meta_task *task = task_of(exchange);
     xfetch_operation *operation = task->operation;
     xf_record_drop(&task->held);
-    if (ending == XF_ENDED_NO_MEMORY && operation->status == XFETCH_BACKEND_FAILED)
+    if ((ending == XF_ENDED_NO_MEMORY || task->transfer.state == XF_TRANSFER_NO_MEMORY) &&
+        operation->status == XFETCH_BACKEND_FAILED)
         xf_operation_lacks_memory(operation);
     if (task->submitted) {
         xf_free(&task->server->shared->net.allocator, task);
@@ -403,10 +535,8 @@ static size_t size_of(const xf_meta_server *server, const xfetch_operation *oper
         return 0;
     if (kind == XFETCH_OP_SET)
         return lease->record.size;
-    bool stores = kind == XFETCH_OP_SWAP ||
-                  (kind == XFETCH_OP_COMMIT && lease->commit == XFETCH_COMMIT_STORE);
     return xf_sizes_find(&server->shared->sizes, key_of(operation)) +
-           (stores ? lease->record.size : 0);
+           (stores(operation) ? lease->record.size : 0);
 }
 
 void xf_meta_task_init(xf_meta_task *task, xf_meta_server *server, xfetch_operation *operation) {

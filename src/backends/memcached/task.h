@@ -2,14 +2,19 @@
 #ifndef XF_MEMCACHED_TASK_H
 #define XF_MEMCACHED_TASK_H
 
-#include "backends/memcached/session.h"
+#include "backends/memcached/parts.h"
 
 typedef struct xf_meta_task {
     xf_exchange exchange;
     xfetch_operation *operation;
     xf_meta_server *server;
-    xfetch_record held; /* the item as it was read, while a write borrows from it */
+    xfetch_record held; /* the item that a write borrows from, or a record gathered from parts */
     size_t written_size;
+    xf_transfer transfer; /* of the record that it stores, or of the one that it lends */
+
+    /* The parts that the write on its way leaves behind, and how long they then stay. */
+    xf_parts left;
+    uint64_t left_keep_s;
 
     /* The operation's outcome, once the write that is on its way is confirmed. */
     xfetch_status status;
@@ -19,6 +24,7 @@ typedef struct xf_meta_task {
     unsigned char races_lost;
     bool hashed;     /* the key's name is, so its item carries the key */
     bool lacks_note; /* a renewal found no note for its token */
+    bool repairs;    /* the write on its way only drops a record that has lost a part */
     bool submitted;  /* at its end it frees itself, and calls the operation's `done` */
 } xf_meta_task;
 
