@@ -192,6 +192,22 @@ static void a_login_is_preceded_by_nothing_but_version(void **state) {
                         "version\r\nset login 0 -1 12\r\nshop hunter2\r\n" GREETED "mg k v\r\n");
 }
 
+/* 16 MiB at 4 MB/s, rounded up, and two seconds for the server's clock. */
+static void a_commit_prolongs_its_lease_before_it_sends_parts(void **state) {
+    (void)state;
+    begin(SCRIPT(MODERN, SAY("END\r\n"),
+                 SAY("VA 48 c7 t2\r\nxfm\1\0\0\0\0\1\0\0\0\0\0\0\0" ZEROS ZEROS ZEROS ZEROS "\r\n"),
+                 SAY_LAST("")));
+    unsigned char *record = rig_record(&r, 16 << 20);
+    xfetch_lease lease = {
+        "k",         1, .token = 1, .commit = XFETCH_COMMIT_STORE, .record = {record, 16 << 20},
+        .keep_ms = 1};
+    xf_expect_commit(t, lease, XFETCH_LEASE_UNKNOWN, "a cut commit");
+    free(record);
+    end();
+    assert_string_equal(m.heard, GREETED "mg k v c t f\r\nms k 48 T7 C7\r\n");
+}
+
 static void a_lost_race_starts_again_from_the_read(void **state) {
     (void)state;
     begin(SCRIPT(GREETING, SAY("EN\r\n"), SAY("NS\r\n"), SAY("VA 48 c7 t9\r\n" BARE_ITEM),
@@ -303,6 +319,7 @@ int main(void) {
         cmocka_unit_test(a_server_that_is_not_a_modern_memcached_is_named),
         cmocka_unit_test(without_settings_the_default_limit_holds_and_cas_is_still_checked),
         cmocka_unit_test(a_login_is_preceded_by_nothing_but_version),
+        cmocka_unit_test(a_commit_prolongs_its_lease_before_it_sends_parts),
         cmocka_unit_test(a_lost_race_starts_again_from_the_read),
         cmocka_unit_test(races_lost_without_end_give_an_unknown_answer),
         cmocka_unit_test(an_expire_that_loses_every_race_deletes),

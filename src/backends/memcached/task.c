@@ -22,7 +22,8 @@
 #include "base/record.h"
 
 enum {
-    MOST_RACES = 64 /* each lost race is another client's progress */
+    UPLOAD_BYTES_PER_MS = 4096, /* the slowest link on which a lease outlasts its commit */
+    MOST_RACES = 64             /* each lost race is another client's progress */
 };
 
 /* What a step has to hand. Names are long, so they are worked out anew and not kept in the task. */
@@ -173,6 +174,27 @@ static bool store_parts(step *s, const xf_item *stored) {
     return true;
 }
 
+/* Returns whether it has replaced the operation with one that must come first. A record that has
+ * lost a part is dropped. A lease is prolonged for its commit's parts, since nothing renews it. */
+static bool prepare(const step *s, const xf_item *stored, xfetch_operation *operation) {
+    const xf_transfer *transfer = &s->task->transfer;
+    xfetch_lease *lease = &operation->lease;
+    if (!stores(operation)) {
+        if (transfer->state != XF_TRANSFER_LOST || transfer->parts.nonce != stored->parts.nonce)
+            return false;
+        operation->kind = XFETCH_OP_REMOVE_IF;
+        lease->seen_id = xf_record_id(stored->record);
+        return true;
+    }
+    size_t size = lease->record.size;
+    if (operation->kind != XFETCH_OP_COMMIT || s->task->prepared || stored->token != lease->token ||
+        size <= xf_meta_room(s->pipeline, &s->location) || size > xf_parts_room(s->pipeline))
+        return false;
+    operation->kind = XFETCH_OP_RENEW;
+    lease->lease_ms = stored->lease_ms + size / UPLOAD_BYTES_PER_MS;
+    return true;
+}
+
 /* Once the outcome is known, ends the parts that it leaves unnamed: old ones, and the task's own.
  */
 static void end_parts(xf_pipeline *pipeline, xf_meta_task *task, bool own_are_named) {
@@ -280,7 +302,7 @@ static void confirm_write(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_meta_code code = take_confirmation(pipeline, task);
     if (code == XF_META_REFUSED || code == XF_META_MALFORMED)
         return;
-    if (code == XF_META_DONE && !task->repairs) {
+    if (code == XF_META_DONE && !task->prepares) {
         report_written(task);
         end_parts(pipeline, task, task->transfer.state == XF_TRANSFER_WHOLE);
         return;
@@ -288,6 +310,7 @@ static void confirm_write(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
     exchange->repeatable = true;
+    task->prepared |= code == XF_META_DONE;
     if (code == XF_META_DONE)
         xf_parts_end(pipeline, exchange, task->left, 0);
     /* Sets take one round trip to our two, so a stream of them wins every race. An expire may
@@ -371,11 +394,7 @@ static void decide(step *s) {
     if (in_parts)
         decided.lease.record.size = XFETCH_RECORD_HEADER_SIZE;
     task->left = (xf_parts){0};
-    task->repairs = !stores(&decided) && task->transfer.state == XF_TRANSFER_LOST &&
-                    task->transfer.parts.nonce == stored.parts.nonce;
-    if (task->repairs)
-        decided =
-            (xfetch_operation){XFETCH_OP_REMOVE_IF, .lease.seen_id = xf_record_id(stored.record)};
+    task->prepares = prepare(s, &stored, &decided);
 
     uint64_t now_ns = xf_clock_ns(CLOCK_REALTIME);
     size_t room = xf_meta_room(s->pipeline, &s->location);

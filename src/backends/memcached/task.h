@@ -24,7 +24,8 @@ typedef struct xf_meta_task {
     unsigned char races_lost;
     bool hashed;     /* the key's name is, so its item carries the key */
     bool lacks_note; /* a renewal found no note for its token */
-    bool repairs;    /* the write on its way only drops a record that has lost a part */
+    bool prepares;   /* the write on its way only clears the way for the operation */
+    bool prepared;   /* one such write has been confirmed */
     bool submitted;  /* at its end it frees itself, and calls the operation's `done` */
 } xf_meta_task;
 
