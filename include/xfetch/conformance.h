@@ -25,7 +25,7 @@ extern "C" {
 typedef enum xfetch_verdict {
     XFETCH_CHECK_PASSED = 0, /**< The backend kept that part of the contract. */
     XFETCH_CHECK_FAILED,     /**< It did not. */
-    XFETCH_CHECK_SKIPPED     /**< It lacks the optional method in question. */
+    XFETCH_CHECK_SKIPPED     /**< It lacks the optional method or operation in question. */
 } xfetch_verdict;
 
 /** What to check, and whom to tell. */

@@ -21,8 +21,6 @@ foreach(component IN LISTS components)
     set(CPACK_DEBIAN_${upper}_PACKAGE_NAME ${component})
     if(NOT component STREQUAL xfetch)
         set(CPACK_COMPONENT_${upper}_DEPENDS xfetch)
-        # The one package of release 1.0 held every library.
-        set(CPACK_DEBIAN_${upper}_PACKAGE_REPLACES "xfetch (<< 1.1)")
     endif()
     if(component MATCHES "redis|memcached")
         list(APPEND backends ${component})

@@ -49,6 +49,8 @@ static xfetch_operation draw_operation(model *m, unsigned step) {
         XFETCH_OP_ACQUIRE, XFETCH_OP_ACQUIRE, XFETCH_OP_RENEW,   XFETCH_OP_COMMIT,
         XFETCH_OP_COMMIT,  XFETCH_OP_COMMIT,  XFETCH_OP_COMMIT,  XFETCH_OP_COMMIT};
     xfetch_operation_kind kind = kinds[draw(m, sizeof kinds / sizeof *kinds)];
+    if (m->trial->methods->last_kind >= XFETCH_OP_REMOVE_IF && draw(m, 16) == 0)
+        kind = XFETCH_OP_REMOVE_IF;
     xfetch_lease lease = xf_trial_lease(m->trial, m->key, draw(m, HOLDERS));
     lease.force = draw(m, 4) == 0;
     lease.seen_id = draw(m, 2) ? xf_record_id(&m->record) : 0;
@@ -72,7 +74,7 @@ static void apply_rules(model *m, xfetch_operation *operation) {
     xf_change change = xf_rule_apply(&m->state, &input, operation);
     if (change == XF_CHANGE_STORE)
         m->record = m->next;
-    if (change == XF_CHANGE_STORE || change == XF_CHANGE_REMOVE)
+    if (change == XF_CHANGE_STORE || change == XF_CHANGE_REMOVE || change == XF_CHANGE_FORGET)
         m->stored = change == XF_CHANGE_STORE;
     if (change == XF_CHANGE_EXPIRE)
         xf_record_expire(m->record.bytes, now_ns);
@@ -83,8 +85,8 @@ static void expect_same_outcome(model *m, const xfetch_operation *got,
     xf_trial *trial = m->trial;
     xfetch_lease_answer answer = wanted->lease.answer;
     xf_expect_answer(trial, got->lease.answer, answer, m->when);
-    xf_expect(trial, answer != XFETCH_LEASE_UNKNOWN || got->status == wanted->status,
-              "%s: the status was \"%s\"", m->when, xfetch_strerror(got->status));
+    if (answer == XFETCH_LEASE_UNKNOWN)
+        xf_expect_status(trial, got->status, wanted->status, m->when);
     xf_expect(trial, !got->holder || got->holder == wanted->holder, "%s: a wrong holder", m->when);
     xf_expect(trial, answer != XFETCH_LEASE_BACKOFF || got->lease.error == wanted->lease.error,
               "%s: the error was %d", m->when, got->lease.error);
@@ -109,8 +111,8 @@ static void expect_same_record(model *m) {
 }
 
 static void any_sequence_of_operations_follows_the_rules(xf_trial *trial) {
-    static const char names[][8] = {"get",     "set",   "remove", "expire",
-                                    "acquire", "renew", "commit", "swap"};
+    static const char names[][10] = {"get",   "set",    "remove", "expire", "acquire",
+                                     "renew", "commit", "swap",   "append", "remove_if"};
     model m = {.trial = trial, .key = trial->keys[0]};
     for (unsigned step = 1; step <= STEPS && !trial->failed; step++) {
         xfetch_operation got = draw_operation(&m, step), wanted = got;

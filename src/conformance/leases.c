@@ -52,11 +52,8 @@ static void acquire_finds_only_a_different_fresh_record(xf_trial *trial) {
     xfetch_lease found = held.rival;
     found.seen_id = xf_record_id(&held.fresh) ^ 1;
     if (xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->acquire, &found),
-                         XFETCH_LEASE_FOUND, "acquire beside a new fresh record")) {
-        xf_expect(trial, xf_record_equals(&found.record, &held.fresh, sizeof held.fresh),
-                  "acquire lent other bytes than were set");
-        xf_record_drop(&found.record);
-    }
+                         XFETCH_LEASE_FOUND, "acquire beside a new fresh record"))
+        xf_expect_lent(trial, XFETCH_OK, &found.record, &held.fresh, sizeof held.fresh, "acquire");
 
     held.holder.seen_id = xf_record_id(&held.fresh);
     xf_expect_acquire(trial, held.holder, XFETCH_LEASE_OK,
@@ -242,12 +239,9 @@ static void run_batch(xf_trial *trial, batch *b) {
     for (unsigned i = 0; i < BATCH_SIZE; i++) {
         xf_expect_answer(trial, b->leases[i].answer, acquired[i % KEY_STATES],
                          "acquire in a batch");
-        if (b->leases[i].answer == XFETCH_LEASE_FOUND) {
-            xf_expect(trial,
-                      xf_record_equals(&b->leases[i].record, &b->samples[i], sizeof(xf_sample)),
-                      "acquire in a batch lent another key's record");
-            xf_record_drop(&b->leases[i].record);
-        }
+        if (b->leases[i].answer == XFETCH_LEASE_FOUND)
+            xf_expect_lent(trial, XFETCH_OK, &b->leases[i].record, &b->samples[i],
+                           sizeof(xf_sample), "acquire in a batch");
     }
     expect_only_granted_leases_succeed(trial, b, trial->methods->renew, "renew in a batch");
     expect_only_granted_leases_succeed(trial, b, trial->methods->commit, "commit in a batch");

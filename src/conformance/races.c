@@ -23,7 +23,7 @@ typedef struct race {
     unsigned round;
     xf_sample samples[THREADS];
     xfetch_lease leases[THREADS];
-    xfetch_operation swaps[THREADS];
+    xfetch_operation operations[THREADS];
 
     pthread_mutex_t start_mutex; /* held until the barrier exists */
     pthread_barrier_t barrier;
@@ -54,8 +54,9 @@ static void *run_rounds(void *arg) {
     return NULL;
 }
 
-static void run_race(race *r) {
-    r->key = r->trial->keys[0];
+static void run_race(xf_trial *trial, void (*prepare)(race *), void (*act)(race *, unsigned),
+                     void (*verify)(race *)) {
+    race *r = &(race){trial, trial->keys[0], prepare, act, verify, .round = 0};
     pthread_t threads[THREADS - 1];
     unsigned started = 0;
     pthread_mutex_init(&r->start_mutex, NULL);
@@ -107,10 +108,7 @@ static void set_and_get(race *r, unsigned thread) {
 }
 
 static void racing_sets_leave_whole_records(xf_trial *trial) {
-    run_race(&(race){.trial = trial,
-                     .prepare = set_first_sample,
-                     .act = set_and_get,
-                     .verify = expect_one_of_the_samples});
+    run_race(trial, set_first_sample, set_and_get, expect_one_of_the_samples);
 }
 
 /* Leaves the key without a lease: in odd rounds with a stale record, whose id it returns, and in
@@ -147,8 +145,7 @@ static void expect_one_grant(race *r) {
 }
 
 static void racing_acquires_grant_one_token(xf_trial *trial) {
-    run_race(&(race){
-        .trial = trial, .prepare = prepare_acquires, .act = acquire, .verify = expect_one_grant});
+    run_race(trial, prepare_acquires, acquire, expect_one_grant);
 }
 
 /* What each thread does in a race with a revocation. The fourth does nothing. */
@@ -215,26 +212,23 @@ static void expect_revoked(race *r) {
 }
 
 static void a_racing_commit_never_undoes_a_revocation(xf_trial *trial) {
-    run_race(&(race){.trial = trial,
-                     .prepare = grant_first_lease,
-                     .act = commit_or_revoke,
-                     .verify = expect_revoked});
+    run_race(trial, grant_first_lease, commit_or_revoke, expect_revoked);
 }
 
 static void prepare_swaps(race *r) {
     uint64_t seen_id = reset_key(r);
     for (unsigned i = 0; i < THREADS; i++)
-        r->swaps[i] = xf_swapping(r->trial, r->key, seen_id, &r->samples[i]);
+        r->operations[i] = xf_swapping(r->trial, r->key, seen_id, &r->samples[i]);
 }
 
-static void swap(race *r, unsigned thread) {
-    xf_trial_perform(r->trial, &r->swaps[thread]);
+static void perform(race *r, unsigned thread) {
+    xf_trial_perform(r->trial, &r->operations[thread]);
 }
 
 static void expect_one_swap(race *r) {
     unsigned winners = 0;
     for (unsigned i = 0; i < THREADS; i++) {
-        xfetch_status status = r->swaps[i].status;
+        xfetch_status status = r->operations[i].status;
         winners += status == XFETCH_OK;
         xf_expect(r->trial, status == XFETCH_OK || status == XFETCH_BUSY, "a racing swap gave: %s",
                   xfetch_strerror(status));
@@ -245,8 +239,49 @@ static void expect_one_swap(race *r) {
 }
 
 static void racing_swaps_have_one_winner(xf_trial *trial) {
-    run_race(
-        &(race){.trial = trial, .prepare = prepare_swaps, .act = swap, .verify = expect_one_swap});
+    run_race(trial, prepare_swaps, perform, expect_one_swap);
+}
+
+static void prepare_appends(race *r) {
+    xf_trial_set(r->trial, r->key, &r->samples[0]);
+    for (unsigned i = 0; i < THREADS; i++)
+        r->operations[i] = xf_appending(r->key, &r->samples[i], sizeof(xf_sample));
+}
+
+static void expect_every_append(race *r) {
+    xfetch_record got = {0};
+    if (!xf_expect_status(r->trial, xf_trial_get(r->trial, r->key, &got), XFETCH_OK, "get"))
+        return;
+    const size_t size = sizeof(xf_sample);
+    for (unsigned i = 0; i < THREADS; i++) {
+        xf_expect_status(r->trial, r->operations[i].status, XFETCH_OK, "a racing append");
+        xf_expect(r->trial,
+                  got.size == (THREADS + 1) * size &&
+                      memmem((const char *)got.data + size, THREADS * size, &r->samples[i], size),
+                  "a racing append was lost or torn");
+    }
+    xf_record_drop(&got);
+}
+
+static void racing_appends_are_all_kept(xf_trial *trial) {
+    run_race(trial, prepare_appends, perform, expect_every_append);
+}
+
+/* Three threads remove the old record, while the fourth stores a new one. */
+static void prepare_removals(race *r) {
+    xf_trial_set(r->trial, r->key, &r->samples[0]);
+    xfetch_operation set = xf_operation(XFETCH_OP_SET, xf_storing(r->leases[1], &r->samples[1]));
+    for (unsigned i = 0; i < THREADS; i++)
+        r->operations[i] =
+            i == r->round % THREADS ? set : xf_forgetting(r->key, xf_record_id(&r->samples[0]));
+}
+
+static void expect_the_new_record(race *r) {
+    xf_expect_sample(r->trial, r->key, &r->samples[1], "after remove_if raced a set");
+}
+
+static void a_racing_remove_if_never_takes_a_newer_record(xf_trial *trial) {
+    run_race(trial, prepare_removals, perform, expect_the_new_record);
 }
 
 const xf_check *xf_race_checks(void) {
@@ -255,6 +290,8 @@ const xf_check *xf_race_checks(void) {
         XF_CHECK_WITH(acquire, racing_acquires_grant_one_token),
         XF_CHECK_WITH(acquire, a_racing_commit_never_undoes_a_revocation),
         XF_CHECK_WITH(perform, racing_swaps_have_one_winner),
+        XF_CHECK_KIND(XFETCH_OP_APPEND, racing_appends_are_all_kept),
+        XF_CHECK_KIND(XFETCH_OP_REMOVE_IF, a_racing_remove_if_never_takes_a_newer_record),
         {0}};
     return checks;
 }

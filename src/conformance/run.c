@@ -1,22 +1,120 @@
-/* Runs each check on a backend of its own, playing the part of the cache that hosts it. */
+/* Runs each check on a backend of its own, playing the part of the cache that hosts it.
+ *
+ * A route is a way to call a backend: its blocking methods, `perform` or `submit`. All must keep
+ * the same contract, so a check runs once along each route that the backend has. */
 #include <xfetch/conformance.h>
 
+#include "backends/common/methods.h"
+#include "base/list.h"
 #include "base/random.h"
 #include "base/sized.h"
-#include "conformance/route.h"
+#include "conformance/trial.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+typedef enum xf_route {
+    XF_ROUTE_BLOCKING,
+    XF_ROUTE_PERFORM,
+    XF_ROUTE_SUBMIT,
+    XF_ROUTE_COUNT
+} xf_route;
 
 /* A trial, and what a cache would own for its backend. */
 typedef struct runner {
     xf_trial trial;
     xfetch_backend_methods methods;
-    xf_route_adapter adapter;
     xfetch_config config;
     xfetch_host host;
     atomic_long allocations;
+
+    /* Stands in front of the backend. Its blocking methods call its `perform`, which takes `route`.
+     */
+    xfetch_backend adapter;
+    xfetch_backend_methods adapter_methods;
+    xf_route route;
 } runner;
+
+/* ---- Routes ---- */
+
+typedef struct submission {
+    pthread_mutex_t mutex;
+    pthread_cond_t finished;
+    size_t pending;
+} submission;
+
+/* The backend gets a copy, and the outcome is read from it in `done`, where a cache reads it. */
+typedef struct submitted {
+    xfetch_operation copy, *original;
+    submission *whole;
+    unsigned done_calls;
+} submitted;
+
+static void note_done(xfetch_operation *operation) {
+    submitted *one = XF_CONTAINER(operation, submitted, copy);
+    submission *whole = one->whole;
+    pthread_mutex_lock(&whole->mutex);
+    if (++one->done_calls == 1) {
+        *one->original = *operation;
+        whole->pending--;
+    }
+    pthread_cond_signal(&whole->finished);
+    pthread_mutex_unlock(&whole->mutex);
+}
+
+static void submit_and_wait(runner *self, xfetch_operation *const *operations, size_t count) {
+    submission whole = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, count};
+    submitted *all = xf_trial_allocate(&self->trial, count * (sizeof *all + sizeof(void *)));
+    if (!all)
+        return;
+    xfetch_operation **list = (xfetch_operation **)(all + count);
+    for (size_t i = 0; i < count; i++) {
+        all[i] = (submitted){.copy = *operations[i], .original = operations[i], .whole = &whole};
+        all[i].copy.done = note_done;
+        list[i] = &all[i].copy;
+    }
+    self->methods.submit(self->trial.subject, list, count);
+    /* The array was borrowed only for the call. */
+    memset((void *)list, 0, count * sizeof(void *));
+
+    pthread_mutex_lock(&whole.mutex);
+    while (whole.pending > 0)
+        pthread_cond_wait(&whole.finished, &whole.mutex);
+    for (size_t i = 0; i < count; i++)
+        xf_expect(&self->trial, all[i].done_calls == 1, "done was called %u times",
+                  all[i].done_calls);
+    pthread_mutex_unlock(&whole.mutex);
+    pthread_cond_destroy(&whole.finished);
+    pthread_mutex_destroy(&whole.mutex);
+    free(all);
+}
+
+static void perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
+    runner *self = XF_CONTAINER(backend, runner, adapter);
+    if (self->route == XF_ROUTE_SUBMIT)
+        submit_and_wait(self, operations, count);
+    else
+        self->methods.perform(self->trial.subject, operations, count);
+}
+
+static void take_route(runner *self) {
+    if (self->route == XF_ROUTE_BLOCKING)
+        return;
+    const xfetch_backend_methods *own = &self->methods;
+    self->adapter_methods = (xfetch_backend_methods){XF_BLOCKING_METHODS,
+                                                     .perform = perform,
+                                                     .watch = own->watch,
+                                                     .now_ns = own->now_ns,
+                                                     .after_fork = own->after_fork,
+                                                     .close = own->close,
+                                                     .peek = own->peek,
+                                                     .last_kind = own->last_kind};
+    self->trial.methods = self->adapter.methods = &self->adapter_methods;
+    self->trial.backend = &self->adapter;
+}
+
+/* ---- The host ---- */
 
 static void *count_allocate(void *user, size_t size) {
     void *memory = malloc(size);
@@ -35,8 +133,10 @@ static void ignore_log(void *user, xfetch_log_level level, const char *message) 
     (void)user, (void)level, (void)message;
 }
 
-static void ignore_wake(const xfetch_host *host, const void *key, size_t key_size) {
-    (void)host, (void)key, (void)key_size;
+static void note_wake(const xfetch_host *host, const void *key, size_t key_size) {
+    xf_trial *trial = &((runner *)host->config->user)->trial;
+    xf_key_bytes own = trial->keys[0];
+    trial->wakes += !key || (key_size == own.size && memcmp(key, own.data, own.size) == 0);
 }
 
 static void note_change(const xfetch_host *host, const void *key, size_t key_size) {
@@ -46,6 +146,8 @@ static void note_change(const xfetch_host *host, const void *key, size_t key_siz
         memcmp((const char *)key + key_size - own.size, own.data, own.size) == 0)
         atomic_fetch_add(key_size == own.size ? &trial->notices : &trial->prefixed_notices, 1);
 }
+
+/* ---- Checks ---- */
 
 /* Whether the table is one that xfetch_open accepts. */
 static bool read_methods(runner *self) {
@@ -63,10 +165,10 @@ static bool read_methods(runner *self) {
            xf_expect(trial, !all->submit || all->perform, "submit needs perform");
 }
 
-static bool has_method(const xfetch_backend_methods *methods, size_t offset) {
+static bool applies(const xf_check *check, const xfetch_backend_methods *methods) {
     void (*method)(void);
-    memcpy(&method, (const char *)methods + offset, sizeof method);
-    return method != NULL;
+    memcpy(&method, (const char *)methods + check->needs, sizeof method);
+    return (!check->needs || method) && (size_t)check->kind <= methods->last_kind;
 }
 
 static void attach_and_run(runner *self, const xf_check *check) {
@@ -78,7 +180,7 @@ static void attach_and_run(runner *self, const xf_check *check) {
     self->config.log = ignore_log;
     if (self->methods.configure)
         self->methods.configure(trial->subject, &self->config);
-    self->host = (xfetch_host){&self->config, ignore_wake, note_change};
+    self->host = (xfetch_host){&self->config, note_wake, note_change};
     if (self->methods.attach)
         self->methods.attach(trial->subject, &self->host);
 
@@ -93,7 +195,7 @@ static void attach_and_run(runner *self, const xf_check *check) {
 static xfetch_verdict run_on_route(const xfetch_conformance *run, const xf_check *check,
                                    xf_route route, runner *self) {
     xfetch_backend *subject = run->open(run->user);
-    *self = (runner){.trial = {.subject = subject, .backend = subject}};
+    *self = (runner){.trial = {.subject = subject, .backend = subject}, .route = route};
     xf_trial *trial = &self->trial;
     xf_random_secrets(&trial->nonce, 1);
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++)
@@ -102,8 +204,8 @@ static xfetch_verdict run_on_route(const xfetch_conformance *run, const xf_check
     xfetch_verdict verdict = XFETCH_CHECK_SKIPPED;
     if (!subject) {
         xf_expect(trial, false, "open returned NULL");
-    } else if (read_methods(self) && (!check->needs || has_method(&self->methods, check->needs))) {
-        xf_route_take(trial, route, &self->adapter);
+    } else if (read_methods(self) && applies(check, &self->methods)) {
+        take_route(self);
         attach_and_run(self, check);
         verdict = XFETCH_CHECK_PASSED;
     }
@@ -122,7 +224,7 @@ static bool has_route_after(const xfetch_backend_methods *methods, xf_route rout
 static xfetch_verdict run_check(const xfetch_conformance *run, const xf_check *check) {
     static const char labels[XF_ROUTE_COUNT][20] = {"", "through perform: ", "through submit: "};
     runner self;
-    bool needs_perform = check->needs == offsetof(xfetch_backend_methods, perform);
+    bool needs_perform = check->needs == XF_METHOD(perform);
     xf_route route = needs_perform ? XF_ROUTE_PERFORM : XF_ROUTE_BLOCKING;
     xfetch_verdict verdict = run_on_route(run, check, route, &self);
     while (verdict == XFETCH_CHECK_PASSED && !check->direct &&
@@ -144,9 +246,9 @@ xfetch_status xfetch_conformance_run(const xfetch_conformance *conformance) {
     if (!xf_sized_read(&run, sizeof run, conformance) || !run.open)
         return XFETCH_INVALID;
 
-    const xf_check *lists[] = {xf_storage_checks(),  xf_lease_checks(),     xf_timing_checks(),
-                               xf_race_checks(),     xf_operation_checks(), xf_agreement_checks(),
-                               xf_optional_checks(), xf_inspection_checks()};
+    const xf_check *lists[] = {xf_storage_checks(), xf_lease_checks(),     xf_timing_checks(),
+                               xf_race_checks(),    xf_operation_checks(), xf_agreement_checks(),
+                               xf_optional_checks()};
     bool ran = false, failed = false;
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
         for (const xf_check *check = lists[i]; check->name; check++) {

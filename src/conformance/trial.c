@@ -19,6 +19,11 @@ bool xf_expect(xf_trial *trial, bool holds, const char *format, ...) {
     return false;
 }
 
+bool xf_expect_status(xf_trial *trial, xfetch_status got, xfetch_status wanted, const char *when) {
+    return xf_expect(trial, got == wanted, "%s: the status was \"%s\" and not \"%s\"", when,
+                     xfetch_strerror(got), xfetch_strerror(wanted));
+}
+
 void *xf_trial_allocate(xf_trial *trial, size_t size) {
     void *memory = malloc(size);
     xf_expect(trial, memory != NULL, "the kit ran out of memory");
@@ -105,20 +110,24 @@ void xf_trial_expire(xf_trial *trial, xf_key_bytes key) {
     expect_ok(trial, "expire", key, trial->methods->expire(trial->backend, key.data, key.size));
 }
 
-void xf_expect_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
-                     const char *when) {
-    xfetch_record record = {0};
-    xfetch_status status = xf_trial_get(trial, key, &record);
-    xfetch_status wanted = bytes ? XFETCH_OK : XFETCH_NOT_FOUND;
-    xf_quoted quoted = xf_quote(key.data, key.size);
-    xf_expect(trial, status == wanted, "%s, get gave \"%s\" and not \"%s\" for key %s", when,
-              xfetch_strerror(status), xfetch_strerror(wanted), quoted.text);
+void xf_expect_lent(xf_trial *trial, xfetch_status status, xfetch_record *record, const void *bytes,
+                    size_t size, const char *when) {
+    xf_expect_status(trial, status, bytes ? XFETCH_OK : XFETCH_NOT_FOUND, when);
     if (status != XFETCH_OK)
         return;
-    xf_expect(trial, !bytes || xf_record_equals(&record, bytes, size),
-              "%s, get lent %zu bytes that are not the %zu expected for key %s", when, record.size,
-              size, quoted.text);
-    xf_record_drop(&record);
+    xf_expect(trial, !bytes || xf_record_equals(record, bytes, size),
+              "%s: the %zu bytes that were lent are not the %zu expected", when, record->size,
+              size);
+    xf_record_drop(record);
+}
+
+void xf_expect_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
+                     const char *when) {
+    char what[sizeof trial->failure];
+    (void)snprintf(what, sizeof what, "%s, get of key %.100s", when,
+                   xf_quote(key.data, key.size).text);
+    xfetch_record record = {0};
+    xf_expect_lent(trial, xf_trial_get(trial, key, &record), &record, bytes, size, what);
 }
 
 void xf_expect_sample(xf_trial *trial, xf_key_bytes key, const xf_sample *sample,
@@ -210,6 +219,17 @@ xfetch_operation xf_swapping(const xf_trial *trial, xf_key_bytes key, uint64_t s
     return xf_operation(XFETCH_OP_SWAP, lease);
 }
 
-void xf_trial_perform(xf_trial *trial, xfetch_operation *operation) {
+xfetch_operation xf_appending(xf_key_bytes key, const void *bytes, size_t size) {
+    xfetch_lease lease = {key.data, key.size, .record = {.data = bytes, .size = size}};
+    return xf_operation(XFETCH_OP_APPEND, lease);
+}
+
+xfetch_operation xf_forgetting(xf_key_bytes key, uint64_t seen_id) {
+    return xf_operation(XFETCH_OP_REMOVE_IF,
+                        (xfetch_lease){key.data, key.size, .seen_id = seen_id});
+}
+
+xfetch_status xf_trial_perform(xf_trial *trial, xfetch_operation *operation) {
     trial->methods->perform(trial->backend, &operation, 1);
+    return operation->status;
 }

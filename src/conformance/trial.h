@@ -30,7 +30,7 @@ typedef struct xf_key_buffer {
 
 typedef struct xf_trial {
     xfetch_backend *subject; /* the backend under test */
-    /* What `perform` and the blocking methods are called on: the subject, or route.h's adapter. */
+    /* What `perform` and the blocking methods are called on: the subject, or run.c's adapter. */
     xfetch_backend *backend;
     const xfetch_backend_methods *methods; /* a full-size copy; NULL once the backend is closed */
     uint64_t nonce;                        /* keeps this trial's keys and tokens apart */
@@ -39,6 +39,7 @@ typedef struct xf_trial {
     xf_key_buffer key_buffers[XF_TRIAL_KEYS];
     /* Calls of the host's `changed` that named keys[0]: exactly, or with other bytes before it. */
     atomic_uint notices, prefixed_notices;
+    atomic_uint wakes; /* calls of the host's `wake` that could mean keys[0] */
     atomic_bool failed;
     char failure[256];
 } xf_trial;
@@ -52,15 +53,19 @@ typedef struct xf_check {
     const char *name;
     void (*run)(xf_trial *trial);
     size_t needs; /* the offset in xfetch_backend_methods of a method that it needs, or 0 */
-    bool direct;  /* it runs once, on the subject itself, and not along each route of route.h */
+    bool direct;  /* it runs once, on the subject itself, and not along each route of run.c */
+    xfetch_operation_kind kind; /* one that `last_kind` must cover, or 0 */
 } xf_check;
 
+#define XF_METHOD(method) offsetof(xfetch_backend_methods, method)
 #define XF_CHECK(function)                                                                         \
-    { #function, function, 0, false }
+    { #function, .run = (function) }
 #define XF_CHECK_WITH(method, function)                                                            \
-    { #function, function, offsetof(xfetch_backend_methods, method), false }
+    { #function, function, .needs = XF_METHOD(method) }
 #define XF_CHECK_DIRECT(method, function)                                                          \
-    { #function, function, offsetof(xfetch_backend_methods, method), true }
+    { #function, function, XF_METHOD(method), .direct = true }
+#define XF_CHECK_KIND(which, function)                                                             \
+    { #function, function, XF_METHOD(perform), .kind = (which) }
 
 /* Each list ends with a zeroed entry. */
 const xf_check *xf_storage_checks(void);
@@ -70,10 +75,10 @@ const xf_check *xf_race_checks(void);
 const xf_check *xf_operation_checks(void);
 const xf_check *xf_agreement_checks(void);
 const xf_check *xf_optional_checks(void);
-const xf_check *xf_inspection_checks(void);
 
 /* Returns `holds`, and fails the trial unless it does. */
 XF_PRINTF(3) bool xf_expect(xf_trial *trial, bool holds, const char *format, ...);
+bool xf_expect_status(xf_trial *trial, xfetch_status got, xfetch_status wanted, const char *when);
 /* As malloc, but NULL also fails the trial. */
 void *xf_trial_allocate(xf_trial *trial, size_t size);
 void xf_trial_close(xf_trial *trial);
@@ -97,6 +102,9 @@ xfetch_status xf_trial_set_bytes(xf_trial *trial, xf_key_bytes key, const void *
 void xf_trial_set(xf_trial *trial, xf_key_bytes key, const xf_sample *sample);
 void xf_trial_remove(xf_trial *trial, xf_key_bytes key);
 void xf_trial_expire(xf_trial *trial, xf_key_bytes key);
+/* Expects a read to have lent these bytes, or with NULL to have found nothing. Drops the record. */
+void xf_expect_lent(xf_trial *trial, xfetch_status status, xfetch_record *record, const void *bytes,
+                    size_t size, const char *when);
 /* Expects the key to hold these bytes, or with NULL to have no record. */
 void xf_expect_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
                      const char *when);
@@ -130,6 +138,8 @@ xfetch_lease xf_failing(xfetch_lease lease, uint64_t backoff_ms, unsigned failur
 xfetch_operation xf_operation(xfetch_operation_kind kind, xfetch_lease lease);
 xfetch_operation xf_swapping(const xf_trial *trial, xf_key_bytes key, uint64_t seen_id,
                              const xf_sample *sample);
-void xf_trial_perform(xf_trial *trial, xfetch_operation *operation);
+xfetch_operation xf_appending(xf_key_bytes key, const void *bytes, size_t size);
+xfetch_operation xf_forgetting(xf_key_bytes key, uint64_t seen_id);
+xfetch_status xf_trial_perform(xf_trial *trial, xfetch_operation *operation);
 
 #endif

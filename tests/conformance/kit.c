@@ -10,10 +10,20 @@ static void a_sound_model_passes_every_check(void **state) {
     assert_int_equal(assert_conforms(model_open, &(flaw){NO_FLAW}), 0);
 }
 
-/* Release 1.0 allowed this answer, and its own memcached backend gave it. */
-static void a_backend_written_for_1_0_still_conforms(void **state) {
+/* The model with fewer methods: `user` points at the offset at which its table ends. */
+static xfetch_backend *open_cut_short(void *user) {
+    xfetch_backend *backend = model_open(&(flaw){NO_FLAW});
+    if (backend)
+        ((xfetch_backend_methods *)backend->methods)->struct_size = *(const size_t *)user;
+    return backend;
+}
+
+static void checks_of_what_a_backend_lacks_are_skipped(void **state) {
     (void)state;
-    assert_int_equal(assert_conforms(model_open_1_0, &(flaw){HOLDS_THE_HOLDER_OFF}), 15);
+    size_t end = offsetof(xfetch_backend_methods, last_kind);
+    assert_int_equal(assert_conforms(open_cut_short, &end), 4);
+    end = offsetof(xfetch_backend_methods, perform);
+    assert_int_equal(assert_conforms(open_cut_short, &end), 20);
 }
 
 typedef struct suspect {
@@ -82,7 +92,7 @@ static void a_run_that_could_check_nothing_is_invalid(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_sound_model_passes_every_check),
-                                       cmocka_unit_test(a_backend_written_for_1_0_still_conforms),
+                                       cmocka_unit_test(checks_of_what_a_backend_lacks_are_skipped),
                                        cmocka_unit_test(every_flaw_is_caught_and_explained),
                                        cmocka_unit_test(a_backend_that_does_not_open_fails),
                                        cmocka_unit_test(a_run_that_could_check_nothing_is_invalid)};

@@ -266,7 +266,10 @@ static void renew(xfetch_backend *backend, xfetch_lease *const *leases, size_t c
 }
 
 static void commit(xfetch_backend *backend, xfetch_lease *const *leases, size_t count) {
-    each((model *)backend, leases, count, commit_one);
+    model *self = (model *)backend;
+    each(self, leases, count, commit_one);
+    for (size_t i = 0; i < count && !has(self, PROMISED_WAKE_NEVER_COMES); i++)
+        self->host->wake(self->host, leases[i]->key, leases[i]->key_size);
 }
 
 static void get_many(xfetch_backend *backend, xfetch_read *const *reads, size_t count) {
@@ -293,12 +296,57 @@ static xfetch_status swap(model *self, const xfetch_lease *lease) {
     return matches ? XFETCH_OK : XFETCH_BUSY;
 }
 
+static xfetch_status append(model *self, xfetch_operation *operation) {
+    const xfetch_lease *lease = &operation->lease;
+    entry *e = enter(self, lease->key, lease->key_size);
+    size_t old_size = e->record.size, size = old_size + lease->record.size;
+    xfetch_status status = !old_size               ? XFETCH_NOT_FOUND
+                           : size > LARGEST_RECORD ? XFETCH_TOO_LARGE
+                                                   : XFETCH_OK;
+    if (status == XFETCH_NOT_FOUND && has(self, APPEND_MAKES_A_RECORD))
+        store(self, e, lease->record.data, size, XFETCH_FOREVER);
+    if (status == XFETCH_TOO_LARGE && has(self, APPEND_CUTS_WHAT_IS_TOO_LARGE))
+        e->record.size--;
+    xfetch_record longer;
+    unsigned char *bytes =
+        status == XFETCH_OK ? xf_record_new(&self->allocator, size, &longer) : NULL;
+    if (bytes) {
+        memcpy(bytes, e->record.data, old_size);
+        memcpy(bytes + old_size, lease->record.data, lease->record.size);
+        gape_if(self, APPEND_IS_TWO_STEPS);
+        xf_record_drop(&e->record);
+        e->record = longer;
+        if (has(self, APPEND_ENDS_THE_RECORD))
+            e->kept_until_ns = xf_after_ms(xf_now_ns(), 3);
+    }
+    operation->size = has(self, APPEND_GIVES_THE_OLD_SIZE) ? old_size : size;
+    leave(self);
+    return status;
+}
+
+static xfetch_status remove_if(model *self, const xfetch_lease *lease) {
+    entry *e = enter(self, lease->key, lease->key_size);
+    unsigned shift = has(self, REMOVE_IF_ROUNDS_IDS) ? 8 : 0;
+    if (e->record.size >= XFETCH_RECORD_HEADER_SIZE &&
+        xf_record_id(e->record.data) >> shift == lease->seen_id >> shift) {
+        gape_if(self, REMOVE_IF_IS_TWO_STEPS);
+        xf_record_drop(&e->record);
+        if (has(self, REMOVE_IF_REVOKES))
+            e->token = 0;
+        if (has(self, REMOVE_IF_FORGETS_FAILURES))
+            forget_failures(e);
+    }
+    leave(self);
+    return XFETCH_OK;
+}
+
 static void acquire_and_name_holder(model *self, xfetch_operation *operation) {
     xfetch_lease *lease = &operation->lease;
     entry *e = enter(self, lease->key, lease->key_size);
     lease->answer = acquire_one(self, e, lease);
     if (lease->answer == XFETCH_LEASE_HELD)
         operation->holder = has(self, NAMES_THE_ASKER_AS_HOLDER) ? lease->token : e->token;
+    operation->watched = lease->answer == XFETCH_LEASE_HELD;
     leave(self);
 }
 
@@ -334,8 +382,14 @@ static void carry_out(model *self, xfetch_operation *operation) {
     case XFETCH_OP_COMMIT:
         commit(backend, &lease, 1);
         break;
-    default:
+    case XFETCH_OP_SWAP:
         operation->status = swap(self, lease);
+        break;
+    case XFETCH_OP_APPEND:
+        operation->status = append(self, operation);
+        break;
+    case XFETCH_OP_REMOVE_IF:
+        operation->status = remove_if(self, lease);
         break;
     }
 }
@@ -495,15 +549,9 @@ xfetch_backend *model_open(void *user) {
                                  .clear = clear,
                                  .inspect = inspect,
                                  .list = list,
-                                 .check = check};
+                                 .check = check,
+                                 .last_kind = XFETCH_OP_REMOVE_IF};
     self->base.methods = &self->methods;
     pthread_mutex_init(&self->mutex, NULL);
     return &self->base;
-}
-
-xfetch_backend *model_open_1_0(void *user) {
-    xfetch_backend *backend = model_open(user);
-    if (backend)
-        ((model *)backend)->methods.struct_size = offsetof(xfetch_backend_methods, perform);
-    return backend;
 }

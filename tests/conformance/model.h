@@ -55,6 +55,16 @@
     X(SWAP_TAKES_ANY_ID_FOR_NOTHING, swap_replaces_only_the_record_that_was_seen)                  \
     X(SWAP_KEEPS_THE_TOKEN, only_a_swap_that_stores_revokes)                                       \
     X(SWAP_IS_TWO_STEPS, racing_swaps_have_one_winner)                                             \
+    X(APPEND_MAKES_A_RECORD, append_extends_a_record_and_makes_none)                               \
+    X(APPEND_GIVES_THE_OLD_SIZE, append_extends_a_record_and_makes_none)                           \
+    X(APPEND_ENDS_THE_RECORD, append_extends_a_record_and_makes_none)                              \
+    X(APPEND_CUTS_WHAT_IS_TOO_LARGE, append_extends_a_record_and_makes_none)                       \
+    X(APPEND_IS_TWO_STEPS, racing_appends_are_all_kept)                                            \
+    X(REMOVE_IF_ROUNDS_IDS, remove_if_takes_only_the_record_that_was_seen)                         \
+    X(REMOVE_IF_REVOKES, remove_if_takes_only_the_record_that_was_seen)                            \
+    X(REMOVE_IF_FORGETS_FAILURES, any_sequence_of_operations_follows_the_rules)                    \
+    X(REMOVE_IF_IS_TWO_STEPS, a_racing_remove_if_never_takes_a_newer_record)                       \
+    X(PROMISED_WAKE_NEVER_COMES, a_promised_wake_comes)                                            \
     X(DONE_COMES_TWICE, set_replaces_and_remove_removes)                                           \
     X(DONE_COMES_BEFORE_THE_OUTCOME, set_replaces_and_remove_removes)                              \
     X(SUBMIT_FAILS_INSIDE_DONE, done_may_submit_again)                                             \
@@ -83,7 +93,5 @@ typedef enum flaw {
 
 /* `user` points at a flaw. */
 xfetch_backend *model_open(void *user);
-/* The same with a table of methods that ends where that of 1.0 did. */
-xfetch_backend *model_open_1_0(void *user);
 
 #endif
