@@ -9,7 +9,8 @@
  * - Every process must spell each server the same way, since the spelling decides where keys live.
  * - Each name must lead to one server. One that resolves to several loses invalidations.
  * - Records expire by the clients' wall clocks, so keep those in step. The servers' do not matter.
- * - A value that does not fit in an item, 1 MiB unless `-I` says more, is returned but not cached.
+ * - A value over 64 MiB, or over three quarters of its server's memory, is returned but not cached,
+ *   unless it fits in one item.
  */
 #ifndef XFETCH_MEMCACHED_H
 #define XFETCH_MEMCACHED_H

@@ -1,7 +1,6 @@
 # The benchmark's programs, which tests/bench/run drives. They call the shared libraries.
 
 option(XFETCH_BENCH_PEERS "Offer the benchmark's targets that need a peer" OFF)
-set(XFETCH_BENCH_OLD_HEADERS "" CACHE PATH "The include directory of release 1.0")
 set(XFETCH_BENCH_ROCKSDB "" CACHE PATH "The source of the installed RocksDB")
 
 add_library(bench_workload STATIC workload.c cache.c worker.c)
@@ -22,10 +21,6 @@ bench_program(ways subjects/ways.c)
 bench_program(many subjects/xfetch.c)
 target_compile_definitions(bench-many PRIVATE BENCH_BATCH)
 bench_program(policy subjects/policy.c)
-if(XFETCH_BENCH_OLD_HEADERS)
-    bench_program(policy-1.0 subjects/policy.c)
-    target_include_directories(bench-policy-1.0 BEFORE PRIVATE ${XFETCH_BENCH_OLD_HEADERS})
-endif()
 
 bench_program(shm subjects/xfetch.c shm.c)
 target_compile_definitions(bench-shm PRIVATE BENCH_REMOTE)

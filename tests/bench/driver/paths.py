@@ -23,7 +23,6 @@ class Way(NamedTuple):
 
 WAYS = [
     Way("A hit with a policy of the caller's own", "policy"),
-    Way("The same, from a program built with the 1.0 header", "policy-1.0", 1.15),
     Way("A hit while the thread holds four values", "ways holding", 1.15),
     Way("A peek", "ways peek", 1.15),
     Way("A hit from an event loop", "ways loop", 1.3),

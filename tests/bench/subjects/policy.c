@@ -1,5 +1,4 @@
-/* xfetch in memory, with a policy of the caller's own. This is also built with the headers of
- * release 1.0. */
+/* xfetch in memory, with a policy of the caller's own. */
 #include "cache.h"
 #include "subject.h"
 
