@@ -9,16 +9,22 @@
 
 enum {
     CROWD = 32,
-    LARGE_BATCH = 256,
-    EXCHANGES_PER_TIMEOUT = 1024
+    LARGE_BATCH = 256
 };
+
+typedef struct member {
+    xf_server server;
+    xf_client *client;
+    struct member *next;
+} member;
 
 struct xf_client {
     const xf_net *net;
-    xf_server *_Atomic servers; /* only ever added to, at the front */
+    member *_Atomic members; /* only ever added to, at the front */
     atomic_bool started;
     atomic_uint sleepers; /* blocking calls that wait for the thread */
     pthread_t thread;
+    xf_reads reads;
 
     pthread_mutex_t mutex; /* guards the rest */
     xf_link inbox;         /* exchanges */
@@ -30,7 +36,7 @@ struct xf_client {
 };
 
 static void reset(xf_client *client) {
-    *client = (xf_client){.net = client->net, .servers = client->servers};
+    memset(&client->started, 0, sizeof *client - offsetof(xf_client, started));
     pthread_mutex_init(&client->mutex, NULL);
     xf_list_init(&client->inbox);
     xf_list_init(&client->orphans);
@@ -47,32 +53,33 @@ xf_client *xf_client_new(const xf_net *net) {
 
 xf_server *xf_client_add(xf_client *client, const xf_address *address, const xf_protocol *protocol,
                          void *owner) {
-    xf_server *server = calloc(1, sizeof *server);
-    if (!server)
+    member *added = calloc(1, sizeof *added);
+    if (!added)
         return NULL;
-    server->client = client;
-    server->net = client->net;
-    server->protocol = protocol;
-    server->owner = owner;
-    server->address = *address;
-    xf_server_start(server);
-    server->next = client->servers;
-    while (!atomic_compare_exchange_weak(&client->servers, &server->next, server)) {
+    added->client = client;
+    added->server.target = (xf_target){.server = &added->server,
+                                       .net = client->net,
+                                       .protocol = protocol,
+                                       .owner = owner,
+                                       .address = *address};
+    xf_server_start(&added->server);
+    added->next = client->members;
+    while (!atomic_compare_exchange_weak(&client->members, &added->next, added)) {
     }
-    return server;
+    return &added->server;
 }
 
 /* ---- The thread ---- */
 
 /* Returns false when the thread should stop and has nothing left to fail. */
-static bool collect(xf_client *client, xf_reactor *reactor, uint64_t *review_ns) {
+static bool collect(xf_client *client, xf_reactor *reactor) {
     pthread_mutex_lock(&client->mutex);
     client->sleeping = false;
     bool stopping = client->stopping, idle = xf_list_empty(&client->inbox);
     xf_list_splice(&reactor->pending, &client->inbox);
     xf_list_splice(&reactor->lines, &client->orphans);
     if (client->review || stopping)
-        *review_ns = 0;
+        reactor->review_ns = 0;
     client->review = false;
     pthread_mutex_unlock(&client->mutex);
 
@@ -102,15 +109,19 @@ static int prepare_to_sleep(xf_client *client, uint64_t *until_ns) {
 static void *run(void *arg) {
     xf_client *client = arg;
     xf_reactor reactor;
-    xf_reactor_init(&reactor, client->net, NULL);
-    uint64_t review_ns = 0;
-    while (collect(client, &reactor, &review_ns)) {
-        if (reactor.now_ns >= review_ns) {
-            review_ns = XF_NEVER;
-            for (xf_server *server = client->servers; server; server = server->next)
-                review_ns = xf_min(review_ns, xf_reactor_review(&reactor, server));
+    xf_reactor_init(&reactor, client->net, &client->reads, NULL);
+    reactor.threaded = true;
+    reactor.review_ns = 0;
+    while (collect(client, &reactor)) {
+        if (reactor.now_ns >= reactor.review_ns) {
+            reactor.review_ns = XF_NEVER;
+            for (member *each = client->members; each; each = each->next) {
+                uint64_t review_ns = xf_reactor_review(&reactor, &each->server);
+                reactor.review_ns = xf_min(reactor.review_ns, review_ns);
+            }
         }
-        uint64_t until_ns = xf_min(review_ns, xf_reactor_work(&reactor));
+        uint64_t until_ns = xf_reactor_work(&reactor);
+        until_ns = xf_min(until_ns, reactor.review_ns);
         int wakeup_fd = prepare_to_sleep(client, &until_ns);
         if (xf_reactor_wait(&reactor, until_ns, wakeup_fd))
             xf_wakeup_clear(&client->wakeup);
@@ -152,7 +163,7 @@ static void hand_over(xf_client *client, xf_link *exchanges, xf_link *lines) {
 
     int cancel_state = xf_cancel_hold();
     xf_reactor reactor;
-    xf_reactor_init(&reactor, client->net, NULL);
+    xf_reactor_init(&reactor, client->net, &client->reads, NULL);
     xf_list_splice(&reactor.pending, exchanges);
     if (lines)
         xf_list_splice(&reactor.lines, lines);
@@ -161,7 +172,8 @@ static void hand_over(xf_client *client, xf_link *exchanges, xf_link *lines) {
     xf_cancel_restore(cancel_state);
 }
 
-void xf_client_review(xf_client *client, bool start_thread) {
+/* Has the thread, if it runs, look over its lanes and parked exchanges. */
+static void review(xf_client *client, bool start_thread) {
     pthread_mutex_lock(&client->mutex);
     client->review = true;
     if (start_thread)
@@ -173,19 +185,30 @@ bool xf_client_threaded(const xf_client *client) {
     return client->started;
 }
 
+const xf_address *xf_server_address(const xf_server *server) {
+    return &server->target.address;
+}
+
+void xf_server_retire(xf_server *server) {
+    if (xf_server_outdate(server))
+        review(XF_CONTAINER(server, member, server)->client, false);
+}
+
+void xf_server_listen(xf_server *server, uint64_t from_ns) {
+    if (atomic_exchange(&server->listen_ns, from_ns) != from_ns)
+        review(XF_CONTAINER(server, member, server)->client, from_ns != XF_NEVER);
+}
+
 /* ---- Calls ---- */
 
-/* Gives each exchange its deadline, links them to `linked`, and returns their number. */
-static size_t accept_list(const xf_net *net, xf_exchange *list, xf_client_call *call,
-                          uint64_t now_ns, xf_link *linked) {
+/* Links the exchanges to `linked`, and returns their number. */
+static size_t accept_list(xf_exchange *list, xf_client_call *call, uint64_t now_ns,
+                          xf_link *linked) {
     size_t count = 0;
     for (const xf_exchange *exchange = list; exchange; exchange = exchange->next)
         count++;
-    uint64_t timeout_ns = net->timeout_ms * XF_MS, deadline_ns = now_ns + timeout_ns;
     for (xf_exchange *exchange = list; exchange; exchange = exchange->next) {
-        deadline_ns += (uint64_t)exchange->size * XF_DIGEST_NS_PER_BYTE;
-        exchange->deadline = (xf_deadline){.at_ns = deadline_ns};
-        deadline_ns += timeout_ns / EXCHANGES_PER_TIMEOUT;
+        xf_reads_accept(exchange);
         exchange->submitted_ns = now_ns;
         exchange->batched = count > LARGE_BATCH;
         exchange->losses = 0;
@@ -201,7 +224,10 @@ static void drive(xf_client *client, xf_reactor *reactor) {
         uint64_t until_ns = xf_reactor_work(reactor);
         if (!xf_list_empty(&reactor->homeless))
             hand_over(client, &reactor->homeless, NULL);
-        if (!reactor->deadlines.first)
+        if (reactor->review_ns != XF_NEVER)
+            review(client, false);
+        reactor->review_ns = XF_NEVER;
+        if (!xf_reactor_has_exchanges(reactor))
             break;
         xf_reactor_wait(reactor, until_ns, -1);
     }
@@ -216,10 +242,9 @@ void xf_client_perform(xf_client *client, xf_exchange *list) {
     int cancel_state = xf_cancel_hold();
     xf_client_call call = {.ended = XF_HANDOFF_INIT};
     xf_reactor reactor;
-    xf_reactor_init(&reactor, client->net, &call);
+    xf_reactor_init(&reactor, client->net, &client->reads, &call);
     reactor.now_ns = xf_now_ns();
-    atomic_init(&call.left,
-                accept_list(client->net, list, &call, reactor.now_ns, &reactor.pending));
+    atomic_init(&call.left, accept_list(list, &call, reactor.now_ns, &reactor.pending));
     /* A borrowed connection costs the server a read and a write for one request. Beside a crowd's
      * requests, it costs next to nothing. */
     if (client->sleepers < CROWD)
@@ -239,7 +264,7 @@ void xf_client_perform(xf_client *client, xf_exchange *list) {
 void xf_client_submit(xf_client *client, xf_exchange *list) {
     xf_link linked;
     xf_list_init(&linked);
-    if (accept_list(client->net, list, NULL, xf_now_ns(), &linked) > 0)
+    if (accept_list(list, NULL, xf_now_ns(), &linked) > 0)
         hand_over(client, &linked, NULL);
 }
 
@@ -256,9 +281,9 @@ void xf_client_resume(xf_client *client, xf_exchange *list) {
 
 void xf_client_after_fork(xf_client *client) {
     int cancel_state = xf_cancel_hold();
-    for (xf_server *server = client->servers; server; server = server->next) {
-        xf_server_free_lines(server, true);
-        xf_server_start(server);
+    for (member *each = client->members; each; each = each->next) {
+        xf_server_free_lines(&each->server, true);
+        xf_server_start(&each->server);
     }
     /* The wake-up descriptor is left open. A daemon may have closed it and reused its number, and
      * unlike a socket it has no inode of its own to tell by. */
@@ -277,12 +302,12 @@ void xf_client_free(xf_client *client) {
         pthread_join(client->thread, NULL);
     if (client->wakeable)
         xf_wakeup_close(&client->wakeup);
-    for (xf_server *server = client->servers, *next; server; server = next) {
-        next = server->next;
-        xf_server_free_lines(server, false);
-        xf_resolver_destroy(&server->resolver);
-        pthread_mutex_destroy(&server->mutex);
-        free(server);
+    for (member *each = client->members, *next; each; each = next) {
+        next = each->next;
+        xf_server_free_lines(&each->server, false);
+        xf_resolver_destroy(&each->server.target.resolver);
+        pthread_mutex_destroy(&each->server.mutex);
+        free(each);
     }
     pthread_mutex_destroy(&client->mutex);
     free(client);

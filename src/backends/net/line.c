@@ -1,113 +1,34 @@
 #include "backends/net/line.h"
 
-#include "backends/net/server.h"
 #include "backends/net/tls.h"
+#include "base/clock.h"
 
 #include <errno.h>
 #include <netdb.h>
 
 enum {
+    /* The size of a reply may be a surprise, so no more are awaited than it takes to keep the
+     * server busy: so many, and one more for each microsecond of a round trip. */
+    FEWEST_AWAITED = 1024,
     MOST_AWAITED = 16384,
+    FIRST_SURPRISE = 16 << 10,
+    SURPRISE_WEIGHT = 64,
+
     MOST_UNWRITTEN_SIZE = 64 << 10, /* what is queued behind this can still be dropped */
     MOST_READS = 8,                 /* in a row, before other connections get their turn */
     CREDIT_NS_PER_BYTE = 10000,     /* what a moving byte adds to the deadline: 100 kB/s will do */
-    TRANSIT_SIZE = 16 << 10,        /* a reply that is still unfinished after this is a large one */
+    DIGEST_NS_PER_BYTE = 50, /* how much longer a server may think for each byte of a value */
+    HUGE_SIZE = 2 * XF_WINDOW_SIZE,
     SHORTEST_RENEWAL_PATIENCE_MS = 250
 };
 
-static xf_line *line_of(xf_pipeline *pipeline) {
-    return XF_CONTAINER(pipeline, xf_line, pipeline);
-}
-
 static const xf_protocol *protocol_of(const xf_line *line) {
-    return line->pipeline.server->protocol;
+    return line->target->protocol;
 }
 
 /* Replies that came before the connection was lost still count. */
 static bool readable(const xf_stream *stream) {
     return stream->fault == XF_FAULT_NONE || stream->fault == XF_FAULT_CLOSED;
-}
-
-/* ---- The ring ---- */
-
-static xf_awaited *awaited_at(const xf_line *line, size_t index) {
-    return &line->ring[(line->first + index) & (line->capacity - 1)];
-}
-
-static void free_ring(xf_line *line) {
-    if (line->ring != line->first_ring)
-        xf_free(&line->pipeline.stream.net->allocator, line->ring);
-}
-
-static bool grow_ring(xf_line *line) {
-    xf_stream *stream = &line->pipeline.stream;
-    size_t capacity = 4 * line->capacity;
-    xf_awaited *ring = xf_alloc(&stream->net->allocator, capacity * sizeof *ring);
-    if (!ring)
-        return xf_stream_fail(stream, XF_FAULT_MEMORY, "out of memory");
-    for (size_t i = 0; i < line->count; i++)
-        ring[i] = *awaited_at(line, i);
-    free_ring(line);
-    line->ring = ring;
-    line->capacity = capacity;
-    line->first = 0;
-    return true;
-}
-
-void xf_pipeline_await(xf_pipeline *pipeline, xf_exchange *exchange, xf_reply_fn *handler) {
-    xf_line *line = line_of(pipeline);
-    if (line->count == line->capacity && !grow_ring(line))
-        return;
-    xf_awaited *awaited = awaited_at(line, line->count);
-    *awaited = (xf_awaited){.exchange = exchange, .handler = handler};
-    if (exchange) {
-        awaited->size = (uint32_t)xf_min(exchange->size, UINT32_MAX);
-        awaited->exchanged = true;
-        awaited->writes = exchange->traffic != XF_TRAFFIC_READ;
-        exchange->awaited++;
-        exchange->large |= exchange->size >= XF_LARGE_SIZE;
-    }
-    line->progressed |= line->count == 0;
-    line->awaited_size += awaited->size;
-    line->count++;
-}
-
-static xf_awaited pop_awaited(xf_line *line) {
-    xf_awaited awaited = *awaited_at(line, 0);
-    line->first = (line->first + 1) & (line->capacity - 1);
-    line->count--;
-    line->awaited_size -= awaited.size;
-    if (awaited.exchange)
-        awaited.exchange->awaited--;
-    return awaited;
-}
-
-void xf_line_abandon(xf_line *line, xf_exchange *exchange) {
-    /* Deadlines mostly pass in the order of the ring, so the search resumes behind the blanks. */
-    for (size_t i = line->blanks; exchange->awaited > 0; i++) {
-        xf_awaited *awaited = awaited_at(line, i);
-        if (awaited->exchange == exchange) {
-            awaited->exchange = NULL;
-            awaited->handler = NULL;
-            exchange->awaited--;
-        }
-        if (i == line->blanks && !awaited->exchange)
-            line->blanks++;
-    }
-    exchange->line = NULL;
-    exchange->sent = true;
-}
-
-xf_exchange *xf_line_pop_written(xf_line *line) {
-    while (line->count > 0) {
-        xf_exchange *exchange = pop_awaited(line).exchange;
-        if (exchange && exchange->awaited == 0) {
-            exchange->line = NULL;
-            exchange->sent = true;
-            return exchange;
-        }
-    }
-    return NULL;
 }
 
 /* ---- Time ---- */
@@ -125,12 +46,32 @@ static void credit(xf_line *line, uint64_t size) {
         xf_min(line->deadline_ns + size * CREDIT_NS_PER_BYTE, xf_now_ns() + patience_ns(line));
 }
 
+static uint64_t own_deadline_ns(const xf_line *line) {
+    return line->deadline_ns + line->allowed_size * DIGEST_NS_PER_BYTE;
+}
+
 uint64_t xf_line_deadline_ns(const xf_line *line) {
     if (line->phase < XF_LINE_GREETING)
         return line->phase == XF_LINE_PAUSED ? XF_NEVER : line->deadline_ns;
-    if (line->count == 0 || line->progressed)
+    if (line->pipeline.count == 0 || line->progressed)
         return XF_NEVER;
-    return line->deadline_ns + line->allowed_size * XF_DIGEST_NS_PER_BYTE;
+    return xf_max(own_deadline_ns(line), line->target->busy_ns);
+}
+
+/* Starts the clock of the server's silence anew, if it has spoken or has just been asked. */
+static void keep_time(xf_line *line, uint64_t now_ns) {
+    xf_pipeline *pipeline = &line->pipeline;
+    if (line->progressed && line->asked_ns)
+        line->round_trip_ns = xf_span(line->asked_ns, now_ns);
+    if (line->progressed || pipeline->begun) {
+        line->asked_ns = pipeline->begun ? now_ns : 0;
+        line->deadline_ns = now_ns + patience_ns(line);
+        line->allowed_size = pipeline->size;
+    }
+    if (line->allowed_size >= HUGE_SIZE)
+        line->target->busy_ns = own_deadline_ns(line);
+    line->progressed = false;
+    pipeline->begun = false;
 }
 
 /* An endpoint that swallows packets must leave time for the others. */
@@ -167,11 +108,6 @@ void xf_line_expire(xf_line *line) {
             stream, line->phase == XF_LINE_CONNECTING ? "cannot connect" : "no reply", ETIMEDOUT);
 }
 
-bool xf_line_carries(const xf_line *line, const xf_exchange *exchange) {
-    return exchange->large ||
-           (line->partial >= TRANSIT_SIZE && awaited_at(line, 0)->exchange == exchange);
-}
-
 /* ---- Opening ---- */
 
 /* Goes through the endpoints that are left, unless `error` says that the last one is in use. */
@@ -192,14 +128,14 @@ static void start_opening(xf_line *line, uint64_t now_ns) {
     line->started_ns = now_ns;
     line->deadline_ns = xf_after_ms(now_ns, pipeline->stream.net->connect_timeout_ms);
     line->phase = XF_LINE_RESOLVING;
-    if (xf_resolver_start(&pipeline->server->resolver, &pipeline->endpoints))
+    if (xf_resolver_start(&line->target->resolver, &pipeline->endpoints))
         try_endpoints(line, EHOSTUNREACH, now_ns);
 }
 
 static void check_lookup(xf_line *line, uint64_t now_ns) {
     xf_pipeline *pipeline = &line->pipeline;
     int error = 0;
-    bool ended = xf_resolver_ended(&pipeline->server->resolver, &pipeline->endpoints, &error);
+    bool ended = xf_resolver_ended(&line->target->resolver, &pipeline->endpoints, &error);
     /* With an earlier answer to fall back on, leave time to use it. */
     bool slow = now_ns >= line->started_ns + (line->deadline_ns - line->started_ns) / 2;
     if (pipeline->endpoints.count > 0 && (ended || slow))
@@ -237,40 +173,79 @@ static void run_step(xf_line *line, xf_exchange *exchange, xf_reply_fn *step) {
     uint64_t loans_end = stream->loans_end;
     if (step)
         step(&line->pipeline, exchange);
-    if (stream->loans_end != loans_end) {
+    if (stream->loans_end != loans_end)
         exchange->loans_end = stream->loans_end;
-        exchange->large = true;
-    }
     if (exchange->awaited > 0)
         return;
     /* Its owner is about to free bytes that are still queued, so they must never be written. */
     if (exchange->loans_end > stream->written)
         xf_stream_fail(stream, XF_FAULT_REFUSED, "the server answered before the request's end");
-    exchange->line = NULL;
     xf_list_append(&line->ended, &exchange->link);
 }
 
-static bool has_room(const xf_line *line) {
-    const xf_stream *stream = &line->pipeline.stream;
-    return !stream->fault && line->count < MOST_AWAITED &&
-           stream->queued - stream->written < MOST_UNWRITTEN_SIZE;
+static void spare(xf_line *line, xf_exchange *exchange) {
+    exchange->spared = true;
+    xf_list_append(&line->ended, &exchange->link);
 }
 
-/* Returns whether it wrote any. One that is past its deadline is left for the holder to end. */
-static bool write_exchanges(xf_line *line, uint64_t now_ns) {
+static void sweep_list(xf_line *line, xf_link *exchanges) {
+    for (xf_link *link = exchanges->next, *next; link != exchanges; link = next) {
+        next = link->next;
+        if (!xf_exchange_wanted(xf_exchange_at(link))) {
+            xf_list_remove(link);
+            spare(line, xf_exchange_at(link));
+        }
+    }
+}
+
+void xf_line_sweep(xf_line *line, uint64_t now_ns) {
+    xf_pipeline *pipeline = &line->pipeline;
+    sweep_list(line, &line->queue);
+    XF_LIST_EACH (link, &line->queue)
+        sweep_list(line, &xf_exchange_at(link)->riders);
+    for (size_t i = 0; i < pipeline->count; i++) {
+        xf_awaited *awaited = xf_pipeline_at(pipeline, i);
+        xf_exchange *exchange = awaited->exchange;
+        if (!exchange ||
+            now_ns < xf_after_ms(exchange->submitted_ns, line->target->net->timeout_ms))
+            continue;
+        sweep_list(line, &exchange->riders);
+        if (exchange->awaited == 1 && exchange->loans_end <= pipeline->stream.written &&
+            xf_list_empty(&exchange->riders) && !xf_exchange_wanted(exchange)) {
+            xf_pipeline_blank(pipeline, awaited);
+            exchange->sent = true;
+            spare(line, exchange);
+        }
+    }
+}
+
+/* A renewal is small, and waits for no other traffic even where it has to share a line. */
+static bool has_room(const xf_line *line, const xf_exchange *exchange) {
+    const xf_pipeline *pipeline = &line->pipeline;
+    const xf_stream *stream = &pipeline->stream;
+    if (stream->fault || stream->queued - stream->written >= MOST_UNWRITTEN_SIZE)
+        return false;
+    return exchange->traffic == XF_TRAFFIC_RENEWAL ||
+           (pipeline->count < xf_min(FEWEST_AWAITED + line->round_trip_ns / XF_US, MOST_AWAITED) &&
+            pipeline->size + pipeline->count * line->surprise < XF_WINDOW_SIZE);
+}
+
+/* Returns whether it wrote any. */
+static bool write_exchanges(xf_line *line) {
     bool wrote = false;
-    while (line->queue.count > 0 && has_room(line)) {
-        xf_exchange *exchange = XF_CONTAINER(line->queue.exchanges.next, xf_exchange, link);
-        if (now_ns >= exchange->deadline.at_ns)
-            break;
+    while (!xf_list_empty(&line->queue) && has_room(line, xf_exchange_at(line->queue.next))) {
+        xf_exchange *exchange = xf_exchange_at(line->queue.next);
         if (line->unchecked && !exchange->repeatable) {
             xf_line_read(line, false);
             continue;
         }
-        xf_send_queue_remove(&line->queue, exchange);
-        exchange->line = line;
+        xf_list_remove(&exchange->link);
+        if (!xf_exchange_wanted(exchange)) {
+            spare(line, exchange);
+            continue;
+        }
+        exchange->written = true;
         exchange->loans_end = 0;
-        exchange->large = false;
         run_step(line, exchange, exchange->methods->write);
         wrote = true;
     }
@@ -293,26 +268,23 @@ void xf_line_advance(xf_line *line, uint64_t now_ns) {
         go_on_opening(line, now_ns);
     if (line->phase < XF_LINE_GREETING || pipeline->stream.fault)
         return;
-    if (line->phase == XF_LINE_GREETING && line->count == 0) {
+    if (line->phase == XF_LINE_GREETING && pipeline->count == 0) {
         line->phase = XF_LINE_READY;
         line->opening_ns = now_ns - line->started_ns;
-        xf_server_opened(pipeline->server, line);
+        line->opened = true;
+        line->overdue = false;
     }
     if (line->phase == XF_LINE_READY && now_ns >= pipeline->tend_ns) {
         pipeline->tend_ns = XF_NEVER;
         protocol_of(line)->tend(pipeline);
     }
     flush(line);
-    while (line->phase == XF_LINE_READY && write_exchanges(line, now_ns))
+    while (line->phase == XF_LINE_READY && write_exchanges(line))
         flush(line);
     /* A server that hangs up may have said why. */
     if (pipeline->stream.fault == XF_FAULT_CLOSED)
         xf_line_read(line, false);
-    if (line->progressed) {
-        line->deadline_ns = now_ns + patience_ns(line);
-        line->allowed_size = line->awaited_size;
-    }
-    line->progressed = false;
+    keep_time(line, now_ns);
 }
 
 static void reject_extra(xf_stream *stream) {
@@ -321,15 +293,23 @@ static void reject_extra(xf_stream *stream) {
 
 static void take_reply(xf_line *line) {
     xf_pipeline *pipeline = &line->pipeline;
+    uint64_t size = line->partial;
     line->partial = 0;
     line->progressed = true;
-    if (line->count == 0 && protocol_of(line)->notice) {
+    if (line->allowed_size >= HUGE_SIZE)
+        line->target->busy_ns = xf_after_ms(xf_now_ns(), line->target->net->timeout_ms);
+    line->allowed_size = 0;
+    if (pipeline->count == 0 && protocol_of(line)->notice) {
         protocol_of(line)->notice(pipeline);
-    } else if (line->count == 0) {
+    } else if (pipeline->count == 0) {
         reject_extra(&pipeline->stream);
     } else {
-        xf_awaited awaited = pop_awaited(line);
-        line->blanks -= line->blanks > 0;
+        xf_awaited awaited = xf_pipeline_pop(pipeline);
+        /* The first reply of each read is charged with all its bytes, which evens out. */
+        if (awaited.exchanged)
+            line->surprise =
+                (line->surprise * (SURPRISE_WEIGHT - 1) + xf_span(awaited.size, size)) /
+                SURPRISE_WEIGHT;
         if (awaited.exchange)
             run_step(line, awaited.exchange, awaited.handler);
         else if (awaited.handler)
@@ -343,10 +323,10 @@ static void take_replies(xf_line *line) {
     const xf_protocol *protocol = protocol_of(line);
     while (readable(&pipeline->stream) && protocol->parse(pipeline)) {
         take_reply(line);
-        if (line->count == 0 && !protocol->notice)
+        if (pipeline->count == 0 && !protocol->notice)
             break;
     }
-    if (line->count > 0 || protocol->notice || !readable(&pipeline->stream))
+    if (pipeline->count > 0 || protocol->notice || !readable(&pipeline->stream))
         return;
     if (line->partial > 0 || xf_stream_input(&pipeline->stream).size > 0)
         reject_extra(&pipeline->stream);
@@ -367,40 +347,47 @@ void xf_line_read(xf_line *line, bool wait) {
             credit(line, got);
         /* A plain socket that did not fill the buffer is empty. TLS gives a record at a time. */
         line->unread = got > 0 && readable(stream) &&
-                       (stream->session || stream->input_end == XF_STREAM_INPUT_SIZE);
+                       (stream->cipher || stream->input_end == XF_STREAM_INPUT_SIZE);
     }
 }
 
 /* ---- Life cycle ---- */
 
-void xf_line_reset(xf_line *line, xf_server *server, uint64_t start_ns) {
+void xf_line_reset(xf_line *line) {
     memset(&line->lane, 0, offsetof(xf_line, pipeline) - offsetof(xf_line, lane));
     line->lane = XF_LINE_LANES;
-    line->started_ns = start_ns;
-    xf_send_queue_init(&line->queue);
+    line->surprise = FIRST_SURPRISE;
+    xf_list_init(&line->queue);
     xf_list_init(&line->ended);
-    line->ring = line->first_ring;
-    line->capacity = sizeof line->first_ring / sizeof *line->first_ring;
-
-    xf_pipeline *pipeline = &line->pipeline;
-    pipeline->server = server;
-    pipeline->owner = server->owner;
-    pipeline->state = line->state;
-    pipeline->tend_ns = XF_NEVER;
-    pipeline->excused = false;
-    xf_stream_init(&pipeline->stream, server->net, &server->address);
+    xf_pipeline_init(&line->pipeline, line->target->net, &line->target->address);
+    line->pipeline.server = line->target->server;
+    line->pipeline.owner = line->target->owner;
+    line->pipeline.state = line->state;
 }
 
 void xf_line_hang_up(xf_line *line) {
     if (line->phase >= XF_LINE_GREETING && protocol_of(line)->close)
         protocol_of(line)->close(&line->pipeline);
     /* A request that has been given up must not reach the server after later ones. */
-    if (line->count > 0)
+    if (line->pipeline.count > 0)
         xf_stream_drop_output(&line->pipeline.stream);
+    if (line->allowed_size >= HUGE_SIZE)
+        line->target->busy_ns = 0;
     xf_stream_close(&line->pipeline.stream);
 }
 
+void xf_line_strand(xf_line *line, xf_link *exchanges) {
+    while (line->pipeline.count > 0) {
+        xf_exchange *exchange = xf_pipeline_pop(&line->pipeline).exchange;
+        if (exchange && exchange->awaited == 0) {
+            exchange->sent = true;
+            xf_list_append(exchanges, &exchange->link);
+        }
+    }
+    xf_list_splice(exchanges, &line->queue);
+}
+
 void xf_line_clear(xf_line *line) {
-    free_ring(line);
-    xf_line_reset(line, line->pipeline.server, 0);
+    xf_pipeline_destroy(&line->pipeline);
+    xf_line_reset(line);
 }

@@ -5,17 +5,24 @@
 #include <limits.h>
 
 enum {
-    MOST_QUEUED = 1 << 17,
-    MOST_QUEUED_SIZE = 256 << 20,
+    /* How long exchanges wait for a line to open while another is ready. Renewals and bulk traffic
+     * have more to gain from a line of their own. */
+    HURRY_MS = 25,
+    LONG_HURRY_MS = 250,
+    SWEEP_MS = 100,
     WAKES_PER_TURN = 16,
     MOST_LOSSES = 2,       /* of connections, before an exchange is given up */
     SHORTEST_AWAIT_MS = 40 /* the kernel times a blocking read in ticks */
 };
 
-void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_client_call *call) {
+void xf_reactor_init(xf_reactor *reactor, const xf_net *net, xf_reads *reads,
+                     xf_client_call *call) {
     memset(reactor, 0, offsetof(xf_reactor, first_polled));
     reactor->net = net;
+    reactor->reads = reads;
     reactor->call = call;
+    reactor->review_ns = XF_NEVER;
+    reactor->sweep_ns = XF_NEVER;
     xf_list_init(&reactor->pending);
     xf_list_init(&reactor->homeless);
     xf_list_init(&reactor->lines);
@@ -45,8 +52,7 @@ static xf_line *line_at(xf_link *link) {
 }
 
 static xf_exchange *pop_exchange(xf_link *list) {
-    xf_link *link = xf_list_pop(list);
-    return link ? XF_CONTAINER(link, xf_exchange, link) : NULL;
+    return xf_exchange_at(xf_list_pop(list));
 }
 
 /* ---- Ending exchanges ---- */
@@ -61,14 +67,18 @@ static void count_finished(xf_reactor *reactor, xf_client_call *call) {
 }
 
 static void resend(xf_reactor *reactor, xf_exchange *exchange) {
-    xf_heap_remove(&reactor->deadlines, &exchange->deadline);
     xf_list_append(&reactor->pending, &exchange->link);
 }
 
+/* Its riders are ended in turn as they are routed, if it has spared them. */
 static void end(xf_reactor *reactor, xf_exchange *exchange, xf_ending ending) {
     xf_client_call *call = exchange->call;
-    xf_heap_remove(&reactor->deadlines, &exchange->deadline);
-    xf_sequel sequel = exchange->methods->finish(exchange, ending);
+    xf_reads_end(reactor->reads, exchange, &reactor->net->allocator);
+    if (reactor->threaded)
+        xf_reads_part(reactor->reads, exchange, &reactor->pending);
+    bool spared = exchange->spared;
+    exchange->spared = false;
+    xf_sequel sequel = exchange->methods->finish(exchange, spared ? XF_ENDED_SPARED : ending);
     if (sequel == XF_RESEND)
         resend(reactor, exchange);
     else if (sequel == XF_FINISHED)
@@ -99,20 +109,29 @@ static void leave_outdated_lanes(xf_server *server) {
             leave_lane(server->lanes[lane]);
 }
 
-static void resend_parked(xf_reactor *reactor, xf_server *server) {
-    while (server->parked.count > 0)
-        resend(reactor, xf_send_queue_pop(&server->parked));
+static void adopt(xf_reactor *reactor, xf_line *line) {
+    uint64_t hurry_ms = line->lane < XF_LANE_BULK_READS || reactor->call ? HURRY_MS : LONG_HURRY_MS;
+    line->hurry_ns =
+        xf_after_ms(reactor->now_ns, xf_min(hurry_ms, reactor->net->connect_timeout_ms / 2));
+    xf_list_append(&reactor->lines, &line->link);
+}
+
+/* The line that a lane has, if it takes exchanges. */
+static xf_line *line_in(const xf_server *server, xf_line_lane lane) {
+    return server->lanes[lane] && !server->lanes[lane]->overdue ? server->lanes[lane] : NULL;
 }
 
 static xf_line *open_lane(xf_reactor *reactor, xf_server *server, xf_line_lane lane,
                           bool last_resort, bool *no_memory) {
     xf_line *line = xf_server_assign(server, lane, last_resort, reactor->now_ns, no_memory);
     if (line) {
+        if (server->lanes[lane])
+            leave_lane(server->lanes[lane]);
         line->lane = lane;
         server->lanes[lane] = line;
-        xf_list_append(&reactor->lines, &line->link);
+        adopt(reactor, line);
         /* Getting a line has ended their claim to the next one. */
-        resend_parked(reactor, server);
+        xf_list_splice(&reactor->pending, &server->parked);
     }
     return line;
 }
@@ -126,77 +145,86 @@ static xf_line *shared_line(xf_reactor *reactor, xf_server *server, xf_line_lane
                                              [XF_LANE_RENEWALS] = XF_LANE_WRITES};
     leave_outdated_lanes(server);
     for (; lane != XF_LANE_READS; lane = fallbacks[lane])
-        if (server->lanes[lane] || open_lane(reactor, server, lane, false, no_memory))
+        if (line_in(server, lane) || open_lane(reactor, server, lane, false, no_memory))
             return server->lanes[lane];
-    if (server->lanes[XF_LANE_READS])
+    if (line_in(server, XF_LANE_READS))
         return server->lanes[XF_LANE_READS];
 
+    /* The renewals' line is shared only if no other can be had, or waited for. */
+    xf_line_lane last = server->pooled > 0 ? XF_LANE_BULK_WRITES : XF_LANE_RENEWALS;
     xf_line *other = NULL;
-    for (lane = XF_LANE_WRITES; lane < XF_LINE_LANES && !other; lane++)
-        other = server->lanes[lane];
+    for (lane = XF_LANE_WRITES; lane <= last && !other; lane++)
+        other = line_in(server, lane);
     xf_line *line = open_lane(reactor, server, XF_LANE_READS, !other, no_memory);
     return line ? line : other;
 }
 
 /* A blocking call has one line to each server. */
-static xf_line *borrowed_line(xf_reactor *reactor, xf_server *server, bool *no_memory) {
+static xf_line *borrowed_line(xf_reactor *reactor, xf_exchange *exchange, bool *no_memory) {
+    xf_server *server = exchange->server;
+    if (!xf_reads_may_borrow(reactor->reads, exchange))
+        return NULL;
     XF_LIST_EACH (link, &reactor->lines) {
         xf_line *line = line_at(link);
-        if (line->pipeline.server == server && !xf_server_outdated(server, line))
+        if (line->pipeline.server == server && !xf_server_outdated(server, line) && !line->overdue)
             return line;
     }
-    xf_line *line = xf_server_lend(server, reactor->now_ns, no_memory);
+    xf_line *line = xf_server_lend(server, exchange->size, reactor->now_ns, no_memory);
     if (line)
-        xf_list_append(&reactor->lines, &line->link);
+        adopt(reactor, line);
     return line;
-}
-
-/* A call that has got its first exchange in gets them all in, so a batch of any size works. */
-static bool has_room(const xf_send_queue *queue, const xf_exchange *exchange) {
-    return (queue->count < MOST_QUEUED && queue->size < MOST_QUEUED_SIZE) ||
-           queue->admitted_ns == exchange->submitted_ns;
 }
 
 static void enqueue(xf_reactor *reactor, xf_exchange *exchange) {
     xf_server *server = exchange->server;
     bool no_memory = false;
-    xf_line *line = reactor->call ? borrowed_line(reactor, server, &no_memory)
+    xf_line *line = reactor->call ? borrowed_line(reactor, exchange, &no_memory)
                                   : shared_line(reactor, server, lane_for(exchange), &no_memory);
-    xf_send_queue *queue = line ? &line->queue : &server->parked;
-    if (!line && no_memory) {
+    if (line) {
+        /* A renewal that has to share a line goes to the front of its queue. */
+        bool first = exchange->traffic == XF_TRAFFIC_RENEWAL && line->lane != XF_LANE_RENEWALS;
+        xf_list_append(first ? line->queue.next : &line->queue, &exchange->link);
+    } else if (no_memory) {
         end(reactor, exchange, XF_ENDED_NO_MEMORY);
-    } else if (!line && reactor->call) {
+    } else if (reactor->call) {
         xf_list_append(&reactor->homeless, &exchange->link);
-    } else if (!has_room(queue, exchange)) {
-        xf_server_complain(server, "requests fail, since too many are queued", reactor->now_ns);
-        end(reactor, exchange, XF_ENDED_FAILED);
+    } else if (!xf_exchange_wanted(exchange)) {
+        exchange->spared = true;
+        end(reactor, exchange, XF_ENDED_SPARED);
     } else {
-        xf_send_queue_add(queue, exchange);
-        xf_heap_set(&reactor->deadlines, &exchange->deadline, exchange->deadline.at_ns);
+        xf_list_append(&server->parked, &exchange->link);
+        reactor->review_ns = xf_min(reactor->review_ns, xf_after_ms(reactor->now_ns, SWEEP_MS));
     }
 }
 
 static void route(xf_reactor *reactor, xf_exchange *exchange) {
     exchange->sent = false;
     exchange->silenced = false;
-    if (reactor->now_ns >= exchange->deadline.at_ns)
-        end(reactor, exchange, XF_ENDED_LATE);
-    else if (reactor->stopping || !exchange->server ||
-             !xf_server_admits(exchange->server, exchange, reactor->now_ns))
+    exchange->written = false;
+    if (reactor->threaded)
+        xf_reads_part(reactor->reads, exchange, &reactor->pending);
+    if (exchange->spared || reactor->stopping || !exchange->server ||
+        !xf_server_admits(exchange->server, exchange, reactor->now_ns))
         end(reactor, exchange, XF_ENDED_FAILED);
-    else
+    else if (!reactor->threaded || !xf_reads_join(reactor->reads, exchange))
         enqueue(reactor, exchange);
 }
 
 /* ---- Looking after lines ---- */
 
+static bool is_old(const xf_reactor *reactor, const xf_exchange *exchange) {
+    return reactor->now_ns >= xf_after_ms(exchange->submitted_ns, reactor->net->timeout_ms);
+}
+
 /* Resends an exchange of a failed line, or ends it. */
 static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_line_failure *failure) {
     xf_server *server = exchange->server;
+    bool silent = failure->fault == XF_FAULT_TIMEOUT;
     /* Nonsense would only come again. */
     bool safe = !exchange->sent || (exchange->repeatable && failure->fault != XF_FAULT_REFUSED);
-    bool late = reactor->now_ns >= exchange->deadline.at_ns;
-    exchange->silenced = exchange->sent && failure->fault == XF_FAULT_TIMEOUT;
+    /* One that was only queued is not late while the server answers on other lines. */
+    bool late = silent && is_old(reactor, exchange) && (exchange->sent || xf_server_down(server));
+    exchange->silenced = exchange->sent && silent;
     if (failure->fault == XF_FAULT_MEMORY) {
         end(reactor, exchange, XF_ENDED_NO_MEMORY);
     } else if (safe && !late && exchange->losses < MOST_LOSSES) {
@@ -210,14 +238,15 @@ static void rescue(xf_reactor *reactor, xf_exchange *exchange, const xf_line_fai
 
 static XF_NOINLINE void discard(xf_reactor *reactor, xf_line *line) {
     xf_pipeline *pipeline = &line->pipeline;
-    xf_server *server = pipeline->server;
+    xf_server *server = line->pipeline.server;
     xf_line_failure failure = {.fault = pipeline->stream.fault,
                                .opening = line->phase != XF_LINE_READY,
-                               .renewing = line->lane == XF_LANE_RENEWALS,
+                               .needed = xf_line_has_exchanges(line),
                                .writing = xf_line_awaits_write(line)};
     memcpy(failure.cause, pipeline->stream.cause, sizeof failure.cause);
     /* The renewals' line gives up early, so that they have time to try another. */
-    bool hasty = failure.renewing && !failure.opening && failure.fault == XF_FAULT_TIMEOUT;
+    bool hasty =
+        line->lane == XF_LANE_RENEWALS && !failure.opening && failure.fault == XF_FAULT_TIMEOUT;
     leave_lane(line);
     xf_list_remove(&line->link);
     xf_line_hang_up(line);
@@ -225,18 +254,17 @@ static XF_NOINLINE void discard(xf_reactor *reactor, xf_line *line) {
 
     xf_link stranded;
     xf_list_init(&stranded);
-    for (xf_exchange *each = xf_line_pop_written(line); each; each = xf_line_pop_written(line))
-        xf_list_append(&stranded, &each->link);
-    for (xf_exchange *each = xf_send_queue_pop(&line->queue); each;
-         each = xf_send_queue_pop(&line->queue))
-        xf_list_append(&stranded, &each->link);
+    xf_line_strand(line, &stranded);
     xf_line_clear(line);
-    xf_server_discard(server, line, excused || hasty ? NULL : &failure, reactor->now_ns);
+    if (xf_server_discard(server, line, excused || hasty ? NULL : &failure, reactor->now_ns))
+        reactor->review_ns = 0;
     if (!excused && !failure.opening && failure.fault == XF_FAULT_REFUSED)
         xf_server_report(server, failure.cause);
 
     for (xf_exchange *each = pop_exchange(&stranded); each; each = pop_exchange(&stranded)) {
-        if (excused || (hasty && (each->repeatable || !each->sent)))
+        /* Tries that cost no loss end with timeout_ms, unless the server has run requests. */
+        bool free_try = excused || (hasty && (each->repeatable || !each->sent));
+        if ((excused && !failure.opening) || (free_try && !is_old(reactor, each)))
             resend(reactor, each);
         else
             rescue(reactor, each, &failure);
@@ -247,8 +275,14 @@ static XF_NOINLINE void discard(xf_reactor *reactor, xf_line *line) {
 static void settle(xf_reactor *reactor, xf_line *line) {
     xf_server *server = line->pipeline.server;
     xf_fault fault = line->pipeline.stream.fault;
+    if (line->opened) {
+        xf_server_opened(server, line);
+        if (reactor->threaded && !xf_list_empty(&server->parked))
+            reactor->review_ns = 0;
+    }
     if (line->answered[0] || line->answered[1])
         xf_server_heard(server, line->answered[1], reactor->now_ns);
+    line->opened = false;
     line->answered[0] = false;
     line->answered[1] = false;
 
@@ -260,24 +294,54 @@ static void settle(xf_reactor *reactor, xf_line *line) {
         discard(reactor, line);
     } else if (line->lane == XF_LINE_LANES && xf_line_settled(line) && !line->unread) {
         xf_list_remove(&line->link);
-        xf_server_return(server, line);
+        if (xf_server_return(server, line))
+            reactor->review_ns = 0;
     }
     for (xf_exchange *each = pop_exchange(&ended); each; each = pop_exchange(&ended))
         end(reactor, each, fault == XF_FAULT_MEMORY ? XF_ENDED_NO_MEMORY : XF_ENDED_ANSWERED);
 }
 
+static bool keeps_waiting(const xf_line *line) {
+    return line->phase != XF_LINE_READY && !xf_list_empty(&line->queue);
+}
+
+/* Takes the exchanges off a line that is slow to open, if the server has a better one. */
+static void hurry(xf_reactor *reactor, xf_line *line) {
+    line->hurry_ns = xf_after_ms(reactor->now_ns, HURRY_MS);
+    line->overdue = line->pipeline.server->ready > 0;
+    if (line->overdue)
+        xf_list_splice(&reactor->pending, &line->queue);
+}
+
+static uint64_t wake_ns_for(xf_reactor *reactor, const xf_line *line) {
+    if (xf_line_has_exchanges(line)) {
+        uint64_t span_ms = xf_list_empty(&line->queue) ? reactor->net->timeout_ms : SWEEP_MS;
+        reactor->sweep_ns = xf_min(reactor->sweep_ns, xf_after_ms(reactor->now_ns, span_ms));
+    }
+    uint64_t wake_ns = xf_min(xf_line_wake_ns(line, reactor->now_ns), reactor->sweep_ns);
+    return keeps_waiting(line) ? xf_min(wake_ns, line->hurry_ns) : wake_ns;
+}
+
 uint64_t xf_reactor_work(xf_reactor *reactor) {
     xf_link *lines = &reactor->lines;
     do {
+        bool sweep = reactor->now_ns >= reactor->sweep_ns;
+        if (sweep)
+            reactor->sweep_ns = XF_NEVER;
         while (!xf_list_empty(&reactor->pending))
             route(reactor, pop_exchange(&reactor->pending));
         for (xf_link *link = lines->next, *next; link != lines; link = next) {
             xf_line *line = line_at(link);
             next = link->next;
+            if (sweep)
+                xf_line_sweep(line, reactor->now_ns);
             /* Callbacks take time, which must not count as the server's silence. */
-            if (line->progressed || line->queue.count > 0 || line->phase != XF_LINE_READY)
+            if (line->progressed || !xf_list_empty(&line->queue) || line->phase != XF_LINE_READY)
                 reactor->now_ns = xf_now_ns();
             xf_line_advance(line, reactor->now_ns);
+            if (keeps_waiting(line) && reactor->now_ns >= line->hurry_ns &&
+                !line->pipeline.stream.fault)
+                hurry(reactor, line);
             settle(reactor, line);
         }
     } while (!xf_list_empty(&reactor->pending));
@@ -285,39 +349,17 @@ uint64_t xf_reactor_work(xf_reactor *reactor) {
     /* Waking a thread takes microseconds. If a crowd were woken in one go, the first callers' next
      * requests would wait for the last caller, and the crowd would stay together for good. */
     wake_sleepers(reactor, WAKES_PER_TURN);
-    uint64_t wake_ns = xf_list_empty(&reactor->sleepers) ? xf_heap_next_ns(&reactor->deadlines) : 0;
+    uint64_t wake_ns = xf_list_empty(&reactor->sleepers) ? XF_NEVER : 0;
     XF_LIST_EACH (link, lines)
-        wake_ns = xf_min(wake_ns, xf_line_wake_ns(line_at(link), reactor->now_ns));
+        wake_ns = xf_min(wake_ns, wake_ns_for(reactor, line_at(link)));
     return wake_ns;
 }
 
-/* ---- Deadlines ---- */
-
-static void expire_exchange(xf_reactor *reactor, xf_exchange *exchange) {
-    uint64_t now_ns = reactor->now_ns, timeout_ns = reactor->net->timeout_ms * XF_MS;
-    xf_server *server = exchange->server;
-    xf_line *line = exchange->line;
-    if (line && xf_line_carries(line, exchange)) {
-        xf_heap_set(&reactor->deadlines, &exchange->deadline, now_ns + timeout_ns);
-        return;
-    }
-    if (!line && exchange->queue != &server->parked)
-        line = XF_CONTAINER(exchange->queue, xf_line, queue);
-    if (exchange->line)
-        xf_line_abandon(line, exchange);
-    else
-        xf_send_queue_remove(exchange->queue, exchange);
-
-    /* A line starts its clock a moment after its first exchange did. If it is silent, the breaker
-     * must be open by the time that the caller comes back. */
-    if (line && xf_line_deadline_ns(line) <= now_ns + timeout_ns / 8) {
-        exchange->silenced = exchange->sent;
-        xf_line_expire(line);
-        settle(reactor, line);
-    } else {
-        xf_server_complain(server, "a request timed out: it took longer than timeout_ms", now_ns);
-    }
-    end(reactor, exchange, XF_ENDED_LATE);
+bool xf_reactor_has_exchanges(const xf_reactor *reactor) {
+    XF_LIST_EACH (link, &reactor->lines)
+        if (xf_line_has_exchanges(line_at(link)))
+            return true;
+    return false;
 }
 
 static void expire(xf_reactor *reactor) {
@@ -329,10 +371,6 @@ static void expire(xf_reactor *reactor) {
             xf_line_expire(line);
             settle(reactor, line);
         }
-    }
-    while (xf_heap_next_ns(&reactor->deadlines) <= reactor->now_ns) {
-        xf_deadline *due = xf_heap_pop(&reactor->deadlines, reactor->now_ns);
-        expire_exchange(reactor, XF_CONTAINER(due, xf_exchange, deadline));
     }
 }
 
@@ -347,7 +385,7 @@ static xf_line *lone_line(const xf_reactor *reactor, uint64_t until_ns) {
         xf_span(reactor->now_ns, until_ns) < timeout_ms * XF_MS * 3 / 4)
         return NULL;
     xf_line *line = line_at(lines->next);
-    return line->count > 0 && !line->pipeline.stream.wants_room ? line : NULL;
+    return line->pipeline.count > 0 && !line->pipeline.stream.wants_room ? line : NULL;
 }
 
 static bool grow_polled(xf_reactor *reactor) {
@@ -446,14 +484,16 @@ static uint64_t review_listener(xf_reactor *reactor, xf_server *server) {
 }
 
 uint64_t xf_reactor_review(xf_reactor *reactor, xf_server *server) {
-    if (server->protocol->notice)
+    if (server->target.protocol->notice)
         return review_listener(reactor, server);
     leave_outdated_lanes(server);
-    /* Routing a parked exchange ends the claim too, with no gap for a blocking caller to use. */
-    if (server->parked.count == 0)
+    /* Routing a parked exchange mostly ends the claim, with no gap for a blocking caller to use. */
+    if (xf_list_empty(&server->parked)) {
         xf_server_end_claim(server);
-    resend_parked(reactor, server);
-    return XF_NEVER;
+        return XF_NEVER;
+    }
+    xf_list_splice(&reactor->pending, &server->parked);
+    return xf_after_ms(reactor->now_ns, SWEEP_MS);
 }
 
 void xf_reactor_stop(xf_reactor *reactor) {

@@ -2,8 +2,6 @@
 
 #include "base/random.h"
 
-#include <stdio.h>
-
 enum {
     /* A refusal is cheap to meet again, and silence is not. Either pause doubles twice. */
     PAUSE_AFTER_REFUSAL_MS = 50,
@@ -25,10 +23,11 @@ enum {
 };
 
 void xf_server_start(xf_server *server) {
-    xf_resolver_init(&server->resolver, &server->address);
+    xf_resolver_init(&server->target.resolver, &server->target.address);
     memset(server->lanes, 0, sizeof *server - offsetof(xf_server, lanes));
+    server->target.busy_ns = 0;
     server->listen_ns = XF_NEVER;
-    xf_send_queue_init(&server->parked);
+    xf_list_init(&server->parked);
     pthread_mutex_init(&server->mutex, NULL);
     xf_list_init(&server->idle);
     xf_list_init(&server->spare);
@@ -44,25 +43,23 @@ void xf_server_free_lines(xf_server *server, bool forked) {
             xf_line_hang_up(line);
             xf_line_clear(line);
         }
-        xf_free(&server->net->allocator, line);
+        xf_free(&server->target.net->allocator, line);
     }
 }
 
-const xf_address *xf_server_address(const xf_server *server) {
-    return &server->address;
-}
-
 void xf_server_report(xf_server *server, const char *cause) {
-    if (!server->protocol->notice)
-        xf_trouble_report(&server->trouble, server->net, &server->address, cause);
+    if (!server->target.protocol->notice)
+        xf_trouble_report(&server->trouble, server->target.net, &server->target.address, cause);
 }
 
-void xf_server_complain(xf_server *server, const char *cause, uint64_t now_ns) {
+/* Once a minute at most, since it comes and goes with the load. */
+static void complain(xf_server *server, const char *cause, uint64_t now_ns) {
     uint64_t due_ns = server->complaint_ns;
     if (now_ns >= due_ns && atomic_compare_exchange_strong(&server->complaint_ns, &due_ns,
                                                            xf_after_ms(now_ns, COMPLAINT_PAUSE_MS)))
-        xf_log(server->net->config, XFETCH_LOG_WARNING, "%s %s: %s", server->net->name,
-               xf_address_format(&server->address).text, cause);
+        xf_log(server->target.net->config, XFETCH_LOG_WARNING,
+               "%s %s: no further connection can be opened, so the open ones are shared: %s",
+               server->target.net->name, xf_address_format(&server->target.address).text, cause);
 }
 
 /* Shortens a pause by up to a quarter, at random, so that the processes of a fleet do not all come
@@ -80,7 +77,8 @@ static bool breaker_admits(xf_server *server, xf_breaker *breaker, const xf_exch
     pthread_mutex_lock(&server->mutex);
     if (now_ns >= breaker->trial_ns) {
         /* A trial that is never sent reports nothing, so it cannot be waited for. */
-        breaker->trial_ns = xf_after_ms(now_ns, server->net->timeout_ms + PAUSE_AFTER_REFUSAL_MS);
+        breaker->trial_ns =
+            xf_after_ms(now_ns, server->target.net->timeout_ms + PAUSE_AFTER_REFUSAL_MS);
         breaker->tried_ns = exchange->submitted_ns;
     }
     bool admitted = breaker->tried_ns == exchange->submitted_ns;
@@ -106,7 +104,8 @@ void xf_server_heard(xf_server *server, bool write, uint64_t now_ns) {
             breaker->trips = 0;
     }
     if (server->breakers[1].trips == 0)
-        xf_trouble_end(&server->trouble, server->net, &server->address, "the server answers again");
+        xf_trouble_end(&server->trouble, server->target.net, &server->target.address,
+                       "the server answers again");
 }
 
 /* Under the mutex. */
@@ -117,7 +116,7 @@ static void trip(xf_server *server, xf_breaker *breaker, xf_fault fault, uint64_
         return;
     uint64_t pause_ms = PAUSE_AFTER_REFUSAL_MS;
     if (fault == XF_FAULT_TIMEOUT)
-        pause_ms = xf_min(xf_max(SHORTEST_PAUSE_AFTER_SILENCE_MS, server->net->timeout_ms),
+        pause_ms = xf_min(xf_max(SHORTEST_PAUSE_AFTER_SILENCE_MS, server->target.net->timeout_ms),
                           LONGEST_PAUSE_AFTER_SILENCE_MS);
     trips = (unsigned)xf_min(trips, MOST_DOUBLINGS);
     breaker->trial_ns = now_ns + jittered_ns(server, pause_ms << trips);
@@ -135,6 +134,7 @@ static xf_line *take_idle(xf_server *server) {
     xf_list_remove(&line->link);
     line->taken = true;
     line->unchecked = true;
+    line->asked_ns = 0;
     return line;
 }
 
@@ -142,10 +142,12 @@ static xf_line *take_spare(xf_server *server) {
     xf_link *spare = xf_list_pop(&server->spare);
     if (spare)
         return XF_CONTAINER(spare, xf_line, link);
-    xf_line *line = xf_alloc(&server->net->allocator, sizeof *line + server->protocol->state_size);
+    xf_line *line = xf_alloc(&server->target.net->allocator,
+                             sizeof *line + server->target.protocol->state_size);
     if (line) {
         memset(line, 0, offsetof(xf_line, lane));
-        xf_line_reset(line, server, 0);
+        line->target = &server->target;
+        xf_line_reset(line);
         line->next_made = server->made;
         server->made = line;
     }
@@ -179,14 +181,21 @@ static void drop_idle(xf_server *server, xf_link *closing) {
         xf_list_append(closing, &line->link);
 }
 
-xf_line *xf_server_lend(xf_server *server, uint64_t now_ns, bool *no_memory) {
+xf_line *xf_server_lend(xf_server *server, size_t size, uint64_t now_ns, bool *no_memory) {
     pthread_mutex_lock(&server->mutex);
-    xf_line *line = server->awaited ? NULL : take_idle(server);
+    /* The values of all blocking callers together fit in one line's window. */
+    bool fits = size < XF_LARGE_SIZE || server->load == 0 || server->load + size <= XF_WINDOW_SIZE;
+    bool allowed = fits && !server->awaited;
+    xf_line *line = allowed ? take_idle(server) : NULL;
     /* Behind other requests on an open connection is sooner than alone on a slow new one. */
     bool worth_opening = server->lines == 0 || (server->near && server->lines == server->ready);
-    if (!line && !server->awaited && worth_opening && may_grow(server, now_ns) &&
-        server->pooled < xf_max(1, server->net->pool_size * 3 / 4))
+    if (!line && allowed && worth_opening && may_grow(server, now_ns) &&
+        server->pooled < xf_max(1, server->target.net->pool_size * 3 / 4))
         line = take_new(server, true, now_ns, no_memory);
+    if (line) {
+        line->load = size;
+        server->load += size;
+    }
     pthread_mutex_unlock(&server->mutex);
     return line;
 }
@@ -196,7 +205,9 @@ xf_line *xf_server_assign(xf_server *server, xf_line_lane lane, bool last_resort
     bool pooled = lane != XF_LANE_RENEWALS;
     pthread_mutex_lock(&server->mutex);
     xf_line *line = pooled ? take_idle(server) : NULL;
-    if (!line && may_grow(server, now_ns) && (!pooled || server->pooled < server->net->pool_size))
+    /* A lane that has a line, which is slow to open, takes an idle one and opens no second. */
+    if (!line && !server->lanes[lane] && may_grow(server, now_ns) &&
+        (!pooled || server->pooled < server->target.net->pool_size))
         line = take_new(server, pooled, now_ns, no_memory);
     if (line || last_resort)
         server->awaited = !line && !*no_memory;
@@ -219,45 +230,50 @@ void xf_server_opened(xf_server *server, xf_line *line) {
     pthread_mutex_unlock(&server->mutex);
 }
 
-/* Under the mutex. Returns whether the thread is waiting for the place. */
-static bool make_spare(xf_server *server, xf_line *line) {
+/* Under the mutex. */
+static void put_back(xf_server *server, xf_line *line, xf_link *list) {
+    server->load -= line->load;
+    line->load = 0;
+    line->taken = false;
+    xf_list_append(list, &line->link);
+}
+
+/* Under the mutex. */
+static void make_spare(xf_server *server, xf_line *line) {
     server->pooled -= line->pooled;
     if (!xf_server_outdated(server, line)) {
         server->lines--;
         server->ready -= line->counted_ready;
     }
-    line->taken = false;
-    xf_list_append(&server->spare, &line->link);
-    return server->awaited;
+    put_back(server, line, &server->spare);
 }
 
-static void close_line(xf_server *server, xf_line *line) {
-    xf_line_hang_up(line);
-    xf_line_clear(line);
-    pthread_mutex_lock(&server->mutex);
-    bool awaited = make_spare(server, line);
-    pthread_mutex_unlock(&server->mutex);
-    if (awaited)
-        xf_client_review(server->client, false);
-}
-
-static void close_lines(xf_server *server, xf_link *lines) {
-    for (xf_link *link = xf_list_pop(lines); link; link = xf_list_pop(lines))
-        close_line(server, XF_CONTAINER(link, xf_line, link));
-}
-
-void xf_server_return(xf_server *server, xf_line *line) {
-    pthread_mutex_lock(&server->mutex);
-    bool kept = !xf_server_outdated(server, line), awaited = server->awaited;
-    if (kept) {
-        line->taken = false;
-        xf_list_append(&server->idle, &line->link);
+/* Returns whether the thread is waiting for a line's place. */
+static bool close_lines(xf_server *server, xf_link *lines) {
+    bool awaited = false;
+    for (xf_link *link = xf_list_pop(lines); link; link = xf_list_pop(lines)) {
+        xf_line *line = XF_CONTAINER(link, xf_line, link);
+        xf_line_hang_up(line);
+        xf_line_clear(line);
+        pthread_mutex_lock(&server->mutex);
+        make_spare(server, line);
+        awaited = server->awaited;
+        pthread_mutex_unlock(&server->mutex);
     }
+    return awaited;
+}
+
+bool xf_server_return(xf_server *server, xf_line *line) {
+    xf_link closing;
+    xf_list_init(&closing);
+    pthread_mutex_lock(&server->mutex);
+    bool awaited = server->awaited;
+    if (xf_server_outdated(server, line))
+        xf_list_append(&closing, &line->link);
+    else
+        put_back(server, line, &server->idle);
     pthread_mutex_unlock(&server->mutex);
-    if (!kept)
-        close_line(server, line);
-    else if (awaited)
-        xf_client_review(server->client, false);
+    return close_lines(server, &closing) || awaited;
 }
 
 /* Under the mutex. The thread must then be asked to review its lanes. */
@@ -268,7 +284,7 @@ static void start_generation(xf_server *server, xf_link *closing) {
     drop_idle(server, closing);
 }
 
-void xf_server_retire(xf_server *server) {
+bool xf_server_outdate(xf_server *server) {
     uint64_t now_ns = xf_now_ns();
     xf_link closing;
     xf_list_init(&closing);
@@ -280,8 +296,7 @@ void xf_server_retire(xf_server *server) {
     }
     pthread_mutex_unlock(&server->mutex);
     close_lines(server, &closing);
-    if (due)
-        xf_client_review(server->client, false);
+    return due;
 }
 
 /* ---- Failed lines ---- */
@@ -306,10 +321,10 @@ static verdict judge(xf_server *server, const xf_line_failure *failure, uint64_t
         return VERDICT_NONE;
     xf_breaker *breaker = &server->breakers[failure->writing];
     bool silent = failure->fault == XF_FAULT_TIMEOUT;
-    bool heard = xf_span(breaker->heard_ns, now_ns) < server->net->timeout_ms * XF_MS / 2;
-    /* Renewals open a line even beside idle ones, and go on to those if it hangs. Any other line
-     * that hangs must open the breaker, or a frozen server would cost its caller two timeouts. */
-    bool dispensable = failure->opening && failure->renewing && server->ready > 0;
+    bool heard = xf_span(breaker->heard_ns, now_ns) < server->target.net->timeout_ms * XF_MS / 2;
+    /* The exchanges of a line that hangs as it opens have gone on to ready ones, which will tell.
+     */
+    bool dispensable = failure->opening && !failure->needed && server->ready > 0;
     if (!dispensable && (silent ? !heard : failure->opening && server->lines == 0)) {
         trip(server, breaker, failure->fault, now_ns);
         if (!failure->writing)
@@ -326,38 +341,26 @@ static verdict judge(xf_server *server, const xf_line_failure *failure, uint64_t
     return VERDICT_NONE;
 }
 
-void xf_server_discard(xf_server *server, xf_line *line, const xf_line_failure *failure,
+bool xf_server_discard(xf_server *server, xf_line *line, const xf_line_failure *failure,
                        uint64_t now_ns) {
     xf_link closing;
     xf_list_init(&closing);
     verdict found = VERDICT_NONE;
     pthread_mutex_lock(&server->mutex);
-    bool awaited = make_spare(server, line);
-    if (server->protocol->notice)
+    bool awaited = server->awaited;
+    make_spare(server, line);
+    if (server->target.protocol->notice)
         pause_growth(server, now_ns);
     else if (failure)
         found = judge(server, failure, now_ns, &closing);
     pthread_mutex_unlock(&server->mutex);
-    close_lines(server, &closing);
+    awaited |= close_lines(server, &closing);
 
     if (found == VERDICT_DOWN)
         xf_server_report(server, failure->cause);
-    if (found == VERDICT_CROWDED) {
-        char words[sizeof failure->cause + 80];
-        (void)snprintf(words, sizeof words,
-                       "no further connection can be opened, so the open ones are shared: %s",
-                       failure->cause);
-        xf_server_complain(server, words, now_ns);
-    }
-    if (awaited || found == VERDICT_DOWN || server->protocol->notice)
-        xf_client_review(server->client, false);
-}
-
-/* ---- Listening ---- */
-
-void xf_server_listen(xf_server *server, uint64_t from_ns) {
-    if (atomic_exchange(&server->listen_ns, from_ns) != from_ns)
-        xf_client_review(server->client, from_ns != XF_NEVER);
+    if (found == VERDICT_CROWDED)
+        complain(server, failure->cause, now_ns);
+    return awaited || found == VERDICT_DOWN || server->target.protocol->notice;
 }
 
 uint64_t xf_server_listen_ns(xf_server *server) {

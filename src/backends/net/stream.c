@@ -2,7 +2,6 @@
  * for xf_stream_await, which the kernel times. */
 #include "backends/net/stream.h"
 
-#include "backends/net/tls.h"
 #include "base/clock.h"
 #include "os/stream.h"
 
@@ -112,8 +111,8 @@ void xf_stream_flush(xf_stream *stream) {
         bool own = chunk->sent < chunk->size;
         xf_text next =
             own ? xf_text_skip((xf_text){chunk->bytes, chunk->size}, chunk->sent) : chunk->loan;
-        size_t sent = stream->session ? xf_tls_write(stream, next.data, next.size)
-                                      : xf_stream_write_socket(stream, next.data, next.size);
+        size_t sent = stream->cipher ? stream->cipher->write(stream, next.data, next.size)
+                                     : xf_stream_write_socket(stream, next.data, next.size);
         if (sent == 0)
             return;
         stream->written += sent;
@@ -154,8 +153,8 @@ static size_t receive(xf_stream *stream, int flags) {
         xf_stream_fail(stream, XF_FAULT_REFUSED, "a line of the reply is too long");
         return 0;
     }
-    size_t got =
-        stream->session ? xf_tls_read(stream, end, room) : read_socket(stream, end, room, flags);
+    size_t got = stream->cipher ? stream->cipher->read(stream, end, room)
+                                : read_socket(stream, end, room, flags);
     stream->input_end += got;
     return got;
 }
@@ -226,8 +225,8 @@ void xf_stream_drop_output(const xf_stream *stream) {
 
 void xf_stream_close(xf_stream *stream) {
     close_socket(stream);
-    if (stream->session)
-        xf_tls_end(stream);
+    if (stream->cipher)
+        stream->cipher->end(stream);
     while (stream->head != &stream->first || stream->first.next)
         drop_chunk(stream);
     xf_stream_init(stream, stream->net, stream->address);

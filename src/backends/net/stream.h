@@ -34,10 +34,21 @@ typedef struct xf_output {
     char bytes[XF_STREAM_CHUNK_SIZE];
 } xf_output;
 
-typedef struct xf_stream {
+typedef struct xf_stream xf_stream;
+
+/* What stands between a stream and its socket. Neither transfer waits: one that cannot go on
+ * returns 0, and may set the stream's `wants_room` or fail it. */
+typedef struct xf_cipher {
+    size_t (*write)(xf_stream *stream, const void *bytes, size_t size);
+    size_t (*read)(xf_stream *stream, void *bytes, size_t size);
+    void (*end)(xf_stream *stream);
+} xf_cipher;
+
+struct xf_stream {
     const xf_net *net;
     const xf_address *address;
-    void *session; /* of TLS */
+    const xf_cipher *cipher; /* NULL is plain */
+    void *session;           /* the cipher's */
 
     atomic_int socket; /* -1 when closed; atomic for the sake of a forked child */
     ino_t inode;       /* tells the socket from a later descriptor with its number */
@@ -51,7 +62,7 @@ typedef struct xf_stream {
     size_t input_start, input_end;
     xf_output first;
     char input[XF_STREAM_INPUT_SIZE];
-} xf_stream;
+};
 
 /* For whoever speaks the protocol. */
 
@@ -120,7 +131,7 @@ void xf_stream_close(xf_stream *stream);
 /* In a forked child: closes the inherited socket, if its number still means that socket. */
 void xf_stream_disown(xf_stream *stream);
 
-/* The socket itself, for TLS. They return 0 when they cannot go on, and on failure. */
+/* The socket itself, for a cipher. They return 0 when they cannot go on, and on failure. */
 size_t xf_stream_write_socket(xf_stream *stream, const void *bytes, size_t size);
 size_t xf_stream_read_socket(xf_stream *stream, void *bytes, size_t size);
 

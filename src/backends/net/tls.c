@@ -188,10 +188,26 @@ static size_t settle(xf_stream *stream, int result) {
     return 0;
 }
 
+static size_t write_session(xf_stream *stream, const void *bytes, size_t size) {
+    ERR_clear_error();
+    return settle(stream, SSL_write(stream->session, bytes, (int)xf_min(size, INT_MAX)));
+}
+
+static size_t read_session(xf_stream *stream, void *bytes, size_t size) {
+    ERR_clear_error();
+    return settle(stream, SSL_read(stream->session, bytes, (int)xf_min(size, INT_MAX)));
+}
+
+static void end_session(xf_stream *stream) {
+    SSL_free(stream->session);
+}
+
 static bool start_session(xf_stream *stream) {
+    static const xf_cipher cipher = {write_session, read_session, end_session};
     const xf_tls *tls = stream->net->tls;
     SSL *session = new_session(stream->net);
     stream->session = session;
+    stream->cipher = &cipher;
     BIO *bio = session ? BIO_new(tls->socket_method) : NULL;
     if (!bio)
         return false;
@@ -216,20 +232,6 @@ bool xf_tls_handshake(xf_stream *stream) {
     if (!started)
         return xf_stream_fail(stream, XF_FAULT_MEMORY, "out of memory");
     return settle(stream, SSL_connect(stream->session)) > 0;
-}
-
-size_t xf_tls_write(xf_stream *stream, const void *bytes, size_t size) {
-    ERR_clear_error();
-    return settle(stream, SSL_write(stream->session, bytes, (int)xf_min(size, INT_MAX)));
-}
-
-size_t xf_tls_read(xf_stream *stream, void *bytes, size_t size) {
-    ERR_clear_error();
-    return settle(stream, SSL_read(stream->session, bytes, (int)xf_min(size, INT_MAX)));
-}
-
-void xf_tls_end(xf_stream *stream) {
-    SSL_free(stream->session);
 }
 
 /* ---- Life cycle ---- */

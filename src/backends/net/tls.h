@@ -26,11 +26,8 @@ xfetch_status xf_tls_open(const xf_tls_options *options, xf_tls **tls, xfetch_er
 void xf_tls_close(xf_tls *tls);
 void xf_tls_after_fork(xf_tls *tls);
 
-/* For the stream. None waits: one that cannot go on returns 0, and may set the stream's
- * `wants_room` or fail it. The handshake is called until it returns true. */
+/* Sets a connected stream's cipher. It does not wait, and is called until it returns true or fails
+ * the stream. */
 bool xf_tls_handshake(xf_stream *stream);
-size_t xf_tls_write(xf_stream *stream, const void *bytes, size_t size);
-size_t xf_tls_read(xf_stream *stream, void *bytes, size_t size);
-void xf_tls_end(xf_stream *stream);
 
 #endif
