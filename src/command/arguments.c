@@ -21,11 +21,14 @@ static const char HELP[] =
     "      --tag TAG           also every value with this tag; may be repeated\n"
     "  clear                   remove every value of this cache\n"
     "  check                   try the backend, and name what is wrong or risky\n"
+    "  set KEY                 store standard input; takes --ttl and the stale windows\n"
     "  get KEY -- COMMAND...   print COMMAND's output, and run it only on a miss\n"
     "      --ttl TIME          keep the output for this long (default 60s)\n"
-    "      --stale TIME        then serve it for this long while one caller reruns COMMAND\n"
+    "      --stale TIME        then serve it for this long while COMMAND reruns behind\n"
     "      --stale-if-error TIME  or for this long when COMMAND fails\n"
     "      --wait TIME         wait this long at most for another caller (default no limit)\n"
+    "      --timeout TIME      stop COMMAND after this long (default no limit)\n"
+    "      --refresh           run COMMAND even if its output is cached\n"
     "      --tag TAG           give the output a tag; may be repeated\n"
     "\n"
     "  -u, --url URL           the cache, such as redis://HOST?prefix=shop: or\n"
@@ -36,7 +39,7 @@ static const char HELP[] =
     "\n"
     "TIME is like 90, 250ms, 1.5s, 10m, 2h or 7d, or is forever.\n"
     "Exit status: 0 done, 1 no such key, 2 bad usage, 3 the backend failed, 4 it cannot do that.\n"
-    "get ends with COMMAND's status, 124 after --wait, or 125 for a failure of its own.\n";
+    "get ends with COMMAND's status, 124 when a time ran out, or 125 for its own failure.\n";
 
 static const action ACTIONS[] = {
     {"show", run_show, "", 1, SIZE_MAX, "one or more keys"},
@@ -45,7 +48,8 @@ static const action ACTIONS[] = {
     {"expire", run_expire, "g", 1, SIZE_MAX, "a key or --tag"},
     {"clear", run_clear, "", 0, 0, "no operand"},
     {"check", run_check, "", 0, 0, "no operand"},
-    {"get", run_get, "gtsSw", 1, 1, "KEY -- COMMAND"},
+    {"set", run_set, "tsS", 1, 1, "one key"},
+    {"get", run_get, "gtsSwTr", 1, 1, "KEY -- COMMAND"},
 };
 
 static const char COMMON_OPTIONS[] = "ujehV";
@@ -61,6 +65,8 @@ static const struct option OPTIONS[] = {{"url", required_argument, NULL, 'u'},
                                         {"stale", required_argument, NULL, 's'},
                                         {"stale-if-error", required_argument, NULL, 'S'},
                                         {"wait", required_argument, NULL, 'w'},
+                                        {"timeout", required_argument, NULL, 'T'},
+                                        {"refresh", no_argument, NULL, 'r'},
                                         {0}};
 
 typedef struct parser {
@@ -133,7 +139,7 @@ static void read_operand(parser *p, const char *word) {
     if (!a->action && strstr(word, "://"))
         a->url = word;
     else if (!a->action)
-        REFUSE(p, "the action must be show, list, invalidate, expire, clear, check or get");
+        REFUSE(p, "the action must be show, list, invalidate, expire, clear, check, set or get");
 }
 
 static void read_option(parser *p, int letter, const char *word) {
@@ -173,6 +179,9 @@ static void read_option(parser *p, int letter, const char *word) {
         break;
     case 'w':
         read_time(p, letter, &a->policy.wait_ms);
+        break;
+    case 'T':
+        read_time(p, letter, &a->timeout_ms);
         break;
     case ':':
         REFUSE(p, "--%s needs a value", name_of(optopt));
@@ -250,6 +259,9 @@ arguments read_arguments(int argc, char **argv) {
     if (a->command[0] && strcmp(a->command[0], "--") == 0)
         a->command++;
     a->json = p.seen['j'];
+    a->refresh = p.seen['r'];
+    if (a->timeout_ms == 0) /* as for timeout(1) */
+        a->timeout_ms = XFETCH_FOREVER;
     if (p.seen['e']) {
         unescape(&p, &a->keys);
         unescape(&p, &a->tags);

@@ -1,38 +1,58 @@
 /* Runs the command of a `get`, takes its standard output, and passes signals on to it.
  *
- * The signal handler only writes the signal's number to a pipe. One loop reads that pipe, signals
- * the child and reaps it, so it never signals a process id that has been reused. */
+ * The signal handler only writes the signal's number to a pipe. One loop reads that pipe and
+ * signals the child, which is reaped last, so that its process id is not reused meanwhile.
+ *
+ * The child gets a process group of its own, as from timeout(1), so that a signal to our group does
+ * not reach it twice. At a terminal it stays in ours: only there can it read the keyboard, and get
+ * Ctrl-C and Ctrl-Z together with the rest of its pipeline. */
+#include "base/clock.h"
 #include "command/command.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-extern char **environ; /* NOLINT(readability-redundant-declaration): only glibc declares it */
+enum {
+    LINGER_MS = 500, /* for a filter, such as tee, that writes the last output after the command */
+    GRACE_MS = 3000, /* for cleaning up after a signal */
+    MOST_AT_ONCE = 256, /* signals */
+    POLL_MS = 20        /* between looks at processes that are not our children */
+};
 
-/* Returns 0, or an errno. */
-static int open_pipe(int ends[2], int flags) {
+typedef struct child {
+    pid_t pid;
+    bool has_own_group;
+    pid_t *family; /* the child and what it started, as far as a signal has had to find them */
+    size_t family_size;
+    int output; /* -1 after its end */
+    int error;  /* from reading it */
+    buffer *taken;
+    bool ended, timed_out;
+    uint64_t deadline_ns; /* for the next step of `await_child` */
+} child;
+
+static bool open_pipe(int ends[2], int flags) {
     if (pipe(ends) != 0)
-        return errno;
+        return false;
     for (int i = 0; i < 2; i++) {
         fcntl(ends[i], F_SETFD, FD_CLOEXEC);
         fcntl(ends[i], F_SETFL, flags);
     }
-    return 0;
+    return true;
 }
 
-/* ---- Signals ---- */
+/* ---- Signals to this process ---- */
 
-/* SIGCHLD only wakes the loop. The others are passed on. */
-static const int SIGNALS[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP};
-enum {
-    SIGNAL_COUNT = sizeof SIGNALS / sizeof *SIGNALS
-};
+static const int STOPS[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 
 typedef struct caught_signal {
     int number;
@@ -40,154 +60,281 @@ typedef struct caught_signal {
 } caught_signal;
 
 static int signal_pipe[2];
+static _Atomic int latest_stop;
 
 static void note_signal(int number, siginfo_t *info, void *context) {
     (void)info, (void)context;
     int saved_errno = errno;
     caught_signal caught = {.number = number};
 #ifdef SI_KERNEL
-    caught.from_keyboard = number == SIGINT && info->si_code == SI_KERNEL;
+    caught.from_keyboard = (number == SIGINT || number == SIGQUIT) && info->si_code == SI_KERNEL;
 #endif
+    if (number != SIGCHLD)
+        latest_stop = number;
     ssize_t written = write(signal_pipe[1], &caught, sizeof caught);
     (void)written; /* A full pipe wakes the loop as well. */
     errno = saved_errno;
 }
 
-/* A signal that the parent ignored, as nohup does, stays ignored. SIGCHLD is the exception:
- * ignoring it would discard the child's status, and blocking it would leave the loop asleep. */
-static void catch_signals(struct sigaction before[SIGNAL_COUNT]) {
-    struct sigaction noting = {.sa_sigaction = note_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-    sigemptyset(&noting.sa_mask);
-    for (size_t i = 0; i < SIGNAL_COUNT; i++) {
-        sigaction(SIGNALS[i], NULL, &before[i]);
-        if (before[i].sa_handler != SIG_IGN || SIGNALS[i] == SIGCHLD)
-            sigaction(SIGNALS[i], &noting, NULL);
+/* A signal that the parent ignored, as nohup does, stays ignored. */
+static void handle_stops(const struct sigaction *how) {
+    for (size_t i = 0; i < sizeof STOPS / sizeof *STOPS; i++) {
+        struct sigaction before;
+        if (sigaction(STOPS[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(STOPS[i], how, NULL);
     }
-    sigset_t child_signal;
-    sigemptyset(&child_signal);
-    sigaddset(&child_signal, SIGCHLD);
-    pthread_sigmask(SIG_UNBLOCK, &child_signal, NULL);
 }
 
-/* Empties the pipe. `child` is 0 when there is none to signal. A child that `is_new` may have
- * missed what came from the keyboard. */
-static void pass_signals_on(pid_t child, bool is_new, child_result *result) {
-    caught_signal caught;
-    while (read(signal_pipe[0], &caught, sizeof caught) == sizeof caught) {
-        if (caught.number == SIGCHLD)
-            continue;
-        result->interruption = caught.number;
-        /* Ctrl-C goes to the whole process group, and many programs take a second one as an order
-         * to skip their cleanup. */
-        bool has_it = caught.from_keyboard && !is_new && getpgid(child) == getpgrp();
-        if (child != 0 && !has_it)
-            kill(child, caught.number);
+bool catch_stops(void) {
+    if (!open_pipe(signal_pipe, O_NONBLOCK))
+        return false;
+    struct sigaction noting = {.sa_sigaction = note_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    sigemptyset(&noting.sa_mask);
+    handle_stops(&noting);
+    /* Ignoring this one would discard the child's status, and blocking it would hide its end. */
+    sigaction(SIGCHLD, &noting, NULL);
+    sigaddset(&noting.sa_mask, SIGCHLD);
+    pthread_sigmask(SIG_UNBLOCK, &noting.sa_mask, NULL);
+    return true;
+}
+
+int last_stop(void) {
+    return latest_stop;
+}
+
+/* Returns how many signals it took from the pipe. */
+static size_t take_signals(caught_signal caught[MOST_AT_ONCE]) {
+    ssize_t size = read(signal_pipe[0], caught, MOST_AT_ONCE * sizeof *caught);
+    return size > 0 ? (size_t)size / sizeof *caught : 0;
+}
+
+void await_signal(int ms) {
+    caught_signal caught[MOST_AT_ONCE];
+    poll(&(struct pollfd){signal_pipe[0], POLLIN, 0}, 1, ms);
+    take_signals(caught);
+}
+
+void obey_stops(void) {
+    handle_stops(&(struct sigaction){.sa_handler = SIG_DFL});
+    signal(SIGCHLD, SIG_DFL);
+    int stop = last_stop();
+    if (stop) {
+        raise(stop); /* A shell ends its script after Ctrl-C only if the signal ended us. */
+        _exit(EXIT_SIGNALLED + stop); /* Process 1 of a container survives that. */
+    }
+    close(signal_pipe[0]);
+    close(signal_pipe[1]);
+}
+
+/* ---- Signals to the child and to what it started ---- */
+
+/* 0 for a process that has ended, or that has left our session, as a daemon does. */
+static pid_t parent_of(pid_t pid) {
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/stat", (int)pid);
+    int file = getsid(pid) == getsid(0) ? open(text, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return 0;
+    ssize_t size = read(file, text, sizeof text - 1);
+    close(file);
+    text[size > 0 ? size : 0] = 0;
+    const char *name_end = strrchr(text, ')'); /* The line is "pid (name) state parent". */
+    return name_end && strlen(name_end) > 4 && name_end[2] != 'Z'
+               ? (pid_t)strtol(name_end + 4, NULL, 10)
+               : 0;
+}
+
+static bool is_family(const child *c, pid_t pid) {
+    for (size_t i = 0; i < c->family_size; i++)
+        if (c->family[i] == pid)
+            return true;
+    return false;
+}
+
+static void add_to_family(child *c, pid_t pid) {
+    c->family = resize(c->family, c->family_size + 1, sizeof *c->family);
+    c->family[c->family_size++] = pid;
+}
+
+static bool is_in_own_group(const child *c, pid_t pid) {
+    return c->has_own_group && getpgid(pid) == c->pid;
+}
+
+/* A group is not enough: there is none at a terminal, and a step such as timeout(1) leaves it. */
+static void find_family(child *c) {
+    DIR *all = opendir("/proc");
+    for (size_t known = 0; all && known < c->family_size; rewinddir(all)) {
+        known = c->family_size;
+        for (const struct dirent *entry; (entry = readdir(all));) {
+            pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+            if (pid > 0 && !is_family(c, pid) &&
+                (is_in_own_group(c, pid) || is_family(c, parent_of(pid))))
+                add_to_family(c, pid);
+        }
+    }
+    if (all)
+        closedir(all);
+}
+
+static void signal_family(const child *c, int number) {
+    kill(c->has_own_group ? -c->pid : c->pid, number);
+    for (size_t i = 1; i < c->family_size; i++)
+        if (parent_of(c->family[i]) && !is_in_own_group(c, c->family[i]))
+            kill(c->family[i], number);
+}
+
+/* The child is paused meanwhile, so that it starts no step that the search misses. */
+static void stop_family(child *c, int number) {
+    kill(c->pid, SIGSTOP);
+    find_family(c);
+    signal_family(c, number);
+    signal_family(c, SIGCONT);
+}
+
+static bool family_lives(const child *c) {
+    for (size_t i = 1; i < c->family_size; i++)
+        if (parent_of(c->family[i]))
+            return true;
+    return false;
+}
+
+/* A child that `is_new` may have missed what came from the keyboard. */
+static void pass_signals_on(child *c, bool is_new) {
+    caught_signal caught[MOST_AT_ONCE];
+    for (size_t i = 0, count = take_signals(caught); i < count; i++) {
+        /* Ctrl-C has gone to our whole group, and many programs take a second one as an order to
+         * skip their cleanup. */
+        bool has_it = caught[i].from_keyboard && !is_new && getpgid(c->pid) == getpgrp();
+        bool repeats = i > 0 && caught[i].number == caught[i - 1].number;
+        if (caught[i].number != SIGCHLD && !has_it && !repeats)
+            stop_family(c, caught[i].number);
     }
 }
 
 /* ---- The child ---- */
 
-/* Returns an errno, or 0 with the pipe that the command writes to in `*output`. */
-static int spawn(char **command, pid_t *child, int *output) {
-    int ends[2], error = open_pipe(ends, 0);
-    if (error)
-        return error;
+/* Starts a program with `fd` as its standard input or output. Returns 0, or an errno. */
+static int spawn(char **words, char **environment, int fd, int as, bool own_group, pid_t *pid) {
     posix_spawn_file_actions_t actions;
-    error = posix_spawn_file_actions_init(&actions);
-    if (!error) {
-        error = posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-        if (!error)
-            error = posix_spawnp(child, command[0], &actions, NULL, command, environ);
-        posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_t attributes;
+    if (posix_spawn_file_actions_init(&actions) || posix_spawnattr_init(&attributes) ||
+        posix_spawn_file_actions_adddup2(&actions, fd, as))
+        exit(complain(EXIT_GET_FAILED, "out of memory"));
+    posix_spawnattr_setflags(&attributes, own_group ? POSIX_SPAWN_SETPGROUP : 0);
+    int error = posix_spawnp(pid, words[0], &actions, &attributes, words, environment);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
+/* A new list of `count` words and then the `rest`, which ends with NULL as the new one does. */
+static char **joined(char *const *first, size_t count, char *const *rest) {
+    size_t more = 1;
+    while (rest[more - 1])
+        more++;
+    char **all = resize(NULL, count + more, sizeof *all);
+    memcpy(all, first, count * sizeof *all);
+    memcpy(all + count, rest, more * sizeof *all);
+    return all;
+}
+
+/* Returns 0, or an errno. */
+static int start_child(child *c, char **command, char *variable) {
+    int ends[2];
+    if (!open_pipe(ends, 0))
+        return errno;
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    c->has_own_group = terminal < 0;
+    if (terminal >= 0)
+        close(terminal);
+    char **environment = joined(&variable, 1, environ);
+    int error = spawn(command, environment, ends[1], STDOUT_FILENO, c->has_own_group, &c->pid);
+    if (error == ENOEXEC) { /* The shell knows a script without #! from a foreign program. */
+        static char shell[] = "/bin/sh", option[] = "-c", script[] = "exec \"$0\" \"$@\"";
+        char **words = joined((char *[]){shell, option, script}, 3, command);
+        error = spawn(words, environment, ends[1], STDOUT_FILENO, c->has_own_group, &c->pid);
+        free(words);
     }
+    free(environment);
     close(ends[1]);
     if (error)
         close(ends[0]);
-    *output = ends[0];
+    c->output = ends[0];
     return error;
 }
 
-/* Reads once. Returns whether to read again; if not, `*error` is an errno, or 0 at the end. */
-static bool read_output(int output, child_result *result, int *error) {
-    if (result->size == result->capacity) {
-        /* Never quite a power of two, so that it passes the limit without doubling again. */
-        size_t capacity = result->capacity ? 2 * result->capacity - 1 : 65537;
-        char *grown = realloc(result->output, capacity);
-        if (!grown) {
-            *error = ENOMEM;
-            return false;
+static void take_output(child *c) {
+    if (!read_more(c->output, c->taken, &c->error)) {
+        close(c->output);
+        c->output = -1;
+    }
+}
+
+/* Takes what is in the pipe by now. A daemon still has its other end, and its next write would
+ * raise SIGPIPE, so a reader stays behind for as long as the daemon does. */
+static void leave_output(child *c) {
+    int waiting = 0;
+    ioctl(c->output, FIONREAD, &waiting);
+    for (size_t all = c->taken->size + (size_t)waiting; c->output >= 0 && c->taken->size < all;)
+        take_output(c);
+    if (c->output < 0)
+        return;
+    static char shell[] = "/bin/sh", option[] = "-c",
+                script[] = "cd /; exec cat >/dev/null 2>&1 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-";
+    pid_t reader;
+    spawn((char *[]){shell, option, script, NULL}, environ, c->output, STDIN_FILENO, true, &reader);
+    close(c->output);
+}
+
+static bool has_ended(pid_t pid) {
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+/* Waits for the child, and then a little for the end of its output and of all that was stopped. */
+static void await_child(child *c) {
+    for (bool is_new = true; !c->ended || c->output >= 0 || family_lives(c); is_new = false) {
+        uint64_t left_ms = xf_ms_until(xf_now_ns(), c->deadline_ns);
+        struct pollfd inputs[] = {{c->output, POLLIN, 0}, {signal_pipe[0], POLLIN, 0}};
+        poll(inputs, 2, is_new ? 0 : (int)xf_min(left_ms, c->ended ? POLL_MS : INT32_MAX));
+        if (inputs[0].revents)
+            take_output(c);
+        pass_signals_on(c, is_new);
+        if (!c->ended && has_ended(c->pid)) {
+            c->ended = true;
+            if (!c->timed_out)
+                c->deadline_ns = xf_after_ms(xf_now_ns(), last_stop() ? GRACE_MS : LINGER_MS);
+        } else if (left_ms == 0 && c->timed_out) {
+            stop_family(c, SIGKILL);
+            return;
+        } else if (left_ms == 0 && c->ended) {
+            return;
+        } else if (left_ms == 0) {
+            c->timed_out = true;
+            c->deadline_ns = xf_after_ms(xf_now_ns(), GRACE_MS);
+            stop_family(c, SIGTERM);
         }
-        result->output = grown;
-        result->capacity = capacity;
     }
-    ssize_t size = read(output, result->output + result->size, result->capacity - result->size);
-    if (size < 0) {
-        *error = errno;
-        return false;
-    }
-    result->size += (size_t)size;
-    *error = result->size > XFETCH_MAX_VALUE_SIZE ? EFBIG : 0;
-    return size > 0 && !*error;
 }
 
-/* Waits for the end of the output and of the child, and closes `output`. After a signal it waits
- * only for the child, whose own children may keep the output open. Returns 0, or an errno. */
-static int await_child(pid_t child, int output, child_result *result, int *status) {
-    int error = 0;
-    pid_t reaped = 0;
-    for (bool is_new = true; reaped == 0; is_new = false) {
-        struct pollfd inputs[] = {{output, POLLIN, 0}, {signal_pipe[0], POLLIN, 0}};
-        poll(inputs, 2, is_new ? 0 : -1);
-        if (inputs[0].revents && !read_output(output, result, &error)) {
-            close(output);
-            output = -1;
-        }
-        pass_signals_on(child, is_new, result);
-        if (output < 0 || result->interruption)
-            reaped = waitpid(child, status, WNOHANG);
-    }
-    if (reaped < 0)
-        error = errno;
-    if (output >= 0)
-        close(output);
-    return error;
-}
-
-static int cannot_run(const char *program, int error) {
-    return complain(error == ENOENT ? EXIT_NO_SUCH_COMMAND : EXIT_CANNOT_RUN, "cannot run %s: %s",
-                    xf_quote(program, strlen(program)).text, strerror(error));
-}
-
-static int spawn_and_await(char **command, child_result *result) {
-    pid_t child = 0;
-    int output = -1, error = spawn(command, &child, &output);
+int run_child(char **command, char *variable, uint64_t timeout_ms, buffer *output) {
+    child c = {.taken = output, .deadline_ns = xf_after_ms(xf_now_ns(), timeout_ms)};
+    output->size = 0;
+    int status = 0, error = start_child(&c, command, variable);
     if (error)
-        return cannot_run(command[0], error);
-    int status = 0;
-    error = await_child(child, output, result, &status);
-    if (error)
-        return complain(EXIT_GET_FAILED, "cannot take the command's output: %s", strerror(error));
+        return complain(error == ENOENT ? EXIT_NO_SUCH_COMMAND : EXIT_CANNOT_RUN,
+                        "cannot run %s: %s", xf_quote(command[0], strlen(command[0])).text,
+                        strerror(error));
+    add_to_family(&c, c.pid);
+    await_child(&c);
+    free(c.family);
+    if (waitpid(c.pid, &status, 0) < 0)
+        c.error = errno;
+    if (c.output >= 0)
+        leave_output(&c);
+    if (c.timed_out)
+        return complain(EXIT_GET_TIMEOUT, "the command was stopped, since --timeout ran out");
+    if (c.error)
+        return complain(EXIT_GET_FAILED, "cannot take the command's output: %s", strerror(c.error));
     return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNALLED + WTERMSIG(status);
-}
-
-int run_child(char **command, child_result *result) {
-    result->size = 0;
-    int error = open_pipe(signal_pipe, O_NONBLOCK);
-    if (error)
-        return cannot_run(command[0], error);
-    struct sigaction before[SIGNAL_COUNT];
-    catch_signals(before);
-    int exit_status = spawn_and_await(command, result);
-    /* After one signal, a second must not end the process before the key is free. */
-    sigset_t all, mask;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &mask);
-    for (size_t i = 0; i < SIGNAL_COUNT; i++)
-        sigaction(SIGNALS[i], &before[i], NULL);
-    pass_signals_on(0, false, result); /* One may have come since the child ended. */
-    if (!result->interruption)
-        pthread_sigmask(SIG_SETMASK, &mask, NULL);
-    close(signal_pipe[0]);
-    close(signal_pipe[1]);
-    return exit_status;
 }

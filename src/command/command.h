@@ -7,6 +7,8 @@
 
 #include <xfetch/inspect.h>
 
+extern char **environ; /* NOLINT(readability-redundant-declaration): only glibc declares it */
+
 enum {
     EXIT_ABSENT = 1,
     EXIT_USAGE = 2,
@@ -37,17 +39,17 @@ typedef struct texts {
 typedef struct arguments {
     const struct action *action;
     const char *url;
-    bool json;
+    bool json, refresh;
     texts keys, tags;
     order order;
-    uint64_t limit;
+    uint64_t limit, timeout_ms;
     xfetch_policy policy;
     char **command; /* ends with NULL */
 } arguments;
 
-/* Each returns the exit status. */
+/* Each returns the exit status. Only run_get closes the cache. */
 typedef int action_fn(xfetch_cache *cache, const arguments *a);
-action_fn run_show, run_list, run_invalidate, run_expire, run_clear, run_check, run_get;
+action_fn run_show, run_list, run_invalidate, run_expire, run_clear, run_check, run_set, run_get;
 
 typedef struct action {
     const char *name;
@@ -61,18 +63,33 @@ typedef struct action {
 arguments read_arguments(int argc, char **argv);
 void free_arguments(arguments *a);
 
-/* child.c */
+/* main.c. Returns 0, or the exit status after it has said why. */
+int open_cache(const arguments *a, xfetch_cache **cache);
 
-typedef struct child_result {
-    char *output; /* the caller frees it */
+/* keys.c */
+
+typedef struct buffer {
+    char *data; /* the caller frees it */
     size_t size, capacity;
-    int interruption; /* the last signal that asked this process to end, or 0 */
-} child_result;
+} buffer;
 
-/* Runs a command to its end, and returns its exit status as a shell would give it. Meanwhile
- * SIGTERM, SIGINT and SIGHUP go to the command, and do not end this process. After one of them,
- * it returns with every signal blocked. */
-int run_child(char **command, child_result *result);
+/* Reads part of a value. Returns whether to read again; if not, `*error` is an errno or 0. */
+bool read_more(int fd, buffer *into, int *error);
+
+/* child.c. A stop is one of the signals SIGTERM, SIGINT, SIGHUP and SIGQUIT. */
+
+/* From now on a stop is only noted. Returns false when descriptors have run out. */
+bool catch_stops(void);
+/* The last stop that has come, or 0. */
+int last_stop(void);
+/* Waits for a stop or for SIGCHLD, for `ms` at most. */
+void await_signal(int ms);
+/* Ends the process if a stop has come, and lets later ones end it. */
+void obey_stops(void);
+
+/* Runs a command with one more variable in its environment, and passes stops on to it. Returns its
+ * exit status as a shell would give it. */
+int run_child(char **command, char *variable, uint64_t timeout_ms, buffer *output);
 
 /* output.c */
 

@@ -1,8 +1,10 @@
-/* The actions that read and change keys: show, list, invalidate, expire and clear. */
+/* The actions that read and change keys: show, list, invalidate, expire, clear and set. */
 #include "command/command.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static int worse(int status, int other) {
     return status > other ? status : other;
@@ -148,4 +150,41 @@ int run_clear(xfetch_cache *cache, const arguments *a) {
     if (status == XFETCH_INVALID)
         return complain(EXIT_USAGE, "clear needs a prefix, or other programs' keys would go too");
     return report_status(status, "cannot clear the cache");
+}
+
+bool read_more(int fd, buffer *into, int *error) {
+    if (into->size == into->capacity) {
+        /* Never quite a power of two, so that it passes the limit without doubling again. */
+        size_t capacity = into->capacity ? 2 * into->capacity - 1 : 65537;
+        char *grown = realloc(into->data, capacity);
+        if (!grown) {
+            *error = ENOMEM;
+            return false;
+        }
+        into->data = grown;
+        into->capacity = capacity;
+    }
+    ssize_t size = read(fd, into->data + into->size, into->capacity - into->size);
+    if (size < 0) {
+        *error = errno;
+        return false;
+    }
+    into->size += (size_t)size;
+    *error = into->size > XFETCH_MAX_VALUE_SIZE ? EFBIG : 0;
+    return size > 0 && !*error;
+}
+
+int run_set(xfetch_cache *cache, const arguments *a) {
+    const xf_text *key = &a->keys.items[0];
+    buffer input = {0};
+    int error;
+    while (read_more(STDIN_FILENO, &input, &error))
+        ;
+    int exit_status = error ? complain(error == EFBIG ? EXIT_USAGE : EXIT_FAILED,
+                                       "cannot take the input: %s", strerror(error))
+                            : report_status(xfetch_set(cache, key->data, key->size, &a->policy,
+                                                       input.data, input.size),
+                                            xf_quote(key->data, key->size).text);
+    free(input.data);
+    return exit_status;
 }

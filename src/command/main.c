@@ -15,8 +15,13 @@ enum {
     SMALLEST_REGION = 64 << 10
 };
 
+/* Whether `check` has printed an error. The library's threads may log one. */
+static _Atomic bool found_error;
+
 static void report(xfetch_log_level level, const char *topic, const char *message, void *arg) {
     const arguments *a = arg;
+    if (level == XFETCH_LOG_ERROR)
+        found_error = true;
     print_finding(level, topic, message, a->json);
 }
 
@@ -44,16 +49,16 @@ static bool names_region(xf_text url, char path[PATH_MAX]) {
 }
 
 /* The URL with the region's own size as its first parameter, which a later one overrides. */
-static char *with_size(xf_text url, off_t bytes) {
+static char *with_size(xf_text url, off_t size) {
     size_t room = url.size + 32;
     char *sized = resize(NULL, room, 1);
     xf_text place = xf_text_cut(&url, '?');
-    snprintf(sized, room, "%.*s?bytes=%jd&%.*s", (int)place.size, place.data, (intmax_t)bytes,
+    snprintf(sized, room, "%.*s?bytes=%jd&%.*s", (int)place.size, place.data, (intmax_t)size,
              (int)url.size, url.data);
     return sized;
 }
 
-static int open_and_run(arguments *a) {
+int open_cache(const arguments *a, xfetch_cache **cache) {
     bool gets = a->action->run == run_get;
     xf_text url = xf_text_trim(xf_text_of(a->url)), rest = url;
     char path[PATH_MAX] = "";
@@ -66,32 +71,41 @@ static int open_and_run(arguments *a) {
      * could have the wrong size or owner, and keep that program from opening it. */
     struct stat file = {0};
     bool missing = path[0] && (stat(path, &file) == 0 ? file.st_size == 0 : errno == ENOENT);
-    if (missing && !gets)
+    if (missing && !gets && a->action->run != run_set)
         return complain(EXIT_FAILED, "there is no region at %s", xf_quote(path, strlen(path)).text);
     char *sized = file.st_size >= SMALLEST_REGION ? with_size(url, file.st_size) : NULL;
 
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.log = log_line;
-    config.user = a;
+    config.user = (void *)a;
     config.tags = gets && a->tags.count > 0;
-    xfetch_cache *cache;
     xfetch_error error;
-    xfetch_status status = xfetch_open_url(sized ? sized : a->url, &config, &cache, &error);
+    xfetch_status status = xfetch_open_url(sized ? sized : a->url, &config, cache, &error);
     free(sized);
     if (status != XFETCH_OK)
         return complain(gets ? EXIT_GET_FAILED : exit_status_for(status), "%s", error.message);
-    int exit_status = a->action->run(cache, a);
-    xfetch_close(cache);
+    return 0;
+}
+
+static int open_and_run(const arguments *a) {
+    bool gets = a->action->run == run_get;
+    xfetch_cache *cache = NULL;
+    int exit_status = open_cache(a, &cache);
+    if (exit_status != 0)
+        return exit_status;
+    exit_status = a->action->run(cache, a);
+    if (!gets)
+        xfetch_close(cache);
     if (fflush(stdout) != 0 || ferror(stdout))
         return complain(gets ? EXIT_GET_FAILED : EXIT_FAILED, "cannot write the output");
-    return exit_status;
+    return found_error ? EXIT_FAILED : exit_status;
 }
 
 /* A region or a socket must not take the number of a closed standard stream, or the output would go
- * into it. Writes to these stand-ins still fail. */
+ * into it. These stand-ins can still not be read or written. */
 static bool reserve_standard_streams(void) {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != fd)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd ? O_RDONLY : O_WRONLY) != fd)
             return false;
     return true;
 }
