@@ -19,7 +19,8 @@ static void the_sample_hash_is_written_and_read(void **state) {
     xfetch_backend *backend = attached(open_redis(*state));
     set_sample(backend, "user:1");
     ASSERT_EXCHANGE(*state, "HGETALL xfetch:user:1\r\n",
-                    "*2\r\n$6\r\nrecord\r\n$46\r\n" SAMPLE_RECORD "\r\n");
+                    "*4\r\n$6\r\nrecord\r\n$46\r\n" SAMPLE_RECORD
+                    "\r\n$6\r\nprefix\r\n$1\r\n7\r\n");
     ASSERT_EXCHANGE(
         *state,
         "*4\r\n$4\r\nHSET\r\n$13\r\nxfetch:user:2\r\n$6\r\nrecord\r\n$46\r\n" SAMPLE_RECORD "\r\n",

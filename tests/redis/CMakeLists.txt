@@ -5,7 +5,8 @@ endif()
 add_library(xf_redis_client STATIC EXCLUDE_FROM_ALL client.c listener.c nodes.c)
 target_link_libraries(xf_redis_client PUBLIC xfetch::redis_static xf_test_server xf_test_support)
 
-foreach(name addresses access tls single cluster sentinel hostile faults keys notices hosting)
+foreach(name addresses access tls single cluster sentinel hostile faults keys notices hosting
+             proxies wakeups)
     xfetch_add_test(redis-${name} SOURCES ${name}.c LIBRARIES xf_redis_client)
 endforeach()
 

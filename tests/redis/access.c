@@ -22,8 +22,8 @@ static void database_and_prefix_place_the_key(void **state) {
     client *user = client_open(&options, "%s/3", server_address(server));
     assert_true(client_caches(user, "k"));
     assert_string_equal(server_command(server, "DBSIZE"), ":0\r\n");
-    assert_string_equal(server_command(server, "SELECT 3\r\nHKEYS app:k"),
-                        "+OK\r\n*1\r\n$6\r\nrecord\r\n");
+    assert_string_equal(server_command(server, "SELECT 3\r\nHEXISTS app:k record"),
+                        "+OK\r\n:1\r\n");
     client_close(user);
 
     assert_logged_once(client_open(NULL, "%s/99", server_address(server)), "database");

@@ -18,7 +18,7 @@ static const char *summary(const char *text) {
         fprintf(out, " %s", xf_address_format(&url.hosts[i]).text);
     if (url.database != 0)
         fprintf(out, " db=%d", (int)url.database);
-    const xf_word *words[] = {&url.login.username, &url.login.password, &url.master,
+    const xf_text *words[] = {&url.login.username, &url.login.password, &url.master,
                               &url.sentinel_login.password};
     for (size_t i = 0; i < COUNT(words); i++)
         if (words[i]->size > 0)
@@ -53,6 +53,7 @@ static void addresses_parse_as_people_write_them(void **state) {
         {"unix:/run/r.sock", "single /run/r.sock"},
         {"redis+unix://ann:pw@/run/r%20s?db=2", "single /run/r s db=2 u=ann p=pw"},
         {"redis://a:1, b:2,", "cluster a:1 b:2"},
+        {"valkey://a,b/1", "cluster a:6379 b:6379 db=1"},
         {"rediss+cluster://:pw@a", "cluster+tls a:6379 p=pw"},
         {"redis+sentinel://:pw@a, b:1/main/2", "sentinel a:26379 b:1 db=2 p=pw m=main"},
         {"redis+sentinel://a?master_name=main", "sentinel a:26379 m=main"},
@@ -91,7 +92,6 @@ static void malformed_address_names_its_part_and_no_password(void **state) {
         {"rediss+unix:///run/r.sock", "scheme"},
         {"redis://h/secret", "database"},
         {"redis://h/99999999999999999999", "database"},
-        {"redis://a,b/1", "database"},
         {"redis://:secret%zz@h", "password"},
         {"redis://:secret%4@h", "password"},
         {"redis://h?secret", "parameter"},
@@ -108,12 +108,12 @@ static void malformed_address_names_its_part_and_no_password(void **state) {
 
 static void overlong_parts_are_refused(void **state) {
     (void)state;
-    static char url[6000];
+    static char url[22000];
     snprintf(url, sizeof url, "redis://%0256d", 0);
     assert_refused(url, NULL, "host");
     snprintf(url, sizeof url, "/%0107d", 0);
     assert_refused(url, NULL, "socket path");
-    snprintf(url, sizeof url, "redis://:%04097d@h", 0);
+    snprintf(url, sizeof url, "redis://:%021000d@h", 0);
     assert_refused(url, NULL, "password");
     for (size_t i = 0; i <= XF_URL_MOST_HOSTS; i++)
         memcpy(url + 2 * i, "h,", sizeof "h,");
@@ -129,7 +129,7 @@ static void overlong_parts_are_refused(void **state) {
 
 static void bad_option_is_named(void **state) {
     (void)state;
-    static char overlong[5000];
+    static char overlong[21000];
     memset(overlong, 'x', sizeof overlong - 1);
     ASSERT_OPTION_REFUSED("h", struct_size, 0, "struct_size");
     ASSERT_OPTION_REFUSED("h", prefix, overlong, "prefix");

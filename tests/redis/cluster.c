@@ -58,6 +58,75 @@ static void list_and_clear_reach_every_master(void **state) {
     client_close(user);
 }
 
+static void clear_fails_for_a_user_who_may_not_ask_for_the_map(void **state) {
+    (void)state;
+    for (int i = 0; i < NODES; i++)
+        expect_ok(server_command(nodes[i], "ACL SETUSER ann on >pw ~* +@all -cluster"));
+    client *user = client_open(NULL, "redis://ann:pw@127.0.0.1:%d", server_port(nodes[0]));
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_BACKEND_FAILED);
+    assert_true(client_logged(user, "gives no map of a cluster") > 0);
+    client_close(user);
+}
+
+/* A key on each master, and its slot. */
+static const char *const SPREAD[MASTERS] = {"{b}", "{c}", "{a}"};
+static const int SPREAD_SLOTS[MASTERS] = {3300, 7365, 15495};
+
+/* Moves the next master's key to the master that is walked first, once that has had its turn. */
+static int move_a_key_behind_the_walk(const void *key, size_t key_size, void *arg) {
+    unsigned *seen = arg;
+    int to = 0;
+    while (to < MASTERS - 1 && memcmp(key, SPREAD[to], key_size) != 0)
+        to++;
+    int from = (to + 1) % MASTERS, slot = SPREAD_SLOTS[from];
+    if (*seen == 0) {
+        expect_ok(server_command(nodes[to], "CLUSTER SETSLOT %d IMPORTING %s", slot, ids[from]));
+        expect_ok(server_command(nodes[from], "CLUSTER SETSLOT %d MIGRATING %s", slot, ids[to]));
+        expect_ok(server_command(nodes[from], "MIGRATE 127.0.0.1 %d xfetch:%s 0 30000",
+                                 server_port(nodes[to]), SPREAD[from]));
+    }
+    *seen |= 1U << to;
+    return 0;
+}
+
+static void walk_finds_a_key_that_moves_behind_it(void **state) {
+    (void)state;
+    client *user = client_open(NULL, "%s", server_address(nodes[0]));
+    for (int i = 0; i < MASTERS; i++)
+        assert_true(client_caches(user, SPREAD[i]));
+    unsigned seen = 0;
+    assert_int_equal(user->backend->methods->list(user->backend, move_a_key_behind_the_walk, &seen),
+                     XFETCH_OK);
+    assert_int_equal(seen, 7);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
+    for (int i = 0; i < MASTERS; i++) {
+        assert_string_equal(server_command(nodes[i], "DBSIZE"), ":0\r\n");
+        for (int j = 0; j < MASTERS; j++)
+            expect_ok(server_command(nodes[i], "CLUSTER SETSLOT %d STABLE", SPREAD_SLOTS[j]));
+    }
+    client_close(user);
+}
+
+static void database_number_works_where_the_server_allows_it(void **state) {
+    (void)state;
+    client *user = client_open(NULL, "redis+cluster://127.0.0.1:%d/1", server_port(nodes[0]));
+    if (!nodes_have_databases()) {
+        assert_int_equal(client_get(user, "k"), XFETCH_FROM_RECOMPUTE);
+        assert_true(client_logged(user, "cannot select the database") > 0);
+        client_close(user);
+        return;
+    }
+    for (int i = 0; i < MASTERS; i++) {
+        assert_true(client_caches(user, SPREAD[i]));
+        assert_string_equal(server_command(nodes[i], "DBSIZE\r\nSELECT 1\r\nDBSIZE"),
+                            ":0\r\n+OK\r\n:1\r\n");
+    }
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
+    assert_true(client_caches(user, SPREAD[0]));
+    assert_int_equal(xfetch_invalidate(user->cache, SPREAD[0], 3), XFETCH_OK);
+    client_close(user);
+}
+
 static void each_operation_names_the_master_of_its_key(void **state) {
     (void)state;
     client *user = client_open(NULL, "%s", server_address(nodes[0]));
@@ -164,11 +233,29 @@ static void replica_takes_over_under_load_and_caching_resumes(void **state) {
     server_kill(nodes[0]);
     load_advance(&crowd);
     assert_int_equal(client_get(user, "{a}elsewhere"), XFETCH_FROM_CACHE);
+    assert_non_null(strstr(client_check(user).text, "error servers"));
     expect_ok(server_command(nodes[3], "CLUSTER FAILOVER TAKEOVER"));
     AWAIT(client_get(user, "{b}after") == XFETCH_FROM_CACHE);
     load_stop(&crowd);
     assert_string_equal(server_command(nodes[3], "EXISTS xfetch:{b}after"), ":1\r\n");
     client_close(user);
+}
+
+/* It ends the cluster. The proxy stands for a name. */
+static void address_that_no_longer_leads_to_a_cluster_is_used_by_itself(void **state) {
+    (void)state;
+    test_server *plain = server_start(SERVER_REDIS, NULL);
+    test_proxy *name = proxy_start(server_port(nodes[1]), (proxy_delay){0});
+    client *user = client_open(NULL, "%s", proxy_redis_url(name));
+    AWAIT(client_get(user, "{b}before") == XFETCH_FROM_CACHE);
+    proxy_set_server(name, server_port(plain));
+    for (int i = 0; i < NODES; i++)
+        server_kill(nodes[i]);
+    AWAIT(client_get(user, "{b}before") == XFETCH_FROM_CACHE);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
+    client_close(user);
+    proxy_stop(name);
+    server_stop(plain);
 }
 
 static void cluster_address_of_a_plain_server_logs_the_cause(void **state) {
@@ -186,12 +273,16 @@ int main(void) {
         cmocka_unit_test(seeds_give_the_map_so_no_command_is_redirected),
         cmocka_unit_test(plain_address_of_any_node_finds_the_cluster),
         cmocka_unit_test(list_and_clear_reach_every_master),
+        cmocka_unit_test(clear_fails_for_a_user_who_may_not_ask_for_the_map),
+        cmocka_unit_test(walk_finds_a_key_that_moves_behind_it),
+        cmocka_unit_test(database_number_works_where_the_server_allows_it),
         cmocka_unit_test(each_operation_names_the_master_of_its_key),
         cmocka_unit_test(notices_come_from_every_master),
         cmocka_unit_test(frozen_master_of_slot_0_delays_no_hit_on_the_others),
         cmocka_unit_test(slot_migrates_under_load_without_a_failure),
         cmocka_unit_test(scripts_that_empty_a_migrating_key_finish_their_work),
         cmocka_unit_test(replica_takes_over_under_load_and_caching_resumes),
+        cmocka_unit_test(address_that_no_longer_leads_to_a_cluster_is_used_by_itself),
         cmocka_unit_test(cluster_address_of_a_plain_server_logs_the_cause),
     };
     return cmocka_run_group_tests(tests, start_cluster, stop_cluster);

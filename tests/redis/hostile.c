@@ -51,20 +51,18 @@ static bool serve_command(FILE *in) {
     long count = read_header(in);
     if (count < 1 || read_header(in) < 0 || !fgets(name, sizeof name, in))
         return false;
-    if (strcmp(name, "PING\r\n") == 0)
-        return say(fileno(in), "+PONG\r\n", 7);
     if (strcmp(name, "TIME\r\n") == 0 && mock.acts.time_error)
         return say(fileno(in), mock.acts.time_error, strlen(mock.acts.time_error));
     if (strcmp(name, "TIME\r\n") == 0)
         return say(fileno(in), "*2\r\n:1800000000\r\n:0\r\n", 21);
-    bool naming = strcmp(name, "CLIENT\r\n") == 0;
-    mock.requests += !naming;
-    if (!mock.acts.reply && !naming)
+    bool greeting = strcmp(name, "CLIENT\r\n") == 0 || strcmp(name, "PING\r\n") == 0;
+    mock.requests += !greeting;
+    if (!mock.acts.reply && !greeting)
         return false;
     while (--count > 0)
         for (long left = read_header(in) + 2; left > 0; left--)
             getc(in);
-    if (naming)
+    if (greeting)
         return say(fileno(in), "+OK\r\n", 5);
     return strcmp(name, "HSTRLEN\r\n") == 0 ? say(fileno(in), ":500000000\r\n", 12)
                                             : misbehave(fileno(in));

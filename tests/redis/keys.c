@@ -47,6 +47,45 @@ static xfetch_lease fail_once(client *user, const char *key) {
     return lease;
 }
 
+static int count_entry(const xfetch_key_state *entry, void *count) {
+    (void)entry;
+    ++*(size_t *)count;
+    return 0;
+}
+
+static void clear_and_list_pass_over_a_cache_whose_prefix_starts_with_theirs(void **state) {
+    (void)state;
+    static const char *const pairs[][2] = {
+        {"shop", "shop2"}, {"shop:", "shop:eu:"}, {"shop:eu:", "shop:"}, {"shop", ""}};
+    for (size_t i = 0; i < COUNT(pairs); i++) {
+        const char *key = i == 2 ? "eu:theirs" : "shop's";
+        client *own = open_under(pairs[i][0]), *other = open_under(pairs[i][1]);
+        xfetch_lease lease = lease_on("eu:held", 1);
+        assert_true(client_caches(own, "2ours") && client_caches(other, key));
+        assert_int_equal(client_acquire(other, &lease), XFETCH_LEASE_OK);
+        size_t count = 0;
+        assert_int_equal(xfetch_list(own->cache, "", 0, count_entry, &count), XFETCH_OK);
+        assert_int_equal(count, 1);
+
+        assert_int_equal(xfetch_clear(own->cache), XFETCH_OK);
+        assert_int_equal(client_get(other, key), XFETCH_FROM_CACHE);
+        assert_int_equal(client_commit(other, &lease), XFETCH_LEASE_OK);
+        assert_string_equal(server_command(server, "DBSIZE\r\nFLUSHALL"), ":1\r\n+OK\r\n");
+        client_close(own);
+        client_close(other);
+    }
+}
+
+static void clear_works_on_a_full_server(void **state) {
+    (void)state;
+    fill(10);
+    expect_ok(server_command(server, "CONFIG SET maxmemory 1"));
+    client *user = open_under(NULL);
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
+    assert_string_equal(server_command(server, "DBSIZE"), ":0\r\n");
+    client_close(user);
+}
+
 static void clear_ends_leases_and_backoffs_and_spares_foreign_data(void **state) {
     (void)state;
     client *user = open_under(NULL);
@@ -74,7 +113,7 @@ static void clear_goes_in_steps_and_reports_what_it_cannot_do(void **state) {
         assert_int_equal(client_logged(user, "refuses"), 1);
         client_close(user);
     }
-    assert_string_equal(server_command(server, "DBSIZE"), ":5000\r\n");
+    assert_string_equal(server_command(server, "EXISTS xfetch:1 xfetch:5000"), ":2\r\n");
 
     expect_ok(server_command(server, "CONFIG RESETSTAT"));
     user = open_under(NULL);
@@ -162,10 +201,6 @@ static void inspect_names_the_process_that_took_the_lease(void **state) {
     assert_int_equal(found.holder.pid, child);
     assert_string_equal(found.holder.host, host);
 
-    /* This is how release 1.0 takes a key over. */
-    server_command(server, "HSET xfetch:k token 5");
-    found = inspect(user, "k");
-    assert_true(found.held && found.holder.pid == 0 && found.holder.held_ms == 0);
     server_command(server, "HSET xfetch:k lease_at 1");
     assert_false(inspect(user, "k").held);
     client_close(user);
@@ -184,8 +219,12 @@ static void check_names_risky_settings_and_missing_permissions(void **state) {
     assert_finds("", "no maxmemory", "refuses");
     expect_ok(server_command(server, "CONFIG SET maxmemory 1gb"));
     assert_finds("", "nothing new is stored", "error");
-    expect_ok(server_command(server, "CONFIG SET maxmemory-policy volatile-ttl"));
-    assert_finds("", "leases go first", "error");
+    for (const char *const *policy =
+             ARGUMENTS("volatile-ttl", "allkeys-lfu", "volatile-lfu", "allkeys-random");
+         *policy; policy++) {
+        expect_ok(server_command(server, "CONFIG SET maxmemory-policy %s", *policy));
+        assert_finds("", "warning eviction", "error");
+    }
     expect_ok(server_command(server, "CONFIG SET maxmemory-policy allkeys-lru"));
     assert_finds("", "info version", "warning");
 
@@ -208,6 +247,8 @@ static void check_names_risky_settings_and_missing_permissions(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(clear_takes_every_byte_of_the_prefix_literally),
+        TEST(clear_and_list_pass_over_a_cache_whose_prefix_starts_with_theirs),
+        TEST(clear_works_on_a_full_server),
         TEST(clear_ends_leases_and_backoffs_and_spares_foreign_data),
         TEST(clear_goes_in_steps_and_reports_what_it_cannot_do),
         TEST(list_gives_each_key_under_the_prefix_until_it_is_stopped),

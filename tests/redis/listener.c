@@ -13,11 +13,19 @@ static void changed(const xfetch_host *host, const void *key, size_t key_size) {
     pthread_mutex_unlock(&self->mutex);
 }
 
+static void wake(const xfetch_host *host, const void *key, size_t key_size) {
+    listener *self = (listener *)host;
+    if (key)
+        changed(host, key, key_size);
+    self->wakes += key_size > 0;
+    self->wakes_for_all += !key;
+}
+
 listener *listener_open(const xfetch_redis_options *options, const char *url) {
     listener *self = calloc(1, sizeof *self);
     assert_non_null(self);
     self->config = (xfetch_config)XFETCH_CONFIG_INIT;
-    self->host = (xfetch_host){.config = &self->config, .changed = changed};
+    self->host = (xfetch_host){.config = &self->config, .wake = wake, .changed = changed};
     hooks_install(&self->hooks, &self->config);
     pthread_mutex_init(&self->mutex, NULL);
     xfetch_redis_options patient = patient_options();

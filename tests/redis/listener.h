@@ -1,4 +1,4 @@
-/* A backend without a cache, whose notices a test can see one by one. */
+/* A backend without a cache, whose notices and wake-ups a test can see one by one. */
 #ifndef TESTS_REDIS_LISTENER_H
 #define TESTS_REDIS_LISTENER_H
 
@@ -9,7 +9,8 @@ typedef struct listener {
     xfetch_config config;
     hooks hooks;
     xfetch_backend *backend;
-    atomic_uint resets; /* notices without a key; each subscription brings one */
+    atomic_uint resets;               /* notices without a key; each subscription brings one */
+    atomic_uint wakes, wakes_for_all; /* the first leaves out the empty key */
     pthread_mutex_t mutex;
     char heard[4096]; /* each key between < and > */
 } listener;

@@ -4,13 +4,21 @@ test_server *nodes[NODES];
 test_proxy *buses[NODES];
 char ids[NODES][41];
 
+bool nodes_have_databases(void) {
+    test_server *sample = server_start(SERVER_REDIS, NULL);
+    bool known = strstr(server_command(sample, "CONFIG GET cluster-databases"), "databases");
+    server_stop(sample);
+    return known;
+}
+
 int start_cluster(void **state) {
     (void)state;
+    const char *databases = nodes_have_databases() ? "--cluster-databases" : NULL;
     for (int i = 0; i < NODES; i++) {
-        nodes[i] =
-            server_start(SERVER_REDIS, ARGUMENTS("--cluster-enabled", "yes", "--cluster-port",
-                                                 "{port2}", "--repl-diskless-sync-delay", "0",
-                                                 "--cluster-node-timeout", "60000"));
+        nodes[i] = server_start(SERVER_REDIS,
+                                ARGUMENTS("--cluster-enabled", "yes", "--cluster-port", "{port2}",
+                                          "--repl-diskless-sync-delay", "0",
+                                          "--cluster-node-timeout", "60000", databases, "2"));
         buses[i] = proxy_start(server_second_port(nodes[i]), (proxy_delay){0});
         expect_ok(server_command(nodes[i], "CONFIG SET cluster-announce-bus-port %d",
                                  proxy_port(buses[i])));

@@ -15,6 +15,9 @@ extern test_server *nodes[NODES];
 extern test_proxy *buses[NODES]; /* through which the other nodes reach each */
 extern char ids[NODES][41];
 
+/* Whether they have two databases, as from Valkey 9 on. */
+bool nodes_have_databases(void);
+
 /* For cmocka. */
 int start_cluster(void **state);
 int stop_cluster(void **state);

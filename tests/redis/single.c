@@ -141,7 +141,7 @@ static void foreign_and_damaged_data_is_repaired(void **state) {
         command(damage[i]);
         assert_true(client_caches(user, "k"));
         assert_true(client_counters(user).damaged > damaged);
-        assert_string_equal(server_command(server, "HLEN xfetch:k"), ":1\r\n");
+        assert_string_equal(server_command(server, "HLEN xfetch:k"), ":2\r\n");
     }
     command("SET xfetch:k text");
     assert_int_equal(xfetch_set(user->cache, "k", 1, NULL, "k", 1), XFETCH_OK);
@@ -290,6 +290,22 @@ static void appends_are_read_in_order_and_replicate_only_the_records_end(void **
     assert_string_equal(server_command(server, "HSTRLEN \"xfetch:%s\" record", key), ":4100\r\n");
 }
 
+static void expired_value_without_a_ttl_ends_with_its_stale_window(void **state) {
+    (void)state;
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    policy.ttl_ms = XFETCH_FOREVER;
+    policy.stale_if_error_ms = 600000;
+    assert_int_equal(xfetch_set(user->cache, "k", 1, &policy, "v", 1), XFETCH_OK);
+    assert_string_equal(server_command(server, "TTL xfetch:k"), ":-1\r\n");
+    assert_int_equal(xfetch_expire(user->cache, "k", 1), XFETCH_OK);
+    assert_in_range(strtol(server_command(server, "TTL xfetch:k") + 1, NULL, 10), 500, 601);
+
+    policy.stale_if_error_ms = XFETCH_FOREVER;
+    assert_int_equal(xfetch_set(user->cache, "k", 1, &policy, "v", 1), XFETCH_OK);
+    assert_int_equal(xfetch_expire(user->cache, "k", 1), XFETCH_OK);
+    assert_string_equal(server_command(server, "TTL xfetch:k"), ":-1\r\n");
+}
+
 static void conditional_removal_leaves_a_lease_that_still_ends(void **state) {
     (void)state;
     unsigned char record[40] = {[XFETCH_RECORD_ID_OFFSET] = 7};
@@ -302,43 +318,6 @@ static void conditional_removal_leaves_a_lease_that_still_ends(void **state) {
     }
     assert_in_range(strtol(server_command(server, "TTL xfetch:k") + 1, NULL, 10), 60, 120);
     assert_int_equal(client_commit(user, &lease), XFETCH_LEASE_OK);
-}
-
-static atomic_uint wakes_for_all, wakes_for_key;
-
-static void count_wake(const xfetch_host *host, const void *key, size_t key_size) {
-    (void)host;
-    if (!key)
-        wakes_for_all++;
-    else if (key_size == 1 && *(const char *)key == 'k')
-        wakes_for_key++;
-}
-
-static void freed_lease_is_published_only_to_those_told_held(void **state) {
-    (void)state;
-    xfetch_config config = XFETCH_CONFIG_INIT;
-    xfetch_host host = {.config = &config, .wake = count_wake};
-    xfetch_backend *watcher = NULL;
-    xfetch_redis_options options = patient_options();
-    assert_int_equal(xfetch_redis_open(server_address(server), &options, &watcher, NULL),
-                     XFETCH_OK);
-    watcher->methods->attach(watcher, &host);
-    assert_true(client_caches(user, "uncontended"));
-    assert_int_equal(statistic("cmdstat_publish:calls="), 0);
-
-    for (unsigned turn = 1; turn <= 2; turn++) {
-        xfetch_lease first = lease_on("k", 1), second = lease_on("k", 2);
-        assert_int_equal(client_acquire(user, &first), XFETCH_LEASE_OK);
-        watcher->methods->acquire(watcher, (xfetch_lease *[]){&second}, 1);
-        assert_int_equal(second.answer, XFETCH_LEASE_HELD);
-        watcher->methods->watch(watcher, "k", 1);
-        AWAIT(wakes_for_all == turn);
-        assert_int_equal(client_commit(user, &first), XFETCH_LEASE_OK);
-        AWAIT(wakes_for_key == turn);
-        if (turn == 1)
-            command("CLIENT KILL TYPE pubsub");
-    }
-    watcher->methods->close(watcher);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -359,8 +338,8 @@ int main(void) {
         TEST(late_reply_answers_nobody_and_signals_move_no_deadline),
         TEST(forked_child_closing_leaves_the_parents_connection),
         TEST(appends_are_read_in_order_and_replicate_only_the_records_end),
+        TEST(expired_value_without_a_ttl_ends_with_its_stale_window),
         TEST(conditional_removal_leaves_a_lease_that_still_ends),
-        TEST(freed_lease_is_published_only_to_those_told_held),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -119,12 +119,12 @@ static int hex_digit(xf_text text, size_t at) {
     return found ? (int)(found - digits) % 16 : -1;
 }
 
-xfetch_status xf_percent_decode(xf_text text, const char *part, char *bytes, size_t *size,
-                                xfetch_error *error) {
+static xfetch_status copy_text(xf_text text, bool encoded, const char *part, char *bytes,
+                               size_t *size, xfetch_error *error) {
     size_t used = 0;
     for (size_t i = 0; i < text.size; i++) {
         char byte = text.data[i];
-        if (byte == '%') {
+        if (encoded && byte == '%') {
             int high = hex_digit(text, i + 1), low = hex_digit(text, i + 2);
             if (high < 0 || low < 0)
                 return xf_fail(error, XFETCH_INVALID,
@@ -140,13 +140,18 @@ xfetch_status xf_percent_decode(xf_text text, const char *part, char *bytes, siz
     return XFETCH_OK;
 }
 
-static xfetch_status keep_text(xf_parameters *parameters, xf_setting setting, const char *name,
-                               xf_text text, xfetch_error *error) {
+xfetch_status xf_percent_decode(xf_text text, const char *part, char *bytes, size_t *size,
+                                xfetch_error *error) {
+    return copy_text(text, true, part, bytes, size, error);
+}
+
+xfetch_status xf_parameter_keep(xf_parameters *parameters, xf_setting setting, const char *name,
+                                xf_text text, bool encoded, xfetch_error *error) {
     if (parameters->used == sizeof parameters->bytes)
         return xf_fail(error, XFETCH_INVALID, "the URL is too long");
     char *bytes = parameters->bytes + parameters->used;
     size_t size = sizeof parameters->bytes - parameters->used - 1;
-    xfetch_status status = xf_percent_decode(text, name, bytes, &size, error);
+    xfetch_status status = copy_text(text, encoded, name, bytes, &size, error);
     if (status != XFETCH_OK)
         return status;
     parameters->settings[setting] = (struct xf_parameter){true, 0, parameters->used, size};
@@ -292,7 +297,8 @@ static xfetch_status parse_query(xf_text query, xf_scheme scheme, xf_parameters 
             return refuse_unknown(name, name.size < pair.size, &previous, error);
 
         xf_setting setting = parameter.setting;
-        xfetch_status status = keep_text(parameters, setting, parameter.name, value, error);
+        xfetch_status status =
+            xf_parameter_keep(parameters, setting, parameter.name, value, true, error);
         if (status != XFETCH_OK)
             return status;
         const char *fault = read_value(xf_parameter_text(parameters, setting), parameter.syntax,
@@ -331,9 +337,11 @@ static xfetch_status parse_login(xf_text *rest, xf_parameters *parameters, xfetc
     *rest = xf_text_skip(*rest, password.size + 1);
     xfetch_status status = XFETCH_OK;
     if (memchr(password.data, ':', password.size))
-        status =
-            keep_text(parameters, XF_SET_USERNAME, "username", xf_text_cut(&password, ':'), error);
-    return status ? status : keep_text(parameters, XF_SET_PASSWORD, "password", password, error);
+        status = xf_parameter_keep(parameters, XF_SET_USERNAME, "username",
+                                   xf_text_cut(&password, ':'), true, error);
+    return status
+               ? status
+               : xf_parameter_keep(parameters, XF_SET_PASSWORD, "password", password, true, error);
 }
 
 xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters *parameters,
@@ -346,7 +354,7 @@ xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters
     if (fragment.size > 0 && scheme != XF_SCHEME_REDIS)
         return xf_fail(error, XFETCH_INVALID, "the URL has a #fragment; write # as %%23");
     if (fragment.size > 0)
-        status = keep_text(parameters, XF_SET_MASTER, "master name", fragment, error);
+        status = xf_parameter_keep(parameters, XF_SET_MASTER, "master name", fragment, true, error);
     return status ? status : parse_query(query, scheme, parameters, error);
 }
 

@@ -64,6 +64,10 @@ typedef struct xf_parameters {
 xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters *parameters,
                                   xfetch_error *error);
 
+/* Sets one text, which is percent-decoded if it is `encoded`. `name` is for an error. */
+xfetch_status xf_parameter_keep(xf_parameters *parameters, xf_setting setting, const char *name,
+                                xf_text text, bool encoded, xfetch_error *error);
+
 /* Replaces each %XX, into `size` bytes at most. `part` names the text in an error. */
 xfetch_status xf_percent_decode(xf_text text, const char *part, char *bytes, size_t *size,
                                 xfetch_error *error);

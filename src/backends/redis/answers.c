@@ -87,6 +87,7 @@ bool xf_parse_acquire(xf_reply *reply, xfetch_operation *operation) {
     } else if (answer == XF_SCRIPT_HELD) {
         if (!number_of(detail, UINT64_MAX, &operation->holder))
             operation->holder = 0;
+        operation->watched = xf_reply_at(reply, 2) != NULL;
         lease->answer = XFETCH_LEASE_HELD;
     } else {
         return false;

@@ -1,69 +1,40 @@
-/* The method `check`: each master's version and memory settings, and whether listeners would work.
- *
- * A subscription changes what a connection may be asked, so each question here has a connection of
- * its own, which is closed after the answer. */
+#include "backends/redis/check.h"
+
 #include "backends/common/report.h"
-#include "backends/redis/redis.h"
-#include "backends/redis/session.h"
+#include "backends/redis/probe.h"
 
 enum {
     OLDEST_MAJOR_VERSION = 5
 };
 
-typedef struct question {
-    xf_exchange exchange;
-    bool granted;
-    xfetch_record text; /* of a reply that is a string */
-    xf_quoted refusal;
-} question;
-
-static question *question_of(xf_exchange *exchange) {
-    return XF_CONTAINER(exchange, question, exchange);
-}
-
-static void take_answer(xf_pipeline *pipeline, xf_exchange *exchange) {
-    question *self = question_of(exchange);
-    xf_reply *reply = xf_session_reply(pipeline);
-    self->granted = reply->type != XF_REPLY_ERROR;
-    if (self->granted)
-        self->text = xf_reply_take(reply);
-    else
-        self->refusal = xf_parse_refusal(reply);
-    xf_session_hang_up(pipeline);
-}
-
 static void ask_info(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_resp_begin(&pipeline->stream, "INFO", 1);
-    xf_pipeline_await(pipeline, exchange, take_answer);
+    xf_pipeline_await(pipeline, exchange, xf_question_take);
 }
 
 static void ask_wake_channel(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_listener_write_subscribe(pipeline, XF_LISTENER_WAKE);
-    xf_pipeline_await(pipeline, exchange, take_answer);
+    xf_pipeline_await(pipeline, exchange, xf_question_take);
 }
 
-/* A needless wake-up only makes a waiter poll once more. */
 static void ask_publish(xf_pipeline *pipeline, xf_exchange *exchange) {
-    const xf_peer *peer = pipeline->owner;
-    xf_resp_begin(&pipeline->stream, "PUBLISH", 3);
-    xf_resp_joined(&pipeline->stream, peer->redis->prefix, xf_text_of("wake"));
-    xf_resp_word(&pipeline->stream, "");
-    xf_pipeline_await(pipeline, exchange, take_answer);
+    xf_listener_write_publish(pipeline);
+    xf_pipeline_await(pipeline, exchange, xf_question_take);
 }
 
 static void take_tracking(xf_pipeline *pipeline, xf_exchange *exchange) {
     if (xf_session_reply(pipeline)->type == XF_REPLY_ERROR) {
-        take_answer(pipeline, exchange);
+        xf_question_take(pipeline, exchange);
         return;
     }
     xf_listener_write_subscribe(pipeline, XF_LISTENER_NOTICES);
-    xf_pipeline_await(pipeline, exchange, take_answer);
+    xf_pipeline_await(pipeline, exchange, xf_question_take);
 }
 
 static void take_id(xf_pipeline *pipeline, xf_exchange *exchange) {
     const xf_reply *id = xf_session_reply(pipeline);
     if (id->type == XF_REPLY_ERROR) {
-        take_answer(pipeline, exchange);
+        xf_question_take(pipeline, exchange);
         return;
     }
     xf_listener_write_tracking(pipeline, (uint64_t)id->number);
@@ -74,25 +45,6 @@ static void ask_tracking(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_resp_begin(&pipeline->stream, "CLIENT", 2);
     xf_resp_word(&pipeline->stream, "ID");
     xf_pipeline_await(pipeline, exchange, take_id);
-}
-
-static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
-    (void)exchange, (void)ending;
-    return XF_FINISHED;
-}
-
-/* The caller drops `text`. */
-static question ask(xf_peer *peer, xf_reply_fn *write) {
-    xf_redis *redis = peer->redis;
-    xf_exchange_methods methods = {write, finish};
-    question asked = {.exchange = {.methods = &methods}, .refusal = {"no answer"}};
-    pthread_mutex_lock(&redis->topology.mutex);
-    if (!peer->examiner)
-        peer->examiner = xf_client_add(redis->client, &peer->address, &xf_plain_protocol, peer);
-    asked.exchange.server = peer->examiner;
-    pthread_mutex_unlock(&redis->topology.mutex);
-    xf_client_perform(redis->client, &asked.exchange);
-    return asked;
 }
 
 /* INFO has a line "name:value" for each field. Empty if there is none. */
@@ -123,21 +75,30 @@ static void check_eviction(const xf_findings *findings, const char *where, xf_te
         risk = "it has no maxmemory, so it may grow until the system ends it";
     else if (xf_text_is(policy, "noeviction"))
         risk = "once it is full, nothing new is stored";
-    else if (xf_text_is(policy, "volatile-ttl"))
+    else if (xf_text_is(policy, "volatile-ttl") || xf_text_is(policy, "volatile-lfu") ||
+             xf_text_is(policy, "allkeys-lfu"))
         risk = "once it is full, leases go first, so that recomputes run twice";
+    else if (xf_text_is(policy, "volatile-random") || xf_text_is(policy, "allkeys-random"))
+        risk = "once it is full, leases go as readily as values, so that recomputes run twice";
     xf_report_finding(findings, risk ? XFETCH_LOG_WARNING : XFETCH_LOG_INFO, "eviction",
                       "%s has the policy %s%s%s", where, xf_quote(policy.data, policy.size).text,
                       risk ? ": " : "", risk ? risk : "");
 }
 
-static void check_settings(const xf_findings *findings, xf_peer *peer, const char *where) {
-    question asked = ask(peer, ask_info);
+/* Returns whether the server answers. */
+static bool check_settings(const xf_findings *findings, xf_peer *peer, const char *where) {
+    xf_question asked = xf_question_ask(peer, ask_info);
     xf_text info = {asked.text.data, asked.text.size};
+    if (!asked.answered) {
+        xf_report_finding(findings, XFETCH_LOG_ERROR, "servers",
+                          "%s does not answer, so its keys are not cached", where);
+        return false;
+    }
     if (!asked.granted) {
         xf_report_finding(findings, XFETCH_LOG_WARNING, "version",
                           "%s does not tell its version and settings: %s", where,
                           asked.refusal.text);
-        return;
+        return true;
     }
     check_version(findings, where, info);
     check_eviction(findings, where, info);
@@ -145,6 +106,7 @@ static void check_settings(const xf_findings *findings, xf_peer *peer, const cha
         xf_report_finding(findings, XFETCH_LOG_ERROR, "role",
                           "%s is a replica, which takes no writes", where);
     xf_record_drop(&asked.text);
+    return true;
 }
 
 static void check_listeners(const xf_findings *findings, xf_peer *peer, const char *where) {
@@ -155,9 +117,9 @@ static void check_listeners(const xf_findings *findings, xf_peer *peer, const ch
                  {ask_publish, "wake-ups", "PUBLISH", "waiters poll"},
                  {ask_tracking, "notices", "tracking", "near copies last for all of near_ms"}};
     for (size_t i = 0; i < sizeof needs / sizeof *needs; i++) {
-        if (needs[i].ask == ask_tracking && !peer->redis->notices)
+        if (needs[i].ask == ask_tracking && !peer->settings->notices)
             continue;
-        question asked = ask(peer, needs[i].ask);
+        xf_question asked = xf_question_ask(peer, needs[i].ask);
         if (asked.granted)
             xf_report_finding(findings, XFETCH_LOG_INFO, needs[i].topic, "%s allows %s", where,
                               needs[i].request);
@@ -170,24 +132,25 @@ static void check_listeners(const xf_findings *findings, xf_peer *peer, const ch
 }
 
 void xf_redis_check(xfetch_backend *backend, xfetch_finding_fn *report, void *arg) {
-    xf_topology *topology = &xf_redis_of(backend)->topology;
+    xf_redis *redis = xf_redis_of(backend);
     xf_findings findings = {report, arg};
-    if (xf_topology_behind_proxy(topology)) {
+    xfetch_status masters = xf_probe_masters(redis);
+    if (masters == XFETCH_UNSUPPORTED) {
         xf_report_finding(&findings, XFETCH_LOG_WARNING, "proxy",
                           "the server is a proxy that passes only commands with a key, so waiters "
                           "poll, and there are no notices, list or clear");
         return;
     }
-    if (!xf_topology_confirm(topology)) {
+    if (masters != XFETCH_OK) {
         xf_report_finding(&findings, XFETCH_LOG_ERROR, "servers",
                           "some or all keys have no server that answers");
         return;
     }
-    for (xf_peer *peer = topology->servers; peer; peer = peer->next) {
+    for (xf_peer *peer = redis->topology.servers; peer; peer = peer->next) {
         if (!peer->master)
             continue;
         xf_address_name where = xf_address_format(&peer->address);
-        check_settings(&findings, peer, where.text);
-        check_listeners(&findings, peer, where.text);
+        if (check_settings(&findings, peer, where.text))
+            check_listeners(&findings, peer, where.text);
     }
 }

@@ -1,6 +1,5 @@
 #include "backends/redis/commands.h"
 
-#include "backends/redis/session.h"
 #include "base/bytes.h"
 #include "base/reserved.h"
 
@@ -45,54 +44,15 @@ static void write_get(xf_pipeline *pipeline, const xf_command *command) {
         xf_resp_begin(stream, "HMGET", 3 + pieces);
     else
         xf_stream_copy(stream, start, sizeof start - 1);
-    xf_resp_joined(stream, command->redis->prefix, xf_command_key(command));
+    xf_resp_joined(stream, xf_session_settings(pipeline)->prefix, xf_command_key(command));
     xf_stream_copy(stream, end, sizeof end - 1);
     for (unsigned piece = 1; piece <= pieces; piece++)
         xf_resp_number(stream, piece);
 }
 
-static void write_append(xf_pipeline *pipeline, const xf_command *command) {
-    const xfetch_record *bytes = &command->operation->lease.record;
-    xf_session_script(pipeline, XF_SCRIPT_APPEND, xf_command_key(command), 2);
-    xf_resp_text(&pipeline->stream, (xf_text){bytes->data, bytes->size});
-    xf_resp_number(&pipeline->stream, pieces_of(xf_command_key(command)));
-}
-
-static void write_remove_if(xf_pipeline *pipeline, const xf_command *command) {
-    xf_session_script(pipeline, XF_SCRIPT_FORGET, xf_command_key(command), 1);
-    write_id(&pipeline->stream, command->operation->lease.seen_id);
-}
-
-static void write_remove(xf_pipeline *pipeline, const xf_command *command) {
-    xf_session_script(pipeline, XF_SCRIPT_REMOVE, xf_command_key(command), 0);
-}
-
-static void write_discard(xf_pipeline *pipeline, const xf_command *command) {
-    xf_session_script(pipeline, XF_SCRIPT_DISCARD, xf_command_key(command), 0);
-}
-
-static void write_inspect(xf_pipeline *pipeline, const xf_command *command) {
-    xf_session_script(pipeline, XF_SCRIPT_INSPECT, xf_command_key(command), 0);
-}
-
-static void write_set(xf_pipeline *pipeline, const xf_command *command) {
-    if (command->too_large) {
-        write_remove(pipeline, command);
-        return;
-    }
-    xf_session_script(pipeline, XF_SCRIPT_SET, xf_command_key(command), 2);
-    write_stored(&pipeline->stream, command);
-}
-
-static void write_swap(xf_pipeline *pipeline, const xf_command *command) {
-    xf_session_script(pipeline, XF_SCRIPT_SWAP, xf_command_key(command), 3);
-    write_id(&pipeline->stream, command->operation->lease.seen_id);
-    write_stored(&pipeline->stream, command);
-}
-
-static void write_expire(xf_pipeline *pipeline, const xf_command *command) {
-    xf_session_script(pipeline, XF_SCRIPT_EXPIRE, xf_command_key(command), 1);
-    xf_resp_number(&pipeline->stream, xf_redis_now_ns(&command->redis->backend));
+static void write_now(xf_pipeline *pipeline) {
+    const xf_peer *peer = pipeline->owner;
+    xf_resp_number(&pipeline->stream, xf_clock_now_ns(&peer->time->clock));
 }
 
 static void write_acquire(xf_pipeline *pipeline, const xf_command *command) {
@@ -105,15 +65,8 @@ static void write_acquire(xf_pipeline *pipeline, const xf_command *command) {
         xf_resp_word(stream, "");
     else
         write_id(stream, lease->seen_id);
-    xf_resp_number(stream, xf_redis_now_ns(&command->redis->backend));
-    xf_resp_word(stream, command->redis->process);
-}
-
-static void write_renew(xf_pipeline *pipeline, const xf_command *command) {
-    const xfetch_lease *lease = &command->operation->lease;
-    xf_session_script(pipeline, XF_SCRIPT_RENEW, xf_command_key(command), 2);
-    xf_resp_number(&pipeline->stream, lease->token);
-    write_ms(&pipeline->stream, lease->lease_ms);
+    write_now(pipeline);
+    xf_resp_word(stream, xf_session_settings(pipeline)->process);
 }
 
 static void write_commit(xf_pipeline *pipeline, const xf_command *command) {
@@ -142,19 +95,74 @@ static void write_commit(xf_pipeline *pipeline, const xf_command *command) {
     }
 }
 
+void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
+    const xfetch_lease *lease = &command->operation->lease;
+    xf_stream *stream = &pipeline->stream;
+    xf_text key = xf_command_key(command);
+    if (command->variant) {
+        bool discard = command->variant == XF_VARIANT_DISCARD;
+        xf_session_script(pipeline, discard ? XF_SCRIPT_DISCARD : XF_SCRIPT_INSPECT, key, 0);
+        return;
+    }
+    xfetch_operation_kind kind = command->operation->kind;
+    switch (kind == XFETCH_OP_SET && command->too_large ? XFETCH_OP_REMOVE : kind) {
+    case XFETCH_OP_GET:
+        write_get(pipeline, command);
+        break;
+    case XFETCH_OP_SET:
+        xf_session_script(pipeline, XF_SCRIPT_SET, key, 2);
+        write_stored(stream, command);
+        break;
+    case XFETCH_OP_REMOVE:
+        xf_session_script(pipeline, XF_SCRIPT_REMOVE, key, 0);
+        break;
+    case XFETCH_OP_EXPIRE:
+        xf_session_script(pipeline, XF_SCRIPT_EXPIRE, key, 1);
+        write_now(pipeline);
+        break;
+    case XFETCH_OP_ACQUIRE:
+        write_acquire(pipeline, command);
+        break;
+    case XFETCH_OP_RENEW:
+        xf_session_script(pipeline, XF_SCRIPT_RENEW, key, 2);
+        xf_resp_number(stream, lease->token);
+        write_ms(stream, lease->lease_ms);
+        break;
+    case XFETCH_OP_COMMIT:
+        write_commit(pipeline, command);
+        break;
+    case XFETCH_OP_SWAP:
+        xf_session_script(pipeline, XF_SCRIPT_SWAP, key, 3);
+        write_id(stream, lease->seen_id);
+        write_stored(stream, command);
+        break;
+    case XFETCH_OP_APPEND:
+        xf_session_script(pipeline, XF_SCRIPT_APPEND, key, 2);
+        xf_resp_text(stream, (xf_text){lease->record.data, lease->record.size});
+        xf_resp_number(stream, pieces_of(key));
+        break;
+    case XFETCH_OP_REMOVE_IF:
+        xf_session_script(pipeline, XF_SCRIPT_FORGET, key, 1);
+        write_id(stream, lease->seen_id);
+        break;
+    }
+}
+
+/* ---- Replies ---- */
+
 static bool is_number(const xf_reply *reply, int64_t number) {
     return reply->type == XF_REPLY_INTEGER && reply->number == number;
 }
 
-static xfetch_status join_pieces(const xf_command *command, xf_reply *pieces) {
+static xfetch_status join_pieces(const xf_allocator *allocator, xf_reply *pieces,
+                                 xfetch_record *record) {
     if (!xf_reply_is(xf_reply_at(pieces, 0), XF_REPLY_STRING))
         return XFETCH_NOT_FOUND;
     const xf_reply *end = xf_reply_after(pieces);
     size_t size = 0;
     for (const xf_reply *piece = pieces + 1; piece < end; piece++)
         size += piece->bytes.size;
-    unsigned char *at =
-        xf_record_new(&command->redis->net.allocator, size, &command->operation->lease.record);
+    unsigned char *at = xf_record_new(allocator, size, record);
     for (const xf_reply *piece = pieces + 1; at && piece < end; at += piece++->bytes.size)
         memcpy(at, xf_reply_text(piece).data, piece->bytes.size);
     return at ? XFETCH_OK : XFETCH_NO_MEMORY;
@@ -162,10 +170,6 @@ static xfetch_status join_pieces(const xf_command *command, xf_reply *pieces) {
 
 static bool read_get(const xf_command *command, xf_reply *reply) {
     xfetch_operation *operation = command->operation;
-    if (reply->type == XF_REPLY_ARRAY && pieces_of(xf_command_key(command)) > 0) {
-        operation->status = join_pieces(command, reply);
-        return true;
-    }
     if (reply->type == XF_REPLY_INTEGER || reply->type == XF_REPLY_ARRAY)
         return false;
     operation->status = reply->type == XF_REPLY_NIL ? XFETCH_NOT_FOUND : XFETCH_OK;
@@ -194,10 +198,6 @@ static bool read_append(const xf_command *command, xf_reply *reply) {
     return true;
 }
 
-static bool read_acquire(const xf_command *command, xf_reply *reply) {
-    return xf_parse_acquire(reply, command->operation);
-}
-
 static bool read_answer(const xf_command *command, xf_reply *reply) {
     xfetch_lease *lease = &command->operation->lease;
     if (is_number(reply, XF_SCRIPT_OK))
@@ -209,40 +209,28 @@ static bool read_answer(const xf_command *command, xf_reply *reply) {
     return true;
 }
 
-static bool read_inspect(const xf_command *command, xf_reply *reply) {
-    xf_reply *record = xf_reply_at(reply, 0);
-    return xf_parse_lease_state(reply,
-                                XF_CONTAINER(command->operation, xf_inspecting, get)->inspection) &&
-           read_get(command, record);
-}
-
-typedef struct codec {
-    void (*write)(xf_pipeline *pipeline, const xf_command *command);
-    bool (*read)(const xf_command *command, xf_reply *reply);
-} codec;
-
-static const codec VARIANTS[] = {[XF_VARIANT_DISCARD] = {write_discard, read_status},
-                                 [XF_VARIANT_INSPECT] = {write_inspect, read_inspect}};
-
-static const codec KINDS[] = {[XFETCH_OP_GET] = {write_get, read_get},
-                              [XFETCH_OP_SET] = {write_set, read_status},
-                              [XFETCH_OP_REMOVE] = {write_remove, read_status},
-                              [XFETCH_OP_EXPIRE] = {write_expire, read_status},
-                              [XFETCH_OP_ACQUIRE] = {write_acquire, read_acquire},
-                              [XFETCH_OP_RENEW] = {write_renew, read_answer},
-                              [XFETCH_OP_COMMIT] = {write_commit, read_answer},
-                              [XFETCH_OP_SWAP] = {write_swap, read_status},
-                              [XFETCH_OP_APPEND] = {write_append, read_append},
-                              [XFETCH_OP_REMOVE_IF] = {write_remove_if, read_status}};
-
-static const codec *codec_of(const xf_command *command) {
-    return command->variant ? &VARIANTS[command->variant] : &KINDS[command->operation->kind];
-}
-
-void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
-    codec_of(command)->write(pipeline, command);
-}
-
-bool xf_command_read(const xf_command *command, xf_reply *reply) {
-    return codec_of(command)->read(command, reply);
+bool xf_command_read(const xf_pipeline *pipeline, const xf_command *command) {
+    xfetch_operation *operation = command->operation;
+    xf_reply *reply = xf_session_reply(pipeline);
+    switch (operation->kind) {
+    case XFETCH_OP_GET:
+        if (command->variant == XF_VARIANT_INSPECT)
+            return xf_parse_lease_state(reply,
+                                        XF_CONTAINER(operation, xf_inspecting, get)->inspection) &&
+                   read_get(command, xf_reply_at(reply, 0));
+        if (reply->type != XF_REPLY_ARRAY || pieces_of(xf_command_key(command)) == 0)
+            return read_get(command, reply);
+        operation->status = join_pieces(&xf_session_settings(pipeline)->net.allocator, reply,
+                                        &operation->lease.record);
+        return true;
+    case XFETCH_OP_ACQUIRE:
+        return xf_parse_acquire(reply, operation);
+    case XFETCH_OP_RENEW:
+    case XFETCH_OP_COMMIT:
+        return read_answer(command, reply);
+    case XFETCH_OP_APPEND:
+        return read_append(command, reply);
+    default:
+        return read_status(command, reply);
+    }
 }

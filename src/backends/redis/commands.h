@@ -1,8 +1,8 @@
-/* The operations as commands: a plain HGET to read, and one script for everything else. */
+/* The operations as commands: a plain HGET or HMGET to read, and one script for everything else. */
 #ifndef XF_REDIS_COMMANDS_H
 #define XF_REDIS_COMMANDS_H
 
-#include "backends/redis/redis.h"
+#include "backends/redis/peer.h"
 
 /* Commands that are routed, resent and timed as an operation is, but that run another script. */
 typedef enum xf_variant {
@@ -17,22 +17,10 @@ typedef struct xf_inspecting {
 } xf_inspecting;
 
 typedef struct xf_command {
-    xf_exchange exchange;
-    xf_redis *redis;
     xfetch_operation *operation;
     xf_variant variant;
     xfetch_record restamped; /* sent in place of the operation's record, if it has data */
     bool too_large;          /* the server refused its record unread: it goes again without one */
-
-    /* For dispatch.c. */
-    xf_peer *peer;
-    unsigned char rounds;
-    unsigned char verdict;
-    bool submitted;  /* it is freed after `done` */
-    bool asking;     /* it follows an ASK */
-    bool needs_text; /* the server did not know its script */
-    bool measure;    /* it asks for the size of the stored record first */
-    bool surveyed;   /* it has waited for a survey */
 } xf_command;
 
 static inline xf_text xf_command_key(const xf_command *command) {
@@ -47,8 +35,8 @@ static inline bool xf_operation_stores(const xfetch_operation *operation) {
 
 void xf_command_write(xf_pipeline *pipeline, const xf_command *command);
 
-/* Takes any reply but an error, or for a get WRONGTYPE, and fills in the operation's outcome.
- * Returns false when the reply makes no sense. */
-bool xf_command_read(const xf_command *command, xf_reply *reply);
+/* Takes the session's reply, which is any but an error, or for a get WRONGTYPE, and fills in the
+ * operation's outcome. Returns false when the reply makes no sense. */
+bool xf_command_read(const xf_pipeline *pipeline, const xf_command *command);
 
 #endif

@@ -1,10 +1,9 @@
 #include "backends/redis/dispatch.h"
 
-#include "backends/redis/session.h"
-
 enum {
     MOST_ROUNDS = 8,
     COMMANDS_ON_STACK = 8,
+    INSPECTIONS_PER_ROUND = 128,
     RECHECK_PERIOD_MS = 10000,
     /* A server copies a record before it says a word, which for a huge one outlasts the timeout and
      * looks like death. So the size is asked first of a key that has had such a record, or that has
@@ -20,92 +19,110 @@ typedef enum verdict {
     VERDICT_ELSEWHERE /* this server cannot serve it, and another may have taken over */
 } verdict;
 
-static xf_command *command_of(xf_exchange *exchange) {
-    return XF_CONTAINER(exchange, xf_command, exchange);
+/* A command on its way. */
+typedef struct errand {
+    xf_exchange exchange;
+    xf_command command;
+    xf_redis *redis;
+    xf_peer *peer;
+    unsigned subscription; /* for wake-ups, when an acquire was sent */
+    unsigned char rounds;
+    unsigned char verdict;
+    bool submitted;  /* it is freed after `done` */
+    bool asking;     /* it follows an ASK */
+    bool needs_text; /* the server did not know its script */
+    bool measure;    /* it asks for the size of the stored record first */
+    bool surveyed;   /* it has asked for a survey */
+    bool kept;       /* and is waiting for it */
+} errand;
+
+static errand *errand_of(xf_exchange *exchange) {
+    return XF_CONTAINER(exchange, errand, exchange);
 }
 
-static xf_peer *route(const xf_command *command) {
-    xf_text key = xf_command_key(command);
-    return xf_topology_route(&command->redis->topology, &key);
+static xf_peer *route(const errand *self) {
+    xf_text key = xf_command_key(&self->command);
+    return xf_topology_route(&self->redis->topology, &key);
 }
 
-static void aim(xf_command *command, xf_peer *peer) {
-    command->peer = peer;
-    command->exchange.server = peer ? peer->server : NULL;
-    command->verdict = VERDICT_NONE;
+static void aim(errand *self, xf_peer *peer) {
+    self->peer = peer;
+    self->exchange.server = peer ? peer->server : NULL;
+    self->verdict = VERDICT_NONE;
     if (peer)
-        command->operation->server = peer->number;
+        self->command.operation->server = peer->number;
 }
 
-static void note_size(const xf_command *command, size_t size) {
-    xf_sizes_note(&command->redis->sizes, xf_command_key(command), size);
+static void note_size(const errand *self, size_t size) {
+    xf_sizes_note(&self->redis->sizes, xf_command_key(&self->command), size);
 }
 
 /* ---- Replies ---- */
-
-static bool mentions(const xf_reply *reply, const char *word) {
-    xf_text text = xf_reply_text(reply);
-    return memmem(text.data, text.size, word, strlen(word));
-}
 
 /* Before Redis 7, a script's error has other words in front. */
 static bool means_wrong_server(const xf_reply *reply) {
     static const char *const codes[] = {"READONLY ", "MASTERDOWN ", "NOREPLICAS ", "CLUSTERDOWN ",
                                         "LOADING ",  "UNBLOCKED ",  "NOAUTH "};
     for (size_t i = 0; i < sizeof codes / sizeof *codes; i++)
-        if (mentions(reply, codes[i]))
+        if (xf_reply_mentions(reply, codes[i]))
             return true;
     return false;
 }
 
 /* New connections look the name up and log in afresh, and a survey asks who has the keys now. Any
  * error may come from a server that was left behind, but one such as OOM seldom does. */
-static void take_refusal(xf_command *command, const xf_reply *reply) {
-    xf_peer *peer = command->peer;
-    if (command->exchange.traffic != XF_TRAFFIC_READ)
+static void take_refusal(errand *self, const xf_reply *reply) {
+    xf_peer *peer = self->peer;
+    if (self->exchange.traffic != XF_TRAFFIC_READ)
         peer->refuses_writes = true;
     xf_peer_report(peer, "the server refuses a command", reply);
     uint64_t now_ns = xf_now_ns();
     if (means_wrong_server(reply)) {
-        command->verdict = VERDICT_ELSEWHERE;
+        self->verdict = VERDICT_ELSEWHERE;
         xf_server_retire(peer->server);
     } else if (now_ns >= peer->recheck_ns) {
         peer->recheck_ns = xf_after_ms(now_ns, RECHECK_PERIOD_MS);
         xf_server_retire(peer->server);
-        xf_topology_doubt(&command->redis->topology, peer, NULL);
+        xf_topology_doubt(&self->redis->topology, peer, NULL);
     }
 }
 
 /* None of the errors that earn a command another round lets it store anything. */
-static void take_error(xf_pipeline *pipeline, xf_command *command, const xf_reply *reply) {
+static void take_error(xf_pipeline *pipeline, errand *self, const xf_reply *reply) {
     xf_redirect redirect;
-    command->verdict = VERDICT_AGAIN;
-    if (xf_parse_redirect(reply, &command->peer->address, &redirect)) {
-        command->peer = xf_topology_follow(&command->redis->topology, &redirect);
-        command->asking = !redirect.lasting;
+    self->verdict = VERDICT_AGAIN;
+    if (xf_parse_redirect(reply, &self->peer->address, &redirect)) {
+        self->peer = xf_topology_follow(&self->redis->topology, &redirect);
+        self->asking = !redirect.lasting;
     } else if (xf_reply_is_error(reply, "NOSCRIPT")) {
         /* Only its own command can bring the text to the right server behind a proxy. */
-        command->needs_text = true;
+        self->needs_text = true;
     } else if (xf_reply_is_error(reply, "ERR Protocol error: invalid bulk length") &&
-               xf_operation_stores(command->operation) && !command->too_large) {
+               xf_operation_stores(self->command.operation) && !self->command.too_large) {
         /* The server hangs up on an argument over its proto-max-bulk-len, and runs nothing more. */
-        command->too_large = true;
+        self->command.too_large = true;
         xf_session_hang_up(pipeline);
-    } else if (!mentions(reply, "non local key")) {
+    } else if (!xf_reply_mentions(reply, "non local key")) {
         /* With those words, the script emptied a key of a migrating slot, and next gets ASK. */
-        command->verdict = VERDICT_FINAL;
-        take_refusal(command, reply);
+        self->verdict = VERDICT_FINAL;
+        take_refusal(self, reply);
     }
 }
 
-static void take_answer(xf_command *command) {
-    const xfetch_operation *operation = command->operation;
+static void take_answer(errand *self) {
+    xfetch_operation *operation = self->command.operation;
     const xfetch_lease *lease = &operation->lease;
-    xf_peer *peer = command->peer;
+    xf_peer *peer = self->peer;
+    /* The release may have been published already, so the subscription must be older than this. */
+    if (operation->watched)
+        operation->watched =
+            self->subscription != 0 &&
+            self->subscription == xf_listeners_subscription(&self->redis->listeners);
+
     bool succeeded = operation->status == XFETCH_OK || lease->answer == XFETCH_LEASE_OK;
     bool stored = succeeded && xf_operation_stores(operation);
     if (stored || operation->kind == XFETCH_OP_GET || lease->answer == XFETCH_LEASE_FOUND)
-        note_size(command, operation->status == XFETCH_NOT_FOUND ? 0 : lease->record.size);
+        note_size(self, operation->status == XFETCH_NOT_FOUND ? 0 : lease->record.size);
 
     /* A full server still commits, renews and removes. */
     bool took_space =
@@ -117,62 +134,66 @@ static void take_answer(xf_command *command) {
 }
 
 static void take_reply(xf_pipeline *pipeline, xf_exchange *exchange) {
-    xf_command *command = command_of(exchange);
+    errand *self = errand_of(exchange);
     xf_reply *reply = xf_session_reply(pipeline);
     bool foreign = exchange->traffic == XF_TRAFFIC_READ && xf_reply_is_error(reply, "WRONGTYPE");
-    command->verdict = VERDICT_FINAL;
+    self->verdict = VERDICT_FINAL;
     if (reply->type == XF_REPLY_ERROR && !foreign)
-        take_error(pipeline, command, reply);
-    else if (xf_command_read(command, reply))
-        take_answer(command);
+        take_error(pipeline, self, reply);
+    else if (xf_command_read(pipeline, &self->command))
+        take_answer(self);
     else
         xf_session_reject(pipeline);
 }
 
 /* ---- Requests ---- */
 
-static void write_command(xf_pipeline *pipeline, xf_command *command) {
-    if (command->needs_text)
+static void write_command(xf_pipeline *pipeline, errand *self) {
+    if (self->needs_text)
         xf_session_of(pipeline)->scripts_sent = 0;
-    if (command->asking) {
+    if (self->asking) {
         xf_resp_begin(&pipeline->stream, "ASKING", 1);
-        xf_pipeline_await(pipeline, &command->exchange, NULL);
+        xf_pipeline_await(pipeline, &self->exchange, NULL);
     }
-    xf_command_write(pipeline, command);
-    xf_pipeline_await(pipeline, &command->exchange, take_reply);
+    xf_command_write(pipeline, &self->command);
+    xf_pipeline_await(pipeline, &self->exchange, take_reply);
 }
 
 static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
-    xf_command *command = command_of(exchange);
+    errand *self = errand_of(exchange);
     const xf_reply *reply = xf_session_reply(pipeline);
     uint64_t size = reply->type == XF_REPLY_INTEGER ? (uint64_t)reply->number : 0;
     exchange->size = (size_t)xf_min(size, XFETCH_MAX_VALUE_SIZE);
-    command->measure = false;
-    note_size(command, exchange->size);
-    write_command(pipeline, command);
+    self->measure = false;
+    note_size(self, exchange->size);
+    write_command(pipeline, self);
 }
 
 static void write_first(xf_pipeline *pipeline, xf_exchange *exchange) {
-    xf_command *command = command_of(exchange);
-    const xfetch_operation *operation = command->operation;
+    errand *self = errand_of(exchange);
+    const xfetch_operation *operation = self->command.operation;
     if (operation->wanted && !operation->wanted(operation)) {
-        command->verdict = VERDICT_FINAL;
+        self->verdict = VERDICT_FINAL;
         return;
     }
-    if (operation->kind == XFETCH_OP_SET && !command->restamped.data &&
-        !xf_clock_restamp(command->redis, &operation->lease.record, &command->restamped)) {
-        command->operation->status = XFETCH_NO_MEMORY;
-        command->verdict = VERDICT_FINAL;
+    if (operation->kind == XFETCH_OP_SET && !self->command.restamped.data &&
+        !xf_clock_restamp(&self->redis->time.clock, &self->redis->settings.net.allocator,
+                          &operation->lease.record, &self->command.restamped)) {
+        self->command.operation->status = XFETCH_NO_MEMORY;
+        self->verdict = VERDICT_FINAL;
         return;
     }
-    xf_clock_ride(pipeline);
-    if (command->measure) {
+    xf_session_ride(pipeline);
+    if (operation->kind == XFETCH_OP_ACQUIRE)
+        self->subscription = xf_listeners_subscription(&self->redis->listeners);
+    if (self->measure) {
         xf_resp_begin(&pipeline->stream, "HSTRLEN", 3);
-        xf_resp_joined(&pipeline->stream, command->redis->prefix, xf_command_key(command));
+        xf_resp_joined(&pipeline->stream, self->redis->settings.prefix,
+                       xf_command_key(&self->command));
         xf_resp_word(&pipeline->stream, "record");
         xf_pipeline_await(pipeline, exchange, take_size);
     } else {
-        write_command(pipeline, command);
+        write_command(pipeline, self);
     }
 }
 
@@ -185,73 +206,64 @@ static bool reads_record(const xfetch_operation *operation) {
 }
 
 /* For a command that its server did not serve: tries the one that has taken over, if any has. */
-static xf_sequel seek_successor(xf_command *command, xf_ending ending) {
-    xf_exchange *exchange = &command->exchange;
-    xf_topology *topology = &command->redis->topology;
+static xf_sequel seek_successor(errand *self, xf_ending ending) {
+    xf_exchange *exchange = &self->exchange;
+    xf_topology *topology = &self->redis->topology;
     bool hopeful = ending != XF_ENDED_LATE && (!exchange->sent || exchange->repeatable) &&
-                   !command->asking && !command->surveyed;
-    if (!hopeful) {
-        xf_topology_doubt(topology, command->peer, NULL);
+                   !self->asking && !self->surveyed;
+    if (self->kept) {
+        self->kept = false;
+    } else if (!hopeful) {
+        xf_topology_doubt(topology, self->peer, NULL);
         return XF_FINISHED;
+    } else if (!self->peer || route(self) == self->peer) {
+        /* Once it is kept, another thread may have it. */
+        self->kept = true;
+        if (xf_topology_doubt(topology, self->peer, exchange))
+            return XF_KEPT;
+        self->kept = false;
     }
-    command->surveyed = true;
-    bool replaced = command->peer && route(command) != command->peer;
-    if (!replaced && xf_topology_doubt(topology, command->peer, exchange))
-        return XF_KEPT;
-    xf_peer *successor = route(command);
-    if (successor == command->peer)
+    self->surveyed = true;
+    xf_peer *successor = route(self);
+    if (successor == self->peer)
         return XF_FINISHED;
-    aim(command, successor);
+    aim(self, successor);
     return XF_RESEND;
 }
 
-void xf_dispatch_resume(xf_redis *redis, xf_exchange *commands) {
-    for (xf_exchange *exchange = commands; exchange; exchange = exchange->next) {
-        xf_command *command = command_of(exchange);
-        xf_peer *successor = route(command);
-        if (successor != command->peer) {
-            aim(command, successor);
-        } else {
-            exchange->server = NULL;
-            command->verdict = VERDICT_FINAL;
-        }
-    }
-    xf_client_resume(redis->client, commands);
-}
-
-static xf_sequel decide(xf_command *command, xf_ending ending) {
-    if (command->verdict == VERDICT_FINAL || ending == XF_ENDED_SPARED)
+static xf_sequel decide(errand *self, xf_ending ending) {
+    if (self->verdict == VERDICT_FINAL || ending == XF_ENDED_SPARED)
         return XF_FINISHED;
     if (ending == XF_ENDED_NO_MEMORY) {
-        command->operation->status = XFETCH_NO_MEMORY;
+        self->command.operation->status = XFETCH_NO_MEMORY;
         return XF_FINISHED;
     }
-    if (command->verdict != VERDICT_AGAIN)
-        return seek_successor(command, ending);
-    command->rounds++;
-    if (command->rounds < MOST_ROUNDS) {
-        aim(command, command->peer);
+    if (self->verdict != VERDICT_AGAIN)
+        return seek_successor(self, ending);
+    self->rounds++;
+    if (self->rounds < MOST_ROUNDS) {
+        aim(self, self->peer);
         return XF_RESEND;
     }
-    if (command->peer)
-        xf_peer_report(command->peer, "a command is redirected without end", NULL);
+    if (self->peer)
+        xf_peer_report(self->peer, "a command is redirected without end", NULL);
     return XF_FINISHED;
 }
 
 static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
-    xf_command *command = command_of(exchange);
-    xfetch_operation *operation = command->operation;
+    errand *self = errand_of(exchange);
+    xfetch_operation *operation = self->command.operation;
     if (exchange->silenced && reads_record(operation) && exchange->size == 0)
-        note_size(command, HUGE_SIZE);
-    /* A listener asks nothing, so it would never find out for itself. */
-    if (exchange->silenced || command->verdict == VERDICT_ELSEWHERE)
-        xf_listeners_retire(command->peer);
-    xf_sequel sequel = decide(command, ending);
+        note_size(self, HUGE_SIZE);
+    /* A listener would be slow to find out for itself. */
+    if (exchange->silenced || self->verdict == VERDICT_ELSEWHERE)
+        xf_listeners_retire(&self->redis->listeners, self->peer);
+    xf_sequel sequel = decide(self, ending);
     if (sequel != XF_FINISHED)
         return sequel;
-    xf_record_drop(&command->restamped);
-    if (command->submitted) {
-        xf_free(&command->redis->net.allocator, command);
+    xf_record_drop(&self->command.restamped);
+    if (self->submitted) {
+        xf_free(&self->redis->settings.net.allocator, self);
         operation->done(operation);
     }
     return XF_FINISHED;
@@ -260,14 +272,15 @@ static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
 /* ---- Calls ---- */
 
 /* Without `routed`, it has no server, and so waits for the survey that is under way. */
-static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *operation,
-                   xf_variant variant, bool routed) {
+static void set_up(errand *self, xf_redis *redis, xfetch_operation *operation, xf_variant variant,
+                   bool routed) {
     static const xf_exchange_methods methods = {write_first, finish};
-    xf_exchange *exchange = &command->exchange;
+    xf_exchange *exchange = &self->exchange;
     xfetch_operation_kind kind = operation->kind;
-    *command = (xf_command){
-        .exchange.methods = &methods, .redis = redis, .operation = operation, .variant = variant};
-    aim(command, routed ? route(command) : NULL);
+    *self = (errand){.exchange.methods = &methods,
+                     .redis = redis,
+                     .command = {.operation = operation, .variant = variant}};
+    aim(self, routed ? route(self) : NULL);
     exchange->operation = operation;
     exchange->insistent = operation->insistent;
     /* A server that pauses writes pauses every script. */
@@ -282,28 +295,28 @@ static void set_up(xf_command *command, xf_redis *redis, xfetch_operation *opera
     if (xf_operation_stores(operation)) {
         exchange->size = operation->lease.record.size;
     } else if (reads_record(operation)) {
-        size_t size = xf_sizes_find(&redis->sizes, xf_command_key(command));
+        size_t size = xf_sizes_find(&redis->sizes, xf_command_key(&self->command));
         exchange->size = size == HUGE_SIZE ? 0 : size;
         /* An expire rewrites a record that this process may never have read. */
-        command->measure = size >= HUGE_SIZE || kind == XFETCH_OP_EXPIRE;
+        self->measure = size >= HUGE_SIZE || kind == XFETCH_OP_EXPIRE;
     }
 }
 
 /* Without memory it only makes more round trips. */
 void xf_dispatch(xf_redis *redis, xfetch_operation *const *operations, size_t count,
                  xf_variant variant) {
-    const xf_allocator *allocator = &redis->net.allocator;
-    xf_command few[COMMANDS_ON_STACK];
-    xf_command *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
-    xf_command *commands = all ? all : few;
+    const xf_allocator *allocator = &redis->settings.net.allocator;
+    errand few[COMMANDS_ON_STACK];
+    errand *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
+    errand *errands = all ? all : few;
     for (size_t done = 0, size = 0; done < count; done += size) {
         size = all ? count : (size_t)xf_min(count - done, COMMANDS_ON_STACK);
         bool routed = xf_topology_prepare(&redis->topology, true);
         for (size_t i = 0; i < size; i++) {
-            set_up(&commands[i], redis, operations[done + i], variant, routed);
-            commands[i].exchange.next = i + 1 < size ? &commands[i + 1].exchange : NULL;
+            set_up(&errands[i], redis, operations[done + i], variant, routed);
+            errands[i].exchange.next = i + 1 < size ? &errands[i + 1].exchange : NULL;
         }
-        xf_client_perform(redis->client, &commands[0].exchange);
+        xf_client_perform(redis->settings.client, &errands[0].exchange);
     }
     xf_free(allocator, all);
 }
@@ -318,16 +331,41 @@ void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operation
     xf_exchange *list = NULL, **end = &list;
     for (size_t i = 0; i < count; i++) {
         xfetch_operation *operation = operations[i];
-        xf_command *command = xf_alloc(&redis->net.allocator, sizeof *command);
-        if (!command) {
+        errand *self = xf_alloc(&redis->settings.net.allocator, sizeof *self);
+        if (!self) {
             operation->status = XFETCH_NO_MEMORY;
             operation->done(operation);
             continue;
         }
-        set_up(command, redis, operation, XF_VARIANT_NONE, routed);
-        command->submitted = true;
-        *end = &command->exchange;
-        end = &command->exchange.next;
+        set_up(self, redis, operation, XF_VARIANT_NONE, routed);
+        self->submitted = true;
+        *end = &self->exchange;
+        end = &self->exchange.next;
     }
-    xf_client_submit(redis->client, list);
+    xf_client_submit(redis->settings.client, list);
+}
+
+static void inspect_some(xf_redis *redis, xfetch_inspection *const *inspections, size_t count) {
+    xf_inspecting each[INSPECTIONS_PER_ROUND];
+    xfetch_operation *gets[INSPECTIONS_PER_ROUND] = {0};
+    for (size_t i = 0; i < count; i++) {
+        const xfetch_read *read = &inspections[i]->read;
+        each[i] = (xf_inspecting){.get = {.kind = XFETCH_OP_GET,
+                                          .status = XFETCH_BACKEND_FAILED,
+                                          .lease = {.key = read->key, .key_size = read->key_size}},
+                                  .inspection = inspections[i]};
+        gets[i] = &each[i].get;
+    }
+    xf_dispatch(redis, gets, count, XF_VARIANT_INSPECT);
+    for (size_t i = 0; i < count; i++) {
+        inspections[i]->read.status = gets[i]->status;
+        inspections[i]->read.record = gets[i]->lease.record;
+    }
+}
+
+void xf_redis_inspect(xfetch_backend *backend, xfetch_inspection *const *inspections,
+                      size_t count) {
+    for (size_t done = 0; done < count; done += INSPECTIONS_PER_ROUND)
+        inspect_some(xf_redis_of(backend), inspections + done,
+                     (size_t)xf_min(count - done, INSPECTIONS_PER_ROUND));
 }

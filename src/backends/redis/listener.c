@@ -1,109 +1,93 @@
 #include "backends/redis/listener.h"
 
-#include "backends/redis/redis.h"
-#include "backends/redis/session.h"
+#include <stdlib.h>
 
 enum {
-    PAUSE_WHEN_REFUSED_MS = 60000
+    PAUSE_WHEN_REFUSED_MS = 60000,
+    SHORTEST_PAUSE_MS = 1000,
+    PING_PERIOD_MS = 4000 /* a connection that is silent for a whole period is replaced */
 };
 
-static xf_redis *redis_of(const xf_pipeline *pipeline) {
-    return ((xf_peer *)pipeline->owner)->redis;
+typedef struct xf_listener {
+    xf_peer self; /* first, since it is the owner of the connections */
+    struct xf_listener *next;
+    xf_listeners *listeners;
+    const xf_peer *peer; /* at the same address */
+    xf_listener_kind kind;
+    bool placed;      /* it is to listen here; under the mutex */
+    uint64_t from_ns; /* when it may try again after a refusal; likewise */
+} xf_listener;
+
+typedef struct subscriber {
+    xf_session session;
+    bool subscribed;
+    bool silent;       /* nothing has come since the last PING */
+    uint64_t login_ns; /* when its login is to be renewed */
+} subscriber;
+
+static void tell_of_every_key(const xf_listener *listener) {
+    const xfetch_host *host = listener->self.settings->host;
+    (listener->kind == XF_LISTENER_WAKE ? host->wake : host->changed)(host, NULL, 0);
 }
 
-static void note_refusal(xf_pipeline *pipeline, xf_listener_kind kind, const char *cause) {
+/* Under the mutex. */
+static void place(const xf_listener *listener) {
+    xf_server_listen(listener->self.server, listener->placed ? listener->from_ns : XF_NEVER);
+}
+
+static void note_refusal(xf_listener *listener, const char *cause, uint64_t pause_ms) {
     static const char *const consequences[] = {
-        [XF_LISTENER_WAKE] = "waiters will poll, since the server refuses to subscribe",
+        [XF_LISTENER_WAKE] = "waiters will poll, since the server refuses wake-ups",
         [XF_LISTENER_NOTICES] = "copies will last for near_ms, since the server refuses tracking"};
-    xf_peer *peer = pipeline->owner;
-    xf_redis *redis = peer->redis;
-    if (!atomic_exchange(&redis->listening.refusal_logged[kind], true))
-        xf_log(redis->net.config, XFETCH_LOG_WARNING, "redis %s: %s: %s",
-               xf_address_format(&peer->address).text, consequences[kind], cause);
-    pthread_mutex_lock(&redis->topology.mutex);
-    peer->listeners[kind].from_ns = xf_after_ms(xf_now_ns(), PAUSE_WHEN_REFUSED_MS);
-    pthread_mutex_unlock(&redis->topology.mutex);
-    xf_listeners_update(redis);
+    xf_listeners *listeners = listener->listeners;
+    if (!atomic_exchange(&listeners->refusal_logged[listener->kind], true))
+        xf_log(listener->self.settings->net.config, XFETCH_LOG_WARNING, "redis %s: %s: %s",
+               xf_address_format(&listener->self.address).text, consequences[listener->kind],
+               cause);
+    pthread_mutex_lock(&listeners->mutex);
+    listener->from_ns = xf_after_ms(xf_now_ns(), pause_ms);
+    place(listener);
+    pthread_mutex_unlock(&listeners->mutex);
 }
 
-/* Returns the reply if it has that type. Anything else is a refusal. */
-static xf_reply *expect(xf_pipeline *pipeline, xf_listener_kind kind, xf_reply_type type) {
+/* ---- Subscribing ---- */
+
+/* Returns the reply if it has that type. Anything else is a refusal. A proxy may take a
+ * subscription, and yet not pass on what a script publishes. */
+static xf_reply *expect(xf_pipeline *pipeline, xf_reply_type type) {
     xf_reply *reply = xf_session_reply(pipeline);
-    if (reply->type == type)
+    bool proxied = xf_session_of(pipeline)->proxied;
+    if (reply->type == type && !proxied)
         return reply;
-    note_refusal(pipeline, kind, xf_parse_refusal(reply).text);
+    note_refusal(pipeline->owner, proxied ? "it is a proxy" : xf_parse_refusal(reply).text,
+                 PAUSE_WHEN_REFUSED_MS);
     xf_session_hang_up(pipeline);
     return NULL;
 }
 
-void xf_listener_write_subscribe(xf_pipeline *pipeline, xf_listener_kind kind) {
-    xf_resp_begin(&pipeline->stream, "SUBSCRIBE", 2);
+static void write_channel(xf_pipeline *pipeline, xf_listener_kind kind) {
     if (kind == XF_LISTENER_WAKE)
-        xf_resp_joined(&pipeline->stream, redis_of(pipeline)->prefix, xf_text_of("wake"));
+        xf_resp_joined(&pipeline->stream, xf_session_settings(pipeline)->prefix,
+                       xf_text_of("wake"));
     else
         xf_resp_word(&pipeline->stream, "__redis__:invalidate");
 }
 
-static void close_listener(xf_pipeline *pipeline, xf_listener_kind kind) {
-    xf_peer *peer = pipeline->owner;
-    bool subscribed = xf_session_of(pipeline)->subscribed;
-    xf_session_end(pipeline);
-    if (pipeline->excused)
-        return;
-    if (!subscribed && pipeline->stream.fault == XF_FAULT_CLOSED && xf_peer_is_proxy(peer))
-        note_refusal(pipeline, kind, "it hangs up");
-    else if (subscribed)
-        xf_topology_doubt(&peer->redis->topology, peer, NULL);
+void xf_listener_write_subscribe(xf_pipeline *pipeline, xf_listener_kind kind) {
+    xf_resp_begin(&pipeline->stream, "SUBSCRIBE", 2);
+    write_channel(pipeline, kind);
 }
 
-/* ---- Wake-ups ---- */
-
-static void take_wake_subscription(xf_pipeline *pipeline, xf_exchange *none) {
-    (void)none;
-    const xfetch_host *host = redis_of(pipeline)->host;
-    if (!expect(pipeline, XF_LISTENER_WAKE, XF_REPLY_ARRAY))
-        return;
-    xf_session_of(pipeline)->subscribed = true;
-    /* Whatever was published before now has been missed. */
-    host->wake(host, NULL, 0);
-}
-
-static void greet_for_wake(xf_pipeline *pipeline) {
-    xf_session_greet(pipeline);
-    xf_listener_write_subscribe(pipeline, XF_LISTENER_WAKE);
-    xf_pipeline_await(pipeline, NULL, take_wake_subscription);
-}
-
-static void relay_wake(xf_pipeline *pipeline) {
-    const xfetch_host *host = redis_of(pipeline)->host;
-    const xf_reply *key = xf_reply_at(xf_session_reply(pipeline), 2);
-    if (xf_reply_is(key, XF_REPLY_STRING) && key->bytes.size <= XFETCH_MAX_KEY_SIZE)
-        host->wake(host, key->bytes.data, key->bytes.size);
-}
-
-static void close_wake(xf_pipeline *pipeline) {
-    close_listener(pipeline, XF_LISTENER_WAKE);
-}
-
-/* Notices. In RESP2 they come as messages, so the connection redirects them to itself. */
-
-static void take_notice_subscription(xf_pipeline *pipeline, xf_exchange *none) {
-    (void)none;
-    const xfetch_host *host = redis_of(pipeline)->host;
-    if (!expect(pipeline, XF_LISTENER_NOTICES, XF_REPLY_ARRAY))
-        return;
-    xf_session_of(pipeline)->subscribed = true;
-    host->changed(host, NULL, 0);
-}
-
-static void take_tracking(xf_pipeline *pipeline, xf_exchange *none) {
-    (void)none;
-    expect(pipeline, XF_LISTENER_NOTICES, XF_REPLY_STRING);
+/* This wakes the empty key, which only makes its waiters poll once more. */
+void xf_listener_write_publish(xf_pipeline *pipeline) {
+    xf_resp_begin(&pipeline->stream, "PUBLISH", 3);
+    write_channel(pipeline, XF_LISTENER_WAKE);
+    xf_resp_word(&pipeline->stream, "");
 }
 
 void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id) {
     xf_stream *stream = &pipeline->stream;
-    xf_text prefix = redis_of(pipeline)->prefix;
+    xf_text prefix = xf_session_settings(pipeline)->prefix;
     xf_resp_begin(stream, "CLIENT", prefix.size > 0 ? 8 : 6);
     xf_resp_word(stream, "TRACKING");
     xf_resp_word(stream, "ON");
@@ -116,94 +100,207 @@ void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id) {
     }
 }
 
-static void take_id(xf_pipeline *pipeline, xf_exchange *none) {
+static void plan_ping(xf_pipeline *pipeline) {
+    const subscriber *self = pipeline->state;
+    pipeline->tend_ns = xf_min(self->login_ns, xf_after_ms(xf_now_ns(), PING_PERIOD_MS));
+}
+
+static void take_subscription(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
-    const xf_reply *id = expect(pipeline, XF_LISTENER_NOTICES, XF_REPLY_INTEGER);
-    if (!id)
+    subscriber *self = pipeline->state;
+    const xf_listener *listener = pipeline->owner;
+    if (!expect(pipeline, XF_REPLY_ARRAY))
         return;
-    xf_listener_write_tracking(pipeline, (uint64_t)id->number);
-    xf_pipeline_await(pipeline, NULL, take_tracking);
-    xf_listener_write_subscribe(pipeline, XF_LISTENER_NOTICES);
-    xf_pipeline_await(pipeline, NULL, take_notice_subscription);
+    self->subscribed = true;
+    self->login_ns = pipeline->tend_ns;
+    plan_ping(pipeline);
+    if (listener->kind == XF_LISTENER_WAKE) {
+        listener->listeners->epoch++;
+        listener->listeners->subscriptions++;
+    }
+    /* Whatever was said before now has been missed. */
+    tell_of_every_key(listener);
 }
 
-static void greet_for_notices(xf_pipeline *pipeline) {
+static void take_tracking(xf_pipeline *pipeline, xf_exchange *none) {
+    (void)none;
+    expect(pipeline, XF_REPLY_STRING);
+}
+
+/* Takes the reply to PUBLISH or CLIENT ID. In RESP2 notices come as messages, so the connection
+ * redirects them to itself. */
+static void subscribe(xf_pipeline *pipeline, xf_exchange *none) {
+    (void)none;
+    const xf_listener *listener = pipeline->owner;
+    const xf_reply *reply = expect(pipeline, XF_REPLY_INTEGER);
+    if (!reply)
+        return;
+    if (listener->kind == XF_LISTENER_NOTICES) {
+        xf_listener_write_tracking(pipeline, (uint64_t)reply->number);
+        xf_pipeline_await(pipeline, NULL, take_tracking);
+    }
+    xf_listener_write_subscribe(pipeline, listener->kind);
+    xf_pipeline_await(pipeline, NULL, take_subscription);
+}
+
+/* A holder most likely logs in as this process does, so wake-ups need our right to publish. */
+static void greet(xf_pipeline *pipeline) {
+    const xf_listener *listener = pipeline->owner;
     xf_session_greet(pipeline);
-    xf_resp_begin(&pipeline->stream, "CLIENT", 2);
-    xf_resp_word(&pipeline->stream, "ID");
-    xf_pipeline_await(pipeline, NULL, take_id);
+    if (listener->kind == XF_LISTENER_WAKE) {
+        xf_listener_write_publish(pipeline);
+    } else {
+        xf_resp_begin(&pipeline->stream, "CLIENT", 2);
+        xf_resp_word(&pipeline->stream, "ID");
+    }
+    xf_pipeline_await(pipeline, NULL, subscribe);
 }
 
-static void relay_notice(xf_pipeline *pipeline) {
-    const xf_redis *redis = redis_of(pipeline);
-    const xfetch_host *host = redis->host;
-    xf_reply *names = xf_reply_at(xf_session_reply(pipeline), 2);
-    if (xf_reply_is(names, XF_REPLY_NIL))
+/* ---- Listening ---- */
+
+static void relay_notice(const xf_redis_settings *settings, xf_reply *names) {
+    const xfetch_host *host = settings->host;
+    if (names->type == XF_REPLY_NIL)
         host->changed(host, NULL, 0);
-    if (!xf_reply_is(names, XF_REPLY_ARRAY))
-        return;
-    xf_reply *name = names + 1;
-    for (int64_t i = 0; i < names->number; i++) {
+    const xf_reply *end = xf_reply_after(names);
+    for (const xf_reply *name = names + 1; name < end; name++) {
         xf_text key;
-        if (xf_redis_key_of(redis, name, &key))
+        if (xf_redis_key_of(settings, name, &key))
             host->changed(host, key.data, key.size);
-        name = xf_reply_after(name);
     }
 }
 
-static void close_notices(xf_pipeline *pipeline) {
-    close_listener(pipeline, XF_LISTENER_NOTICES);
+/* The answer to a PING comes here too, and has no third element. */
+static void relay(xf_pipeline *pipeline) {
+    const xf_listener *listener = pipeline->owner;
+    const xfetch_host *host = listener->self.settings->host;
+    xf_reply *news = xf_reply_at(xf_session_reply(pipeline), 2);
+    ((subscriber *)pipeline->state)->silent = false;
+    if (news && listener->kind == XF_LISTENER_NOTICES)
+        relay_notice(listener->self.settings, news);
+    else if (xf_reply_is(news, XF_REPLY_STRING) && news->bytes.size <= XFETCH_MAX_KEY_SIZE)
+        host->wake(host, news->bytes.data, news->bytes.size);
 }
 
 /* A subscriber may not send AUTH, so it renews its login by connecting again. */
-static const xf_protocol PROTOCOLS[] = {[XF_LISTENER_WAKE] = {.state_size = sizeof(xf_session),
-                                                              .greet = greet_for_wake,
-                                                              .parse = xf_session_parse,
-                                                              .close = close_wake,
-                                                              .tend = xf_session_hang_up,
-                                                              .notice = relay_wake},
-                                        [XF_LISTENER_NOTICES] = {.state_size = sizeof(xf_session),
-                                                                 .greet = greet_for_notices,
-                                                                 .parse = xf_session_parse,
-                                                                 .close = close_notices,
-                                                                 .tend = xf_session_hang_up,
-                                                                 .notice = relay_notice}};
-
-static void place(xf_peer *peer, xf_listener_kind kind, bool here) {
-    xf_redis *redis = peer->redis;
-    xf_listener *listener = &peer->listeners[kind];
-    bool wanted = here && redis->listening.wanted[kind];
-    if (wanted && !listener->server)
-        listener->server = xf_client_add(redis->client, &peer->address, &PROTOCOLS[kind], peer);
-    if (listener->server)
-        xf_server_listen(listener->server, wanted ? listener->from_ns : XF_NEVER);
-}
-
-void xf_listeners_update(xf_redis *redis) {
-    xf_topology *topology = &redis->topology;
-    pthread_mutex_lock(&topology->mutex);
-    /* What is published reaches every node of a cluster, so any one will do. */
-    const xf_peer *first = xf_topology_route(topology, NULL);
-    for (xf_peer *peer = topology->servers; peer; peer = peer->next) {
-        place(peer, XF_LISTENER_WAKE, peer == first);
-        place(peer, XF_LISTENER_NOTICES, peer->master);
+static void tend(xf_pipeline *pipeline) {
+    subscriber *self = pipeline->state;
+    if (xf_now_ns() >= self->login_ns) {
+        xf_session_hang_up(pipeline);
+    } else if (self->silent) {
+        xf_stream_fail(&pipeline->stream, XF_FAULT_TIMEOUT, "no reply to a subscriber's PING");
+    } else {
+        self->silent = true;
+        xf_resp_begin(&pipeline->stream, "PING", 1);
+        plan_ping(pipeline);
     }
-    pthread_mutex_unlock(&topology->mutex);
 }
 
-void xf_listeners_retire(xf_peer *peer) {
-    xf_topology *topology = &peer->redis->topology;
-    pthread_mutex_lock(&topology->mutex);
-    for (size_t kind = 0; kind < XF_LISTENER_KINDS; kind++)
-        if (peer->listeners[kind].server)
-            xf_server_retire(peer->listeners[kind].server);
-    pthread_mutex_unlock(&topology->mutex);
-}
-
-void xf_listeners_start(xf_redis *redis, xf_listener_kind kind) {
-    if (redis->listening.wanted[kind])
+static void close_connection(xf_pipeline *pipeline) {
+    const subscriber *self = pipeline->state;
+    xf_listener *listener = pipeline->owner;
+    xf_listeners *listeners = listener->listeners;
+    xf_session_end(pipeline);
+    if (self->subscribed && listener->kind == XF_LISTENER_WAKE) {
+        listeners->subscriptions--;
+        listeners->epoch++;
+        /* The waiters ask again, and so learn that they must poll. */
+        if (!listeners->closing)
+            tell_of_every_key(listener);
+    }
+    if (pipeline->excused)
         return;
-    redis->listening.wanted[kind] = true;
-    xf_listeners_update(redis);
-    xf_topology_prepare(&redis->topology, false);
+    if (self->subscribed)
+        xf_topology_doubt(listeners->topology, listener->peer, NULL);
+    else if (pipeline->stream.fault == XF_FAULT_CLOSED && listener->peer->proxy)
+        note_refusal(listener, "it hangs up", xf_max(listener->peer->brief_ms, SHORTEST_PAUSE_MS));
+}
+
+/* ---- Placing ---- */
+
+/* Under the mutex. NULL without memory. */
+static xf_listener *add(xf_listeners *listeners, const xf_peer *peer, xf_listener_kind kind) {
+    static const xf_protocol protocol = {.state_size = sizeof(subscriber),
+                                         .greet = greet,
+                                         .parse = xf_session_parse,
+                                         .close = close_connection,
+                                         .tend = tend,
+                                         .notice = relay};
+    xf_listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return NULL;
+    *listener = (xf_listener){.self = {.settings = peer->settings, .address = peer->address},
+                              .next = listeners->all,
+                              .listeners = listeners,
+                              .peer = peer,
+                              .kind = kind};
+    listener->self.server =
+        xf_client_add(peer->settings->client, &peer->address, &protocol, listener);
+    if (!listener->self.server) {
+        free(listener);
+        return NULL;
+    }
+    listeners->all = listener;
+    return listener;
+}
+
+static void move(xf_listeners *listeners, const xf_peer *peer, xf_listener_kind kind, bool here) {
+    bool wanted = here && listeners->wanted[kind];
+    xf_listener *listener = listeners->all;
+    while (listener && (listener->peer != peer || listener->kind != kind))
+        listener = listener->next;
+    if (!listener && wanted)
+        listener = add(listeners, peer, kind);
+    if (listener) {
+        listener->placed = wanted;
+        place(listener);
+    }
+}
+
+static void follow_routes(void *arg) {
+    xf_listeners *listeners = arg;
+    pthread_mutex_lock(&listeners->mutex);
+    /* What is published reaches every node of a cluster, so any one will do. */
+    const xf_peer *first = xf_topology_route(listeners->topology, NULL);
+    for (const xf_peer *peer = listeners->topology->servers; peer; peer = peer->next) {
+        move(listeners, peer, XF_LISTENER_WAKE, peer == first);
+        move(listeners, peer, XF_LISTENER_NOTICES, peer->master);
+    }
+    pthread_mutex_unlock(&listeners->mutex);
+}
+
+void xf_listeners_retire(xf_listeners *listeners, const xf_peer *peer) {
+    for (const xf_listener *listener = listeners->all; listener; listener = listener->next)
+        if (listener->peer == peer)
+            xf_server_retire(listener->self.server);
+}
+
+void xf_listeners_start(xf_listeners *listeners, xf_listener_kind kind) {
+    if (listeners->wanted[kind])
+        return;
+    listeners->wanted[kind] = true;
+    follow_routes(listeners);
+    xf_topology_prepare(listeners->topology, false);
+}
+
+void xf_listeners_init(xf_listeners *listeners, xf_topology *topology) {
+    listeners->topology = topology;
+    topology->surveyed = follow_routes;
+    topology->surveyed_arg = listeners;
+    pthread_mutex_init(&listeners->mutex, NULL);
+}
+
+void xf_listeners_after_fork(xf_listeners *listeners) {
+    pthread_mutex_init(&listeners->mutex, NULL);
+    listeners->subscriptions = 0;
+    for (size_t kind = 0; kind < XF_LISTENER_KINDS; kind++)
+        listeners->wanted[kind] = false;
+}
+
+void xf_listeners_destroy(xf_listeners *listeners) {
+    for (xf_listener *listener = listeners->all, *next; listener; listener = next) {
+        next = listener->next;
+        free(listener);
+    }
+    pthread_mutex_destroy(&listeners->mutex);
 }

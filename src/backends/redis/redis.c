@@ -1,11 +1,11 @@
 /* Opens and closes the Redis backend. It and its peers come from calloc, since the cache's
  * allocator is not known until attach. Connections, commands and records go through the hooks. */
-#include "backends/redis/redis.h"
-
 #include "backends/common/methods.h"
 #include "backends/common/report.h"
 #include "backends/net/tls.h"
+#include "backends/redis/check.h"
 #include "backends/redis/dispatch.h"
+#include "backends/redis/scan.h"
 #include "base/sized.h"
 #include "os/libc.h"
 
@@ -15,57 +15,63 @@
 
 static void watch(xfetch_backend *backend, const void *key, size_t key_size) {
     (void)key, (void)key_size; /* one channel carries every key */
-    xf_listeners_start(xf_redis_of(backend), XF_LISTENER_WAKE);
+    xf_listeners_start(&xf_redis_of(backend)->listeners, XF_LISTENER_WAKE);
 }
 
 static void listen_for_notices(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
-    if (redis->notices)
-        xf_listeners_start(redis, XF_LISTENER_NOTICES);
+    if (redis->settings.notices)
+        xf_listeners_start(&redis->listeners, XF_LISTENER_NOTICES);
 }
 
-static void name_process(xf_redis *redis) {
+static uint64_t now_ns(xfetch_backend *backend) {
+    return xf_clock_now_ns(&xf_redis_of(backend)->time.clock);
+}
+
+static void name_process(xf_redis_settings *settings) {
     xfetch_holder self = xf_this_holder();
-    (void)snprintf(redis->process, sizeof redis->process, "%" PRIu32 " %s", self.pid, self.host);
+    (void)snprintf(settings->process, sizeof settings->process, "%" PRIu32 " %s", self.pid,
+                   self.host);
 }
 
 static void attach(xfetch_backend *backend, const xfetch_host *host) {
-    xf_redis *redis = xf_redis_of(backend);
-    redis->net.config = host->config;
-    redis->net.allocator = xf_allocator_of(host->config);
-    redis->host = host;
-    name_process(redis);
+    xf_redis_settings *settings = &xf_redis_of(backend)->settings;
+    settings->net.config = host->config;
+    settings->net.allocator = xf_allocator_of(host->config);
+    settings->host = host;
+    name_process(settings);
 }
 
 static void after_fork(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
-    name_process(redis);
-    xf_tls_after_fork(redis->net.tls);
+    name_process(&redis->settings);
+    xf_tls_after_fork(redis->settings.net.tls);
     xf_topology_after_fork(&redis->topology);
-    xf_client_after_fork(redis->client);
-    redis->clock.fetching = false;
-    for (size_t kind = 0; kind < XF_LISTENER_KINDS; kind++)
-        redis->listening.wanted[kind] = false;
+    xf_listeners_after_fork(&redis->listeners);
+    xf_client_after_fork(redis->settings.client);
+    redis->time.fetching = false;
 }
 
 static void close_backend(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
-    xf_client_free(redis->client);
+    redis->listeners.closing = true;
+    xf_client_free(redis->settings.client);
+    xf_listeners_destroy(&redis->listeners);
     xf_topology_destroy(&redis->topology);
-    xf_tls_close(redis->net.tls);
-    xf_explicit_bzero(&redis->url, sizeof redis->url);
+    xf_tls_close(redis->settings.net.tls);
+    xf_explicit_bzero(&redis->settings.url, sizeof redis->settings.url);
     free(redis);
 }
 
 static void configure_cache(xfetch_backend *backend, xfetch_config *config) {
-    xf_parameters_configure(&xf_redis_of(backend)->url.parameters, config);
+    xf_parameters_configure(&xf_redis_of(backend)->settings.url.parameters, config);
 }
 
 static const xfetch_backend_methods METHODS = {
     .struct_size = sizeof METHODS,
     XF_BLOCKING_METHODS,
     .watch = watch,
-    .now_ns = xf_redis_now_ns,
+    .now_ns = now_ns,
     .configure = configure_cache,
     .attach = attach,
     .after_fork = after_fork,
@@ -80,45 +86,51 @@ static const xfetch_backend_methods METHODS = {
     .last_kind = XFETCH_OP_REMOVE_IF,
 };
 
-static xfetch_status override(xf_word *word, const char *given, const char *field,
-                              xfetch_error *error) {
-    if (!given)
-        return XFETCH_OK;
-    if (strlen(given) > sizeof word->data)
-        return xf_fail(error, XFETCH_INVALID, "%s is longer than %zu bytes", field,
-                       sizeof word->data);
-    word->size = strlen(given);
-    memcpy(word->data, given, word->size);
-    return XFETCH_OK;
-}
-
-static xfetch_status copy_names(xf_redis *redis, const xfetch_redis_options *options,
-                                xfetch_error *error) {
-    xf_text prefix = xf_text_of(options->prefix ? options->prefix : "xfetch:");
-    xf_text name = xf_text_of(options->client_name ? options->client_name : "xfetch");
-    if (prefix.size >= sizeof redis->prefix_bytes)
-        return xf_fail(error, XFETCH_INVALID, "prefix is longer than 255 bytes");
-    if (name.size >= sizeof redis->client_name)
-        return xf_fail(error, XFETCH_INVALID, "client_name is longer than 255 bytes");
-    for (size_t i = 0; i < name.size; i++)
-        if (name.data[i] < '!' || name.data[i] > '~')
+/* Copies each string that is given, or else its default, to where the URL's own are kept. */
+static xfetch_status copy_strings(xf_redis_settings *settings, const xfetch_redis_options *options,
+                                  xfetch_error *error) {
+    xf_url *url = &settings->url;
+    const struct {
+        xf_setting setting;
+        const char *name, *given;
+        xf_text *copy;
+        size_t most;
+    } strings[] = {
+        {XF_SET_PREFIX, "prefix", options->prefix ? options->prefix : "xfetch:", &settings->prefix,
+         XF_LONGEST_PREFIX},
+        {XF_SET_CLIENT_NAME, "client_name", options->client_name ? options->client_name : "xfetch",
+         &settings->client_name, 255},
+        {XF_SET_USERNAME, "username", options->username, &url->login.username, SIZE_MAX},
+        {XF_SET_PASSWORD, "password", options->password, &url->login.password, SIZE_MAX}};
+    for (size_t i = 0; i < sizeof strings / sizeof *strings; i++) {
+        if (!strings[i].given)
+            continue;
+        xf_text text = xf_text_of(strings[i].given);
+        if (text.size > strings[i].most)
+            return xf_fail(error, XFETCH_INVALID, "%s is longer than %zu bytes", strings[i].name,
+                           strings[i].most);
+        xfetch_status status = xf_parameter_keep(&url->parameters, strings[i].setting,
+                                                 strings[i].name, text, false, error);
+        if (status != XFETCH_OK)
+            return status;
+        *strings[i].copy = xf_parameter_text(&url->parameters, strings[i].setting);
+    }
+    for (const char *at = settings->client_name.data; *at; at++)
+        if (*at < '!' || *at > '~')
             return xf_fail(error, XFETCH_INVALID,
                            "client_name must be printable ASCII, with no space");
-    memcpy(redis->prefix_bytes, prefix.data, prefix.size);
-    redis->prefix = (xf_text){redis->prefix_bytes, prefix.size};
-    memcpy(redis->client_name, name.data, name.size);
     return XFETCH_OK;
 }
 
-static xfetch_status open_tls(xf_redis *redis, const xfetch_redis_options *options,
+static xfetch_status open_tls(xf_redis_settings *settings, const xfetch_redis_options *options,
                               xfetch_error *error) {
     xf_tls_options tls = {.ca_file = options->tls_ca_file,
                           .cert_file = options->tls_cert_file,
                           .key_file = options->tls_key_file,
                           .server_name = options->tls_server_name,
                           .pinned_file = options->tls_pinned_file};
-    if (redis->url.tls)
-        return xf_tls_open(&tls, &redis->net.tls, error);
+    if (settings->url.tls)
+        return xf_tls_open(&tls, &settings->net.tls, error);
     if (xf_tls_options_given(&tls))
         return xf_fail(error, XFETCH_INVALID, "the tls_ options need the scheme rediss://");
     return XFETCH_OK;
@@ -126,33 +138,31 @@ static xfetch_status open_tls(xf_redis *redis, const xfetch_redis_options *optio
 
 static xfetch_status configure(xf_redis *redis, const char *url, xfetch_redis_options *options,
                                xfetch_error *error) {
+    xf_redis_settings *settings = &redis->settings;
     redis->backend.methods = &METHODS;
-    xfetch_status status = xf_url_parse(xf_text_of(url), &redis->url, error);
-    xf_url_override(&redis->url, options);
-    redis->net = (xf_net){.name = "redis",
-                          .allocator = xf_allocator_of(NULL),
-                          .connect_timeout_ms = options->connect_timeout_ms,
-                          .timeout_ms = options->timeout_ms,
-                          .pool_size = options->pool_size};
-    redis->credentials = options->credentials;
-    redis->credentials_user = options->credentials_user;
-    redis->notices = options->notices != 0;
-    xf_clock_init(&redis->clock);
+    xf_clock_init(&redis->time.clock);
+    xf_listeners_init(&redis->listeners, &redis->topology);
+    xfetch_status status = xf_url_parse(xf_text_of(url), &settings->url, error);
+    xf_url_override(&settings->url, options);
+    settings->net = (xf_net){.name = "redis",
+                             .allocator = xf_allocator_of(NULL),
+                             .connect_timeout_ms = options->connect_timeout_ms,
+                             .timeout_ms = options->timeout_ms,
+                             .pool_size = options->pool_size};
+    settings->credentials = options->credentials;
+    settings->credentials_user = options->credentials_user;
+    settings->notices = options->notices != 0;
 
     if (!status)
-        status = copy_names(redis, options, error);
+        status = copy_strings(settings, options, error);
     if (!status)
-        status = xf_net_check(&redis->net, error);
+        status = xf_net_check(&settings->net, error);
     if (!status)
-        status = override(&redis->url.login.username, options->username, "username", error);
-    if (!status)
-        status = override(&redis->url.login.password, options->password, "password", error);
-    if (!status)
-        status = open_tls(redis, options, error);
+        status = open_tls(settings, options, error);
     if (status)
         return status;
-    redis->client = xf_client_new(&redis->net);
-    if (!redis->client || !xf_topology_init(&redis->topology, redis))
+    settings->client = xf_client_new(&settings->net);
+    if (!settings->client || !xf_topology_init(&redis->topology, settings, &redis->time))
         return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
     return XFETCH_OK;
 }

@@ -1,7 +1,7 @@
-/* The methods `list` and `clear`, which walk the cache's keys with SCAN, on each master in turn.
- * Each step is a request like any other, so the server goes on serving everybody else. */
-#include "backends/redis/dispatch.h"
-#include "backends/redis/session.h"
+#include "backends/redis/scan.h"
+
+#include "backends/redis/probe.h"
+#include "base/random.h"
 
 enum {
     KEYS_PER_STEP = 1000
@@ -20,10 +20,13 @@ struct walk {
     xfetch_key_fn *visit;
     void *arg;
     bool stopped;
+    bool again;       /* it looks only for keys that may have moved since it began */
+    unsigned changes; /* the topology's, when it began */
 };
 
 typedef struct scan {
     xf_exchange exchange;
+    const walk *walk;
     xf_peer *peer;
     uint64_t cursor;
     xfetch_status status;
@@ -35,18 +38,24 @@ static scan *scan_of(xf_exchange *exchange) {
     return XF_CONTAINER(exchange, scan, exchange);
 }
 
+static bool is_wanted(const scan *self, const xf_text *key) {
+    xf_topology *topology = &self->walk->redis->topology;
+    return !self->walk->again || topology->changes != self->walk->changes ||
+           xf_topology_route(topology, key) != self->peer;
+}
+
 static bool take_names(scan *self, xf_reply *names) {
-    const xf_redis *redis = self->peer->redis;
+    const xf_redis_settings *settings = self->peer->settings;
     size_t count = (size_t)names->number;
     if (count == 0)
         return true;
-    self->keys = xf_alloc(&redis->net.allocator, count * sizeof(found));
+    self->keys = xf_alloc(&settings->net.allocator, count * sizeof(found));
     if (!self->keys)
         return false;
     xf_reply *name = names + 1;
     for (size_t i = 0; i < count; i++, name = xf_reply_after(name)) {
         found *entry = &self->keys[self->count];
-        if (xf_redis_key_of(redis, name, &entry->key)) {
+        if (xf_redis_key_of(settings, name, &entry->key) && is_wanted(self, &entry->key)) {
             entry->name = xf_reply_take(name);
             self->count++;
         }
@@ -68,18 +77,18 @@ static void take_step(xf_pipeline *pipeline, xf_exchange *exchange) {
 
 static void write_step(xf_pipeline *pipeline, xf_exchange *exchange) {
     const scan *self = scan_of(exchange);
-    const xf_redis *redis = self->peer->redis;
+    const xf_redis_settings *settings = self->peer->settings;
     /* A backslash makes any byte stand for itself. */
-    char pattern[2 * sizeof redis->prefix_bytes];
-    for (size_t i = 0; i < redis->prefix.size; i++) {
+    char pattern[2 * XF_LONGEST_PREFIX];
+    for (size_t i = 0; i < settings->prefix.size; i++) {
         pattern[2 * i] = '\\';
-        pattern[2 * i + 1] = redis->prefix.data[i];
+        pattern[2 * i + 1] = settings->prefix.data[i];
     }
     xf_stream *stream = &pipeline->stream;
     xf_resp_begin(stream, "SCAN", 6);
     xf_resp_number(stream, self->cursor);
     xf_resp_word(stream, "MATCH");
-    xf_resp_joined(stream, (xf_text){pattern, 2 * redis->prefix.size}, xf_text_of("*"));
+    xf_resp_joined(stream, (xf_text){pattern, 2 * settings->prefix.size}, xf_text_of("*"));
     xf_resp_word(stream, "COUNT");
     xf_resp_number(stream, KEYS_PER_STEP);
     xf_pipeline_await(pipeline, exchange, take_step);
@@ -95,15 +104,16 @@ static xf_sequel finish_step(xf_exchange *exchange, xf_ending ending) {
 static xfetch_status walk_step(walk *self, xf_peer *peer, uint64_t *cursor) {
     static const xf_exchange_methods methods = {write_step, finish_step};
     scan step = {.exchange = {.methods = &methods, .server = peer->server},
+                 .walk = self,
                  .peer = peer,
                  .cursor = *cursor,
                  .status = XFETCH_BACKEND_FAILED};
-    xf_client_perform(self->redis->client, &step.exchange);
+    xf_client_perform(self->redis->settings.client, &step.exchange);
     if (step.count > 0)
         step.status = self->take(self, step.keys, step.count);
     for (size_t i = 0; i < step.count; i++)
         xf_record_drop(&step.keys[i].name);
-    xf_free(&self->redis->net.allocator, step.keys);
+    xf_free(&self->redis->settings.net.allocator, step.keys);
     *cursor = step.cursor;
     return step.status;
 }
@@ -116,18 +126,29 @@ static xfetch_status walk_peer(walk *self, xf_peer *peer) {
     return status;
 }
 
-static xfetch_status walk_keys(walk *self) {
-    xf_topology *topology = &self->redis->topology;
-    if (xf_topology_behind_proxy(topology))
-        return XFETCH_UNSUPPORTED;
-    /* One master's failure is no reason to leave out the others' keys. */
-    xfetch_status status = xf_topology_confirm(topology) ? XFETCH_OK : XFETCH_BACKEND_FAILED;
-    for (xf_peer *peer = topology->servers; peer && !self->stopped; peer = peer->next) {
+/* One master's failure is no reason to leave out the others' keys. */
+static xfetch_status walk_masters(walk *self, xfetch_status status) {
+    for (xf_peer *peer = self->redis->topology.servers; peer && !self->stopped; peer = peer->next) {
         xfetch_status walked = peer->master ? walk_peer(self, peer) : XFETCH_OK;
         if (walked != XFETCH_OK)
             status = walked;
     }
     return status;
+}
+
+/* `masters` is from xf_probe_masters. A key that moves during the walk may leave a master before
+ * its turn, for one that has had its turn. It is then on the new master throughout a second pass.
+ */
+static xfetch_status walk_keys(walk *self, xfetch_status masters) {
+    xf_topology *topology = &self->redis->topology;
+    self->changes = topology->changes;
+    xfetch_status status = walk_masters(self, masters);
+    if (status != XFETCH_OK || self->stopped || (topology->sole && !topology->clustered))
+        return status;
+    self->again = true;
+    status = xf_topology_confirm(topology) ? XFETCH_OK : XFETCH_BACKEND_FAILED;
+    return topology->clustered || topology->changes != self->changes ? walk_masters(self, status)
+                                                                     : status;
 }
 
 static xfetch_status visit_keys(walk *self, const found *keys, size_t count) {
@@ -137,12 +158,13 @@ static xfetch_status visit_keys(walk *self, const found *keys, size_t count) {
 }
 
 xfetch_status xf_redis_list(xfetch_backend *backend, xfetch_key_fn *visit, void *arg) {
-    return walk_keys(
-        &(walk){.redis = xf_redis_of(backend), .take = visit_keys, .visit = visit, .arg = arg});
+    walk self = {.redis = xf_redis_of(backend), .take = visit_keys, .visit = visit, .arg = arg};
+    xfetch_status masters = xf_probe_masters(self.redis);
+    return masters == XFETCH_UNSUPPORTED ? masters : walk_keys(&self, masters);
 }
 
 static xfetch_status discard_keys(walk *self, const found *keys, size_t count) {
-    const xf_allocator *allocator = &self->redis->net.allocator;
+    const xf_allocator *allocator = &self->redis->settings.net.allocator;
     xfetch_operation *removals = xf_alloc(allocator, count * (sizeof *removals + sizeof(void *)));
     if (!removals)
         return XFETCH_NO_MEMORY;
@@ -162,9 +184,28 @@ static xfetch_status discard_keys(walk *self, const found *keys, size_t count) {
     return status;
 }
 
+/* A proxy that looks like a server may pass SCAN to only one of its own. So keys are planted
+ * first, wherever values would go, and the clear has failed if one of them outlasts it. */
 xfetch_status xf_redis_clear(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
-    if (redis->prefix.size == 0)
+    if (redis->settings.prefix.size == 0)
         return XFETCH_INVALID;
-    return walk_keys(&(walk){.redis = redis, .take = discard_keys});
+    xfetch_status status = xf_probe_masters(redis);
+    if (status == XFETCH_UNSUPPORTED)
+        return status;
+    xf_peer *doubted =
+        status == XFETCH_OK && !redis->topology.clustered ? redis->topology.sole : NULL;
+    uint64_t seed = 0;
+    xf_random_secrets(&seed, 1);
+    if (doubted)
+        xf_probe_keys(redis, XFETCH_OP_SET, seed);
+    status = walk_keys(&(walk){.redis = redis, .take = discard_keys}, status);
+    if (!doubted || (status == XFETCH_OK && xf_probe_keys(redis, XFETCH_OP_GET, seed)))
+        return status;
+    if (status == XFETCH_OK)
+        xf_log(redis->settings.net.config, XFETCH_LOG_ERROR,
+               "redis %s: keys outlast a clear; is this a proxy that scans only one server?",
+               xf_address_format(&doubted->address).text);
+    xf_probe_keys(redis, XFETCH_OP_REMOVE, seed);
+    return status == XFETCH_OK ? XFETCH_BACKEND_FAILED : status;
 }

@@ -1,10 +1,7 @@
 #include "backends/redis/topology.h"
 
-#include "backends/common/methods.h"
-#include "backends/redis/dispatch.h"
-#include "backends/redis/session.h"
+#include "backends/redis/slot.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -16,37 +13,21 @@ enum {
 };
 
 static bool by_sentinel(const xf_topology *topology) {
-    return topology->redis->url.mode == XF_REDIS_SENTINEL;
-}
-
-static bool clustered(const xf_topology *topology) {
-    return topology->redis->url.mode == XF_REDIS_CLUSTER || topology->slots;
+    return topology->settings->url.mode == XF_REDIS_SENTINEL;
 }
 
 /* ---- Peers ---- */
 
-void xf_peer_report(xf_peer *peer, const char *what, const xf_reply *reply) {
-    char cause[256];
-    bool quoted = xf_reply_is(reply, XF_REPLY_ERROR);
-    (void)snprintf(cause, sizeof cause, "%s%s%s", what, quoted ? ": " : "",
-                   quoted ? xf_parse_refusal(reply).text : "");
-    xf_trouble_report(&peer->refusals, &peer->redis->net, &peer->address, cause);
-}
-
-void xf_peer_recovered(xf_peer *peer) {
-    xf_trouble_end(&peer->refusals, &peer->redis->net, &peer->address,
-                   "the server accepts commands again");
-}
-
-static xf_peer *new_peer(xf_redis *redis, const xf_address *address, bool sentinel) {
+static xf_peer *new_peer(const xf_topology *topology, const xf_address *address, bool sentinel) {
     xf_peer *peer = calloc(1, sizeof *peer);
     if (!peer)
         return NULL;
-    peer->redis = redis;
+    peer->settings = topology->settings;
+    peer->time = topology->time;
     peer->address = *address;
     peer->sentinel = sentinel;
-    peer->server = xf_client_add(redis->client, address,
-                                 sentinel ? &xf_plain_protocol : &xf_server_protocol, peer);
+    peer->server = xf_client_add(topology->settings->client, address,
+                                 sentinel ? &xf_sentinel_protocol : &xf_server_protocol, peer);
     if (peer->server)
         return peer;
     free(peer);
@@ -62,7 +43,7 @@ static xf_peer *peer_at(xf_topology *topology, const xf_address *address, bool s
     for (; peer && !xf_address_same(&peer->address, address); peer = peer->next)
         count++;
     if (!peer && count < MOST_PEERS) {
-        peer = new_peer(topology->redis, address, sentinel);
+        peer = new_peer(topology, address, sentinel);
         if (peer) {
             peer->number = by_sentinel(topology) ? 0 : (unsigned)count;
             peer->next = *list;
@@ -86,22 +67,34 @@ static xf_slot_owner *ensure_slots(xf_topology *topology) {
     pthread_mutex_lock(&topology->mutex);
     if (!topology->slots)
         topology->slots =
-            xf_alloc_zeroed(&topology->redis->net.allocator, XF_SLOTS * sizeof(xf_slot_owner));
+            xf_alloc_zeroed(&topology->settings->net.allocator, XF_SLOTS * sizeof(xf_slot_owner));
+    topology->clustered = true;
     pthread_mutex_unlock(&topology->mutex);
     return topology->slots;
 }
 
 xf_peer *xf_topology_route(xf_topology *topology, const xf_text *key) {
     xf_slot_owner *slots = topology->slots;
-    xf_peer *owner = slots ? slots[key ? xf_slot_of(topology->redis->prefix, *key) : 0] : NULL;
+    xf_peer *owner = slots ? slots[key ? xf_slot_of(topology->settings->prefix, *key) : 0] : NULL;
     return owner ? owner : topology->primary;
+}
+
+static void note_keeper(xf_topology *topology) {
+    const xf_peer *keeper = xf_topology_route(topology, NULL);
+    topology->time->keeper = keeper ? keeper->server : NULL;
+}
+
+static void assign(xf_topology *topology, xf_slot_owner *route, xf_peer *owner) {
+    if (atomic_exchange(route, owner) != owner)
+        topology->changes++;
 }
 
 xf_peer *xf_topology_follow(xf_topology *topology, const xf_redirect *redirect) {
     xf_peer *peer = peer_at(topology, &redirect->to, false);
     xf_slot_owner *slots = ensure_slots(topology);
     if (peer && slots && redirect->lasting) {
-        slots[redirect->slot] = peer;
+        assign(topology, &slots[redirect->slot], peer);
+        note_keeper(topology);
         topology->due_ns = 0;
     }
     return peer;
@@ -124,12 +117,25 @@ static bool learn_slots(xf_topology *topology, xf_reply *reply, const xf_address
                               ? peer_at(topology, &range.master, false)
                               : NULL;
         for (; master && range.first <= range.last; range.first++, learnt++)
-            slots[range.first] = master;
+            assign(topology, &slots[range.first], master);
         element = xf_reply_after(element);
     }
     for (xf_peer *peer = topology->servers; peer && learnt > 0; peer = peer->next)
         peer->master = owns_slots(slots, peer);
     return learnt > 0;
+}
+
+/* The URL's address led to a cluster once, and now leads to a server of its own. */
+static void forget_cluster(xf_topology *topology) {
+    pthread_mutex_lock(&topology->mutex);
+    topology->clustered = false;
+    topology->contact = topology->sole;
+    pthread_mutex_unlock(&topology->mutex);
+    xf_slot_owner *slots = topology->slots;
+    for (size_t slot = 0; slots && slot < XF_SLOTS; slot++)
+        assign(topology, &slots[slot], NULL);
+    for (xf_peer *peer = topology->servers; peer; peer = peer->next)
+        peer->master = peer == topology->sole;
 }
 
 static bool learn_master(xf_topology *topology, xf_reply *reply, const xf_address *from) {
@@ -141,6 +147,7 @@ static bool learn_master(xf_topology *topology, xf_reply *reply, const xf_addres
     master->master = true;
     xf_peer *former = atomic_exchange(&topology->primary, master);
     if (former && former != master) {
+        topology->changes++;
         former->master = false;
         xf_server_retire(former->server);
     }
@@ -167,11 +174,14 @@ static void take_slots(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_survey *survey = survey_of(exchange);
     xf_topology *topology = survey->topology;
     xf_reply *reply = xf_session_reply(pipeline);
-    survey->unclustered = reply->type == XF_REPLY_ERROR && !clustered(topology);
-    survey->answered = learn_slots(topology, reply, &survey->asked->address);
+    bool sole = survey->asked == topology->sole && reply->type == XF_REPLY_ERROR;
+    if (sole && topology->clustered && xf_reply_mentions(reply, "cluster support disabled"))
+        forget_cluster(topology);
+    survey->answered =
+        (sole && !topology->clustered) || learn_slots(topology, reply, &survey->asked->address);
     if (survey->answered)
         topology->primary = survey->asked;
-    else if (!survey->unclustered)
+    else
         xf_peer_report(survey->asked, "the server gives no map of a cluster", reply);
 }
 
@@ -181,7 +191,7 @@ static void write_survey(xf_pipeline *pipeline, xf_exchange *exchange) {
     if (peer->sentinel) {
         xf_resp_begin(stream, "SENTINEL", 3);
         xf_resp_word(stream, "get-master-addr-by-name");
-        xf_resp_text(stream, xf_word_text(&peer->redis->url.master));
+        xf_resp_text(stream, peer->settings->url.master);
     } else {
         xf_resp_begin(stream, "CLUSTER", 2);
         xf_resp_word(stream, "SLOTS");
@@ -215,7 +225,8 @@ static xf_sequel finish_survey(xf_exchange *exchange, xf_ending ending) {
     xf_survey *survey = survey_of(exchange);
     xf_topology *topology = survey->topology;
     if (survey->answered) {
-        xf_listeners_update(topology->redis);
+        note_keeper(topology);
+        topology->surveyed(topology->surveyed_arg);
     } else {
         survey->asked = next_peer(topology, survey->asked);
         exchange->server = survey->asked->server;
@@ -223,7 +234,7 @@ static xf_sequel finish_survey(xf_exchange *exchange, xf_ending ending) {
             return XF_RESEND;
     }
     if (survey == &topology->survey)
-        xf_dispatch_resume(topology->redis, end_survey(topology, ending));
+        xf_client_resume(topology->settings->client, end_survey(topology, ending));
     return XF_FINISHED;
 }
 
@@ -254,7 +265,7 @@ bool xf_topology_prepare(xf_topology *topology, bool block) {
     uint64_t due_ns = topology->due_ns;
     if (due_ns == XF_NEVER || xf_coarse_ns() < due_ns)
         return true;
-    xf_client *client = topology->redis->client;
+    xf_client *client = topology->settings->client;
     pthread_mutex_lock(&topology->mutex);
     bool claimed = claim_survey(topology, NULL), troubled = topology->troubled;
     bool old = by_sentinel(topology) && !troubled &&
@@ -271,18 +282,19 @@ bool xf_topology_prepare(xf_topology *topology, bool block) {
 }
 
 bool xf_topology_doubt(xf_topology *topology, const xf_peer *suspect, xf_exchange *command) {
-    if (!by_sentinel(topology) && !clustered(topology))
+    if (!by_sentinel(topology) && !topology->clustered)
         return false;
     pthread_mutex_lock(&topology->mutex);
     bool claimed = claim_survey(topology, suspect);
     bool kept = command && topology->surveying;
     if (kept) {
+        command->server = NULL;
         command->next = topology->kept;
         topology->kept = command;
     }
     pthread_mutex_unlock(&topology->mutex);
     if (claimed)
-        xf_client_submit(topology->redis->client, &topology->survey.exchange);
+        xf_client_submit(topology->settings->client, &topology->survey.exchange);
     return kept;
 }
 
@@ -291,28 +303,19 @@ bool xf_topology_confirm(xf_topology *topology) {
     pthread_mutex_lock(&topology->mutex);
     set_up(&survey, topology);
     pthread_mutex_unlock(&topology->mutex);
-    xf_client_perform(topology->redis->client, &survey.exchange);
-    if (!survey.answered)
-        return survey.unclustered;
-    return by_sentinel(topology) || !owns_slots(topology->slots, NULL);
-}
-
-bool xf_topology_behind_proxy(xf_topology *topology) {
-    const xf_peer *peer = topology->primary;
-    /* If the server has not been met yet, a read does that. */
-    if (peer && peer->detection != XF_DETECTION_SERVER) {
-        xfetch_record record = {0};
-        xf_blocking_get(&topology->redis->backend, "", 0, &record);
-        xf_record_drop(&record);
-    }
-    return peer && xf_peer_is_proxy(peer);
+    xf_client_perform(topology->settings->client, &survey.exchange);
+    const xf_slot_owner *slots = topology->slots;
+    return survey.answered && (!topology->clustered || (slots && !owns_slots(slots, NULL)));
 }
 
 /* ---- Life cycle ---- */
 
-bool xf_topology_init(xf_topology *topology, xf_redis *redis) {
-    const xf_url *url = &redis->url;
-    topology->redis = redis;
+bool xf_topology_init(xf_topology *topology, const xf_redis_settings *settings,
+                      xf_timekeeping *time) {
+    const xf_url *url = &settings->url;
+    topology->settings = settings;
+    topology->time = time;
+    topology->clustered = url->mode == XF_REDIS_CLUSTER;
     pthread_mutex_init(&topology->mutex, NULL);
     for (size_t i = url->host_count; i-- > 0;) {
         topology->contact = peer_at(topology, &url->hosts[i], by_sentinel(topology));
@@ -320,8 +323,11 @@ bool xf_topology_init(xf_topology *topology, xf_redis *redis) {
             return false;
     }
     if (url->mode == XF_REDIS_SINGLE) {
-        topology->primary = topology->contact;
-        topology->contact->master = true;
+        topology->sole = topology->contact;
+        topology->sole->sole = true;
+        topology->sole->master = true;
+        topology->primary = topology->sole;
+        note_keeper(topology);
         topology->due_ns = XF_NEVER;
     }
     return true;
@@ -335,11 +341,11 @@ static void free_peers(xf_peer *peer) {
 }
 
 void xf_topology_destroy(xf_topology *topology) {
-    if (!topology->redis)
+    if (!topology->settings)
         return;
     free_peers(topology->servers);
     free_peers(topology->sentinels);
-    xf_free(&topology->redis->net.allocator, (void *)topology->slots);
+    xf_free(&topology->settings->net.allocator, (void *)topology->slots);
     pthread_mutex_destroy(&topology->mutex);
 }
 

@@ -6,42 +6,7 @@
 #ifndef XF_REDIS_TOPOLOGY_H
 #define XF_REDIS_TOPOLOGY_H
 
-#include "backends/net/client.h"
-#include "backends/redis/answers.h"
-#include "backends/redis/listener.h"
-
-/* Whether a peer is a proxy, as far as its greetings have shown. A proxy such as twemproxy hangs up
- * on commands that have no key, so it gets a brief greeting. A server that is restarting hangs up
- * too, so a proxy is a peer that has hung up both before and after it answered the brief one. */
-typedef enum xf_detection {
-    XF_DETECTION_UNKNOWN,
-    XF_DETECTION_HUNG_UP,          /* on the full greeting, so the brief one is next */
-    XF_DETECTION_ANSWERED_BRIEFLY, /* so the full one is tried again */
-    XF_DETECTION_PROXY,
-    XF_DETECTION_SERVER
-} xf_detection;
-
-/* A server, or a Sentinel. */
-typedef struct xf_peer {
-    struct xf_peer *next;
-    struct xf_redis *redis;
-    xf_server *server;
-    xf_address address;
-    unsigned number; /* for xfetch_operation.server; Sentinel's masters all have 0 */
-    bool sentinel;
-    atomic_bool master; /* it has keys, as far as is known */
-
-    xf_trouble refusals, logins;
-    atomic_bool refuses_writes;  /* then a read that works is no recovery */
-    _Atomic uint64_t recheck_ns; /* when an ordinary refusal next puts its address in doubt */
-
-    _Atomic xf_detection detection;
-    atomic_bool lacks_time;
-
-    xf_listener listeners[XF_LISTENER_KINDS];
-    xf_server
-        *examiner; /* the connections of `check`; made on demand, under the topology's mutex */
-} xf_peer;
+#include "backends/redis/peer.h"
 
 typedef xf_peer *_Atomic xf_slot_owner;
 
@@ -51,14 +16,19 @@ typedef struct xf_survey {
     struct xf_topology *topology;
     xf_peer *first, *asked;
     bool answered;
-    bool unclustered; /* the reply was an error, from a server that is not known as a cluster's */
 } xf_survey;
 
 /* Must not move once initialised. */
 typedef struct xf_topology {
-    struct xf_redis *redis;
+    const xf_redis_settings *settings;
+    xf_timekeeping *time;
+    void (*surveyed)(void *arg); /* called, with no lock held, after each survey's answer */
+    void *surveyed_arg;
+    xf_peer *sole; /* the URL's one plain address, if it has one */
+    atomic_bool clustered;
+    atomic_uint changes;   /* how often keys have been found on another server */
     xf_slot_owner primary; /* for keys without a slot's route; NULL until a survey finds one */
-    xf_slot_owner *_Atomic slots; /* XF_SLOTS of them, or NULL outside a cluster */
+    xf_slot_owner *_Atomic slots; /* XF_SLOTS of them, or NULL until a cluster is met */
     xf_peer *_Atomic servers;     /* both lists only grow, at the front */
     xf_peer *_Atomic sentinels;
     _Atomic uint64_t due_ns; /* when a call should next start a survey */
@@ -74,7 +44,8 @@ typedef struct xf_topology {
 } xf_topology;
 
 /* Adds the peers that the address names. False without memory. Destroy it either way. */
-bool xf_topology_init(xf_topology *topology, struct xf_redis *redis);
+bool xf_topology_init(xf_topology *topology, const xf_redis_settings *settings,
+                      xf_timekeeping *time);
 void xf_topology_destroy(xf_topology *topology);
 void xf_topology_after_fork(xf_topology *topology);
 
@@ -90,22 +61,12 @@ xf_peer *xf_topology_follow(xf_topology *topology, const xf_redirect *redirect);
 bool xf_topology_prepare(xf_topology *topology, bool block);
 
 /* Has a survey made because `suspect`, which may be NULL, has failed, unless one was just made.
- * Returns whether it keeps `command`, which may be NULL, for xf_dispatch_resume afterwards. */
+ * Returns whether it keeps `command`, which may be NULL, until the survey has ended. It is then
+ * resumed with no server, and so comes back to its `finish`. */
 bool xf_topology_doubt(xf_topology *topology, const xf_peer *suspect, xf_exchange *command);
 
 /* Makes a survey now, which also finds out whether a plain address is a cluster's. Returns whether
  * the peers that are marked `master` then have all the keys. */
 bool xf_topology_confirm(xf_topology *topology);
-
-/* Whether commands without a key would only make the server hang up. It may ask the server. */
-bool xf_topology_behind_proxy(xf_topology *topology);
-
-/* Logs, once, that a peer answered with an error or with something else of no use. */
-void xf_peer_report(xf_peer *peer, const char *what, const xf_reply *reply);
-void xf_peer_recovered(xf_peer *peer);
-
-static inline bool xf_peer_is_proxy(const xf_peer *peer) {
-    return peer->detection == XF_DETECTION_PROXY;
-}
 
 #endif

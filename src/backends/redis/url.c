@@ -7,11 +7,6 @@ enum {
     SENTINEL_PORT = 26379
 };
 
-static xfetch_status decode(xf_text text, const char *part, xf_word *word, xfetch_error *error) {
-    word->size = sizeof word->data;
-    return xf_percent_decode(text, part, word->data, &word->size, error);
-}
-
 /* A scheme is words joined by + or -, such as "rediss+sentinel". */
 static xfetch_status parse_scheme(xf_text scheme, xf_url *url, bool *local, xfetch_error *error) {
     do {
@@ -44,23 +39,12 @@ static xfetch_status parse_database(xf_text text, xf_url *url, xfetch_error *err
 
 /* Takes what the parameters say of where the server is, and of how to log in. */
 static xfetch_status adopt_parameters(xf_url *url, bool local, xfetch_error *error) {
-    const struct {
-        xf_setting setting;
-        const char *name;
-        xf_word *word;
-    } words[] = {{XF_SET_USERNAME, "username", &url->login.username},
-                 {XF_SET_PASSWORD, "password", &url->login.password},
-                 {XF_SET_SENTINEL_USERNAME, "sentinel_username", &url->sentinel_login.username},
-                 {XF_SET_SENTINEL_PASSWORD, "sentinel_password", &url->sentinel_login.password},
-                 {XF_SET_MASTER, "master name", &url->master}};
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
-        xf_text text = xf_parameter_text(&url->parameters, words[i].setting);
-        if (text.size > XF_URL_LONGEST_WORD)
-            return xf_fail(error, XFETCH_INVALID, "the %s is longer than %d bytes", words[i].name,
-                           XF_URL_LONGEST_WORD);
-        memcpy(words[i].word->data, text.data, text.size);
-        words[i].word->size = text.size;
-    }
+    const xf_parameters *given = &url->parameters;
+    url->login = (xf_login){xf_parameter_text(given, XF_SET_USERNAME),
+                            xf_parameter_text(given, XF_SET_PASSWORD)};
+    url->sentinel_login = (xf_login){xf_parameter_text(given, XF_SET_SENTINEL_USERNAME),
+                                     xf_parameter_text(given, XF_SET_SENTINEL_PASSWORD)};
+    url->master = xf_parameter_text(given, XF_SET_MASTER);
     XF_OVERRIDE(&url->parameters, XF_SET_DATABASE, url->database);
 
     bool scheme_has_tls = url->tls;
@@ -93,18 +77,22 @@ static xfetch_status parse_remote(xf_text rest, xf_url *url, xfetch_error *error
     if (memmem(rest.data, rest.size, "://", strlen("://")))
         return xf_fail(error, XFETCH_INVALID, "the scheme goes before the first host alone");
     xfetch_status status = parse_hosts(xf_text_cut(&rest, '/'), url, error);
-    if (!status && url->mode == XF_REDIS_SENTINEL && url->master.size == 0)
-        status = decode(xf_text_cut(&rest, '/'), "master name", &url->master, error);
+    if (!status && url->mode == XF_REDIS_SENTINEL && url->master.size == 0) {
+        status = xf_parameter_keep(&url->parameters, XF_SET_MASTER, "master name",
+                                   xf_text_cut(&rest, '/'), true, error);
+        url->master = xf_parameter_text(&url->parameters, XF_SET_MASTER);
+    }
     if (rest.size > 0 && rest.data[rest.size - 1] == '/')
         rest.size--;
     return status ? status : parse_database(rest, url, error);
 }
 
 static xfetch_status parse_local(xf_text rest, xf_url *url, xfetch_error *error) {
-    xf_word path;
-    xfetch_status status = decode(rest, "socket path", &path, error);
+    char path[sizeof url->hosts->host];
+    size_t size = sizeof path;
+    xfetch_status status = xf_percent_decode(rest, "socket path", path, &size, error);
     url->host_count = 1;
-    return status ? status : xf_address_of_path(xf_word_text(&path), url->hosts, error);
+    return status ? status : xf_address_of_path((xf_text){path, size}, url->hosts, error);
 }
 
 static xfetch_status check(const xf_url *url, xfetch_error *error) {
@@ -115,8 +103,6 @@ static xfetch_status check(const xf_url *url, xfetch_error *error) {
         return xf_fail(error, XFETCH_INVALID,
                        "a master name, #fragment or sentinel_password needs redis+sentinel://; "
                        "in a value, write # as %%23");
-    if (url->mode == XF_REDIS_CLUSTER && url->database != 0)
-        return xf_fail(error, XFETCH_INVALID, "the database of a cluster must be 0");
     return XFETCH_OK;
 }
 

@@ -8,8 +8,7 @@
 #include <xfetch/redis.h>
 
 enum {
-    XF_URL_MOST_HOSTS = 32,
-    XF_URL_LONGEST_WORD = 4096 /* some clouds' passwords are signed tokens */
+    XF_URL_MOST_HOSTS = 32
 };
 
 typedef enum xf_redis_mode {
@@ -18,22 +17,17 @@ typedef enum xf_redis_mode {
     XF_REDIS_SENTINEL
 } xf_redis_mode;
 
-/* Decoded bytes; empty when not given. */
-typedef struct xf_word {
-    size_t size;
-    char data[XF_URL_LONGEST_WORD];
-} xf_word;
-
 typedef struct xf_login {
-    xf_word username, password;
+    xf_text username, password;
 } xf_login;
 
+/* Its texts are empty when not given, and point into `parameters`, so it must not move. */
 typedef struct xf_url {
     xf_redis_mode mode;
     bool tls;
     uint64_t database;
     xf_login login, sentinel_login;
-    xf_word master;
+    xf_text master;
     size_t host_count;
     xf_address hosts[XF_URL_MOST_HOSTS];
     xf_parameters parameters;
@@ -43,9 +37,5 @@ xfetch_status xf_url_parse(xf_text text, xf_url *url, xfetch_error *error);
 
 /* Lays the URL's parameters over the options, whose strings may then point into `url`. */
 void xf_url_override(const xf_url *url, xfetch_redis_options *options);
-
-static inline xf_text xf_word_text(const xf_word *word) {
-    return (xf_text){word->data, word->size};
-}
 
 #endif

@@ -17,10 +17,18 @@ if backoff_ms then return {BACKOFF, tonumber(state[9]) or 0, backoff_ms} end
 
 -- The holder's own token may ask again.
 if holder ~= token and is_held(now_ms) then
-    if not watched then redis.pcall('HSET', key, 'watched', 1) end
-    return {HELD, holder}
+    -- A full server refuses the mark. The third element says that the release will be published.
+    if not watched and type(redis.pcall('HSET', key, 'watched', 1)) == 'number' then
+        watched = '1'
+    end
+    return {HELD, holder, watched == '1' and 1 or nil}
 end
 
--- Release 1.0 takes a lease without touching `holder`, so that field names the token it is about.
-hold(token, now_ms, lease_ms, 'holder', token .. ' ' .. digits(now_ms) .. ' ' .. process)
+hold(token, now_ms, lease_ms, 'prefix', #prefix,
+     'holder', token .. ' ' .. digits(now_ms) .. ' ' .. process)
+-- From Redis 7 on, a holder can tell its waiters that it may not publish.
+if redis.acl_check_cmd then
+    local known, allowed = pcall(redis.acl_check_cmd, 'PUBLISH', prefix .. 'wake', '')
+    if not (known and allowed) then redis.call('HSET', key, 'watched', 0) end
+end
 return {OK, failures_in_a_row(now_ms)}

@@ -3,7 +3,8 @@ local token, action, keep_ms = ARGV[2], ARGV[3], ARGV[4]
 if holder ~= token then return LOST end
 wake()
 if action == 'store' then return store(ARGV[5], keep_ms) end
-if action == 'remove' then
+if action == 'remove'
+    or action == 'keep' and not state[5] and redis.call('HEXISTS', key, 'record') == 0 then
     redis.call('DEL', key)
     return OK
 end

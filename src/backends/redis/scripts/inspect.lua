@@ -1,6 +1,7 @@
 -- Returns the record or nil; the failures, their code and the backoff; how many bytes of the value
 -- it left out; and while the key is held, for how long, and the holder's process id and host.
 if foreign then return {'', 0, 0, 0, 0} end
+if anothers then return {false, 0, 0, 0, 0} end
 
 -- Cuts a large value down to under 8 bytes. Version 2 has the value's size 12 bytes from its end.
 local function abridge(record)
@@ -22,7 +23,6 @@ local reply = {abridged, failures_in_a_row(now_ms), tonumber(state[9]) or 0,
                backoff_left(now_ms) or 0, left_out}
 if not is_held(now_ms) then return reply end
 
-local token, since_ms, pid, host = string.match(note or '', '^(%d+) (%d+) (%d+) (.*)')
-if token ~= holder then since_ms, pid, host = now_ms, 0, '' end
-reply[6], reply[7], reply[8] = math.max(0, now_ms - since_ms), pid, host
+local since_ms, pid, host = string.match(note or '', '^%d+ (%d+) (%d+) (.*)')
+reply[6], reply[7], reply[8] = math.max(0, now_ms - (since_ms or now_ms)), pid, host
 return reply

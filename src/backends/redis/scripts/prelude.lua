@@ -6,10 +6,14 @@ local key, prefix = KEYS[1], ARGV[1]
 local OK, FOUND, BACKOFF, HELD, LOST = 1, 2, 3, 4, 5
 
 local state = redis.pcall('HMGET', key, 'token', 'watched', 'lease_at', 'lease_ms',
-                          'failed_at', 'backoff_ms', 'keep_ms', 'failures', 'error')
+                          'failed_at', 'backoff_ms', 'keep_ms', 'failures', 'error', 'prefix')
 local foreign = state.err
 if foreign and not string.find(foreign, 'WRONGTYPE', 1, true) then return state end
 local holder, watched = state[1], state[2]
+
+-- The name 'shop2k' starts with the prefixes 'shop' and 'shop2', so a hash holds the length of its
+-- writer's. One from release 1.1 does not, and counts as every such cache's.
+local anothers = state[10] and tonumber(state[10]) ~= #prefix
 
 local function node_ms()
     local time = redis.call('TIME')
@@ -38,7 +42,7 @@ local function failures_in_a_row(now_ms)
     return left_of(state[5], state[7], now_ms) and tonumber(state[8]) or 0
 end
 
--- A user who may not publish loses only speed: waiters also poll.
+-- A user who may not publish loses only speed: waiters then poll.
 local function wake()
     if watched then redis.pcall('PUBLISH', prefix .. 'wake', string.sub(key, #prefix + 1)) end
 end

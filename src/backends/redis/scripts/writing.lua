@@ -22,13 +22,13 @@ end
 
 local function keep_only_record()
     for _, field in ipairs(redis.call('HKEYS', key)) do
-        if field ~= 'record' then redis.call('HDEL', key, field) end
+        if field ~= 'record' and field ~= 'prefix' then redis.call('HDEL', key, field) end
     end
 end
 
 -- When the server refuses the record, the old one and the lease still go.
 local function store(record, keep_ms)
-    local written = redis.pcall('HSET', key, 'record', record)
+    local written = redis.pcall('HSET', key, 'record', record, 'prefix', #prefix)
     if type(written) == 'table' then
         redis.pcall('DEL', key)
         return written
