@@ -1,4 +1,5 @@
 /* xfetch_open_url: chooses a backend by a URL's scheme, and gives it the URL's parameters. */
+#include "backends/net/address.h"
 #include "backends/net/parameters.h"
 #include "base/message.h"
 #include "base/sized.h"
@@ -94,9 +95,11 @@ static xfetch_status open_backend(opening *o, xfetch_error *error) {
                     {"shm", XF_SCHEME_SHM, open_shm},
                     {"memcached", XF_SCHEME_MEMCACHED, open_memcached},
                     {"memcache", XF_SCHEME_MEMCACHED, open_memcached}};
-    xf_text rest = xf_text_trim(xf_text_of(o->url)), scheme = xf_text_cut(&rest, ':');
+    xf_text url = xf_address_unwrap(xf_text_of(o->url)), rest = url,
+            scheme = xf_text_cut(&rest, ':');
     bool has_scheme = xf_text_starts(rest, "//");
-    if (is_redis(scheme) && xf_text_starts(rest, "/"))
+    if ((is_redis(scheme) && xf_text_starts(rest, "/")) ||
+        (!has_scheme && xf_size_before_list(url) < url.size))
         return open_redis(o, error);
 
     for (size_t i = 0; has_scheme && i < sizeof backends / sizeof *backends; i++) {
@@ -110,9 +113,12 @@ static xfetch_status open_backend(opening *o, xfetch_error *error) {
         xf_parameters_configure(&o->parameters, &o->config);
         return backends[i].open(o, error);
     }
-    return xf_fail(error, XFETCH_INVALID,
-                   "the URL must start with memory://, shm://, redis://, rediss://, valkey://, "
-                   "unix:// or memcached://");
+    const char *mistake = xf_address_mistake(scheme);
+    return xf_fail(
+        error, XFETCH_INVALID, "%s",
+        mistake ? mistake
+                : "the URL must start with memory://, shm://, redis://, rediss://, valkey://, "
+                  "unix:// or memcached://");
 }
 
 xfetch_status xfetch_open_url(const char *url, const xfetch_config *config, xfetch_cache **cache,

@@ -146,6 +146,13 @@ static void bad_url_names_its_part_and_no_password(void **state) {
         {"rediss://h?skip_verify=true", "skip_verify would switch off"},
         {"rediss://h?verifyPeer=CA", "verifyPeer would switch off"},
         {"rediss://h?ssl=false", "would switch off"},
+        {"CACHE_URL=memcached://ann:secret@h", "NAME=VALUE"},
+        {"$CACHE_URL", "not filled in"},
+        {"redis-cli -h h -a secret", "command line"},
+        {"h:1,password=secret,ssl=perhaps", "true or false"},
+        {"memcached://ann:secret@a:1;b:1", "commas"},
+        {"memcached://ann:secret@{{host}}", "not filled in"},
+        {"'memcached://h?pool_size=0'", "pool_size must"},
         {"memcached://", "servers"},
         {"memcached://ann:secret@h?db=1", "\"db\" does not apply"},
         {"memcached://h?pool_size=0", "pool_size"},
@@ -215,6 +222,9 @@ static void redis_takes_its_login_prefix_and_name(void **state) {
     assert_non_null(strstr(server_command(server, "CLIENT LIST"), "name=till"));
     assert_string_equal(server_command(server, "SELECT 2\r\nEXISTS shop:key"), "+OK\r\n:1\r\n");
     xfetch_close(cache);
+    cache = open_url("127.0.0.1:%d,user=ann,password=p@ss,defaultDatabase=2,prefix=shop:,ssl=False",
+                     server_port(server));
+    assert_int_equal(peek_and_close(cache), XFETCH_OK);
     server_stop(server);
 }
 

@@ -24,6 +24,48 @@ static bool is_ipv6(const char *host) {
     return inet_pton(AF_INET6, bare, &parsed) == 1;
 }
 
+xf_text xf_address_unwrap(xf_text text) {
+    text = xf_text_trim(xf_text_skip(text, xf_text_starts(text, "\xef\xbb\xbf") ? 3 : 0));
+    if (text.size >= 2 && (text.data[0] == '"' || text.data[0] == '\'') &&
+        text.data[text.size - 1] == text.data[0])
+        text = xf_text_trim((xf_text){text.data + 1, text.size - 2});
+    return text;
+}
+
+const char *xf_address_mistake(xf_text text) {
+    static const char *const signs[][2] = {
+        {"$<{", "the address has a variable or placeholder that was not filled in"},
+        {"=", "the address has NAME=VALUE where its scheme or host should be; give only the value"},
+        {"\"'`", "the address has a stray quote"},
+        {" \t\n;", "the address has a space or semicolon; only commas go between hosts"}};
+    if (memmem(text.data, text.size, "-cli -", strlen("-cli -")))
+        return "this is a command line; give the URL alone, and write rediss:// for --tls";
+    for (size_t i = 0; i < sizeof signs / sizeof *signs; i++)
+        for (const char *sign = signs[i][0]; *sign; sign++)
+            if (memchr(text.data, *sign, text.size))
+                return signs[i][1];
+    for (size_t i = 0; i < text.size; i++)
+        if ((unsigned char)text.data[i] > '~')
+            return "the address has a character that is not ASCII, perhaps an invisible one";
+    return NULL;
+}
+
+/* Puts a better cause in `error`, if there is one. */
+static xfetch_status explain(xf_text text, xfetch_error *error) {
+    const char *cause = xf_address_mistake(text);
+    xf_text ports = text;
+    uint64_t port = 0;
+    xf_text_cut(&ports, ':');
+    if (memmem(text.data, text.size, "://", strlen("://")))
+        cause = "the host has a scheme that does not belong there";
+    else if (memchr(text.data, '@', text.size))
+        cause = "the host has a login, which goes in the options, or before a URL's first host";
+    else if (!cause && xf_text_number(xf_text_cut(&ports, ':'), UINT16_MAX, &port) &&
+             ports.size > 0)
+        cause = "something follows the host's port; is the port there twice?";
+    return cause ? xf_fail(error, XFETCH_INVALID, "%s", cause) : XFETCH_INVALID;
+}
+
 xfetch_status xf_address_of_host(xf_text host, uint16_t port, xf_address *address,
                                  xfetch_error *error) {
     if (host.size == 0)
@@ -59,7 +101,7 @@ xfetch_status xf_address_of_path(xf_text path, xf_address *address, xfetch_error
 
 xfetch_status xf_address_parse(xf_text text, uint16_t default_port, xf_address *address,
                                xfetch_error *error) {
-    text = xf_text_trim(text);
+    text = xf_address_unwrap(text);
     if (xf_text_starts(text, "unix://"))
         return xf_address_of_path(xf_text_skip(text, strlen("unix://")), address, error);
     if (xf_text_starts(text, "unix:/"))
@@ -85,7 +127,8 @@ xfetch_status xf_address_parse(xf_text text, uint16_t default_port, xf_address *
     uint64_t number = default_port;
     if (port.size > 0 && !xf_text_number(port, UINT16_MAX, &number))
         number = 0;
-    return xf_address_of_host(host, (uint16_t)number, address, error);
+    return xf_address_of_host(host, (uint16_t)number, address, error) ? explain(text, error)
+                                                                      : XFETCH_OK;
 }
 
 xf_address_name xf_address_format(const xf_address *address) {

@@ -17,6 +17,12 @@ typedef struct xf_address {
 xfetch_status xf_address_parse(xf_text text, uint16_t default_port, xf_address *address,
                                xfetch_error *error);
 
+/* Without the space, byte order mark and pair of quotes that come along from a file of settings. */
+xf_text xf_address_unwrap(xf_text text);
+
+/* For a host or a scheme that has been refused: what was pasted in its place, or NULL. */
+const char *xf_address_mistake(xf_text text);
+
 /* The same checks for parts that arrive separately. */
 xfetch_status xf_address_of_host(xf_text host, uint16_t port, xf_address *address,
                                  xfetch_error *error);

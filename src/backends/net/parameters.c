@@ -98,6 +98,17 @@ static const known KNOWN[] = {
     {"connectTimeout", SERVERS, MILLISECONDS, XF_SET_CONNECT_TIMEOUT_MS},
     {"commandTimeout", SERVERS, MILLISECONDS, XF_SET_TIMEOUT_MS},
     {"family", REDIS, IGNORED, XF_SET_NOTHING},
+    /* StackExchange.Redis */
+    {"user", SERVERS, STRING, XF_SET_USERNAME},
+    {"defaultDatabase", REDIS, COUNT, XF_SET_DATABASE},
+    {"serviceName", REDIS, STRING, XF_SET_MASTER},
+    {"sslHost", REDIS, STRING, XF_SET_TLS_SERVER_NAME},
+    {"syncTimeout", REDIS, MILLISECONDS, XF_SET_TIMEOUT_MS},
+    {"asyncTimeout", REDIS, IGNORED, XF_SET_NOTHING},
+    {"abortConnect", REDIS, IGNORED, XF_SET_NOTHING},
+    {"allowAdmin", REDIS, IGNORED, XF_SET_NOTHING},
+    {"connectRetry", REDIS, IGNORED, XF_SET_NOTHING},
+    {"keepAlive", REDIS, IGNORED, XF_SET_NOTHING},
 };
 
 /* Its name is NULL if there is none. */
@@ -277,7 +288,8 @@ static xfetch_status refuse_unknown(xf_text name, bool has_value, const known *p
                                     xfetch_error *error) {
     if (previous->syntax == SECRET)
         return xf_fail(error, XFETCH_INVALID,
-                       "the parameter after %s is unknown; write & in a password as %%26",
+                       "the parameter after %s is unknown; if it is part of the password, give "
+                       "that in a URL, with & as %%26",
                        previous->name);
     if (!has_value)
         return xf_fail(error, XFETCH_INVALID, "a parameter is not of the form name=value");
@@ -286,11 +298,13 @@ static xfetch_status refuse_unknown(xf_text name, bool has_value, const known *p
                    find(name, ALL).name ? "does not apply to this backend" : "is unknown");
 }
 
-static xfetch_status parse_query(xf_text query, xf_scheme scheme, xf_parameters *parameters,
-                                 xfetch_error *error) {
+/* Only a URL's query, with its &, is percent-encoded. */
+static xfetch_status parse_query(xf_text query, char separator, xf_scheme scheme,
+                                 xf_parameters *parameters, xfetch_error *error) {
     for (known previous = {NULL}; query.size > 0;) {
-        xf_text pair = xf_text_cut(&query, '&'), value = pair, name = xf_text_cut(&value, '=');
-        known parameter = find(name, scheme);
+        xf_text pair = xf_text_cut(&query, separator), value = pair,
+                name = xf_text_cut(&value, '=');
+        known parameter = find(xf_text_trim(name), scheme);
         if (pair.size == 0 || (parameter.setting == XF_SET_DATABASE && !value.size))
             continue;
         if (!parameter.name || name.size == pair.size)
@@ -298,7 +312,7 @@ static xfetch_status parse_query(xf_text query, xf_scheme scheme, xf_parameters 
 
         xf_setting setting = parameter.setting;
         xfetch_status status =
-            xf_parameter_keep(parameters, setting, parameter.name, value, true, error);
+            xf_parameter_keep(parameters, setting, parameter.name, value, separator == '&', error);
         if (status != XFETCH_OK)
             return status;
         const char *fault = read_value(xf_parameter_text(parameters, setting), parameter.syntax,
@@ -328,13 +342,29 @@ static size_t size_before_parameters(xf_text text) {
 }
 
 /* The login ends at the last @, so a password may hold any punctuation without encoding. An @ in a
- * path or in a parameter's value does not count. */
+ * parameter's value does not count. */
+size_t xf_login_size(xf_text text) {
+    const char *at = xf_memrchr(text.data, '@', size_before_parameters(text));
+    return at ? (size_t)(at - text.data) + 1 : 0;
+}
+
+size_t xf_size_before_list(xf_text text) {
+    for (size_t i = 0; i < text.size && text.data[i] != '@' && text.data[i] != '?'; i++) {
+        if (text.data[i] != ',' && text.data[i] != ';')
+            continue;
+        xf_text value = xf_text_skip(text, i + 1);
+        if (find(xf_text_trim(xf_text_cut(&value, '=')), REDIS).name && value.size > 0)
+            return i;
+    }
+    return text.size;
+}
+
 static xfetch_status parse_login(xf_text *rest, xf_parameters *parameters, xfetch_error *error) {
-    const char *at = xf_memrchr(rest->data, '@', size_before_parameters(*rest));
-    if (!at || xf_is_path(*rest))
+    size_t size = xf_login_size(*rest);
+    if (size == 0)
         return XFETCH_OK;
-    xf_text password = {rest->data, (size_t)(at - rest->data)};
-    *rest = xf_text_skip(*rest, password.size + 1);
+    xf_text password = {rest->data, size - 1};
+    *rest = xf_text_skip(*rest, size);
     xfetch_status status = XFETCH_OK;
     if (memchr(password.data, ':', password.size))
         status = xf_parameter_keep(parameters, XF_SET_USERNAME, "username",
@@ -346,7 +376,14 @@ static xfetch_status parse_login(xf_text *rest, xf_parameters *parameters, xfetc
 
 xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters *parameters,
                                   xfetch_error *error) {
-    xfetch_status status = scheme & SERVERS ? parse_login(rest, parameters, error) : XFETCH_OK;
+    size_t hosts_size = scheme == XF_SCHEME_REDIS ? xf_size_before_list(*rest) : rest->size;
+    if (hosts_size < rest->size) {
+        xf_text list = xf_text_skip(*rest, hosts_size + 1);
+        rest->size = hosts_size;
+        return parse_query(list, rest->data[hosts_size], scheme, parameters, error);
+    }
+    bool has_login = scheme == XF_SCHEME_REDIS || (scheme & SERVERS && !xf_is_path(*rest));
+    xfetch_status status = has_login ? parse_login(rest, parameters, error) : XFETCH_OK;
     if (status != XFETCH_OK)
         return status;
     xf_text fragment = *rest, query = xf_text_cut(&fragment, '#');
@@ -355,7 +392,7 @@ xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters
         return xf_fail(error, XFETCH_INVALID, "the URL has a #fragment; write # as %%23");
     if (fragment.size > 0)
         status = xf_parameter_keep(parameters, XF_SET_MASTER, "master name", fragment, true, error);
-    return status ? status : parse_query(query, scheme, parameters, error);
+    return status ? status : parse_query(query, '&', scheme, parameters, error);
 }
 
 void xf_parameters_configure(const xf_parameters *parameters, xfetch_config *config) {

@@ -14,7 +14,8 @@ typedef enum xf_scheme {
     XF_SCHEME_MEMORY = 1,
     XF_SCHEME_SHM = 2,
     XF_SCHEME_REDIS = 4,
-    XF_SCHEME_MEMCACHED = 8
+    XF_SCHEME_MEMCACHED = 8,
+    XF_SCHEME_SOCKET = 16 /* added to Redis's: a path that comes first is no password */
 } xf_scheme;
 
 /* What a URL can set. Several names may lead to one of these. */
@@ -63,6 +64,13 @@ typedef struct xf_parameters {
  * `parameters`, and leaves its hosts and path in `*rest`. */
 xfetch_status xf_parameters_parse(xf_text *rest, xf_scheme scheme, xf_parameters *parameters,
                                   xfetch_error *error);
+
+/* How much of what follows "://" is a login with its @, or 0. */
+size_t xf_login_size(xf_text text);
+
+/* For StackExchange.Redis's "host:port,name=value,...", which Azure's console gives: how much comes
+ * before the first parameter's separator. For any other address, its whole size. */
+size_t xf_size_before_list(xf_text text);
 
 /* Sets one text, which is percent-decoded if it is `encoded`. `name` is for an error. */
 xfetch_status xf_parameter_keep(xf_parameters *parameters, xf_setting setting, const char *name,

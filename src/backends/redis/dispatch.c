@@ -20,7 +20,7 @@ typedef enum verdict {
 } verdict;
 
 /* A command on its way. */
-typedef struct errand {
+typedef struct dispatched {
     xf_exchange exchange;
     xf_command command;
     xf_redis *redis;
@@ -34,18 +34,18 @@ typedef struct errand {
     bool measure;    /* it asks for the size of the stored record first */
     bool surveyed;   /* it has asked for a survey */
     bool kept;       /* and is waiting for it */
-} errand;
+} dispatched;
 
-static errand *errand_of(xf_exchange *exchange) {
-    return XF_CONTAINER(exchange, errand, exchange);
+static dispatched *dispatched_of(xf_exchange *exchange) {
+    return XF_CONTAINER(exchange, dispatched, exchange);
 }
 
-static xf_peer *route(const errand *self) {
+static xf_peer *route(const dispatched *self) {
     xf_text key = xf_command_key(&self->command);
     return xf_topology_route(&self->redis->topology, &key);
 }
 
-static void aim(errand *self, xf_peer *peer) {
+static void aim(dispatched *self, xf_peer *peer) {
     self->peer = peer;
     self->exchange.server = peer ? peer->server : NULL;
     self->verdict = VERDICT_NONE;
@@ -53,7 +53,7 @@ static void aim(errand *self, xf_peer *peer) {
         self->command.operation->server = peer->number;
 }
 
-static void note_size(const errand *self, size_t size) {
+static void note_size(const dispatched *self, size_t size) {
     xf_sizes_note(&self->redis->sizes, xf_command_key(&self->command), size);
 }
 
@@ -71,7 +71,7 @@ static bool means_wrong_server(const xf_reply *reply) {
 
 /* New connections look the name up and log in afresh, and a survey asks who has the keys now. Any
  * error may come from a server that was left behind, but one such as OOM seldom does. */
-static void take_refusal(errand *self, const xf_reply *reply) {
+static void take_refusal(dispatched *self, const xf_reply *reply) {
     xf_peer *peer = self->peer;
     if (self->exchange.traffic != XF_TRAFFIC_READ)
         peer->refuses_writes = true;
@@ -88,7 +88,7 @@ static void take_refusal(errand *self, const xf_reply *reply) {
 }
 
 /* None of the errors that earn a command another round lets it store anything. */
-static void take_error(xf_pipeline *pipeline, errand *self, const xf_reply *reply) {
+static void take_error(xf_pipeline *pipeline, dispatched *self, const xf_reply *reply) {
     xf_redirect redirect;
     self->verdict = VERDICT_AGAIN;
     if (xf_parse_redirect(reply, &self->peer->address, &redirect)) {
@@ -109,7 +109,7 @@ static void take_error(xf_pipeline *pipeline, errand *self, const xf_reply *repl
     }
 }
 
-static void take_answer(errand *self) {
+static void take_answer(dispatched *self) {
     xfetch_operation *operation = self->command.operation;
     const xfetch_lease *lease = &operation->lease;
     xf_peer *peer = self->peer;
@@ -134,7 +134,7 @@ static void take_answer(errand *self) {
 }
 
 static void take_reply(xf_pipeline *pipeline, xf_exchange *exchange) {
-    errand *self = errand_of(exchange);
+    dispatched *self = dispatched_of(exchange);
     xf_reply *reply = xf_session_reply(pipeline);
     bool foreign = exchange->traffic == XF_TRAFFIC_READ && xf_reply_is_error(reply, "WRONGTYPE");
     self->verdict = VERDICT_FINAL;
@@ -148,7 +148,7 @@ static void take_reply(xf_pipeline *pipeline, xf_exchange *exchange) {
 
 /* ---- Requests ---- */
 
-static void write_command(xf_pipeline *pipeline, errand *self) {
+static void write_command(xf_pipeline *pipeline, dispatched *self) {
     if (self->needs_text)
         xf_session_of(pipeline)->scripts_sent = 0;
     if (self->asking) {
@@ -160,7 +160,7 @@ static void write_command(xf_pipeline *pipeline, errand *self) {
 }
 
 static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
-    errand *self = errand_of(exchange);
+    dispatched *self = dispatched_of(exchange);
     const xf_reply *reply = xf_session_reply(pipeline);
     uint64_t size = reply->type == XF_REPLY_INTEGER ? (uint64_t)reply->number : 0;
     exchange->size = (size_t)xf_min(size, XFETCH_MAX_VALUE_SIZE);
@@ -170,7 +170,7 @@ static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
 }
 
 static void write_first(xf_pipeline *pipeline, xf_exchange *exchange) {
-    errand *self = errand_of(exchange);
+    dispatched *self = dispatched_of(exchange);
     const xfetch_operation *operation = self->command.operation;
     if (operation->wanted && !operation->wanted(operation)) {
         self->verdict = VERDICT_FINAL;
@@ -206,7 +206,7 @@ static bool reads_record(const xfetch_operation *operation) {
 }
 
 /* For a command that its server did not serve: tries the one that has taken over, if any has. */
-static xf_sequel seek_successor(errand *self, xf_ending ending) {
+static xf_sequel seek_successor(dispatched *self, xf_ending ending) {
     xf_exchange *exchange = &self->exchange;
     xf_topology *topology = &self->redis->topology;
     bool hopeful = ending != XF_ENDED_LATE && (!exchange->sent || exchange->repeatable) &&
@@ -231,7 +231,7 @@ static xf_sequel seek_successor(errand *self, xf_ending ending) {
     return XF_RESEND;
 }
 
-static xf_sequel decide(errand *self, xf_ending ending) {
+static xf_sequel decide(dispatched *self, xf_ending ending) {
     if (self->verdict == VERDICT_FINAL || ending == XF_ENDED_SPARED)
         return XF_FINISHED;
     if (ending == XF_ENDED_NO_MEMORY) {
@@ -251,7 +251,7 @@ static xf_sequel decide(errand *self, xf_ending ending) {
 }
 
 static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
-    errand *self = errand_of(exchange);
+    dispatched *self = dispatched_of(exchange);
     xfetch_operation *operation = self->command.operation;
     if (exchange->silenced && reads_record(operation) && exchange->size == 0)
         note_size(self, HUGE_SIZE);
@@ -272,14 +272,14 @@ static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
 /* ---- Calls ---- */
 
 /* Without `routed`, it has no server, and so waits for the survey that is under way. */
-static void set_up(errand *self, xf_redis *redis, xfetch_operation *operation, xf_variant variant,
-                   bool routed) {
+static void set_up(dispatched *self, xf_redis *redis, xfetch_operation *operation,
+                   xf_variant variant, bool routed) {
     static const xf_exchange_methods methods = {write_first, finish};
     xf_exchange *exchange = &self->exchange;
     xfetch_operation_kind kind = operation->kind;
-    *self = (errand){.exchange.methods = &methods,
-                     .redis = redis,
-                     .command = {.operation = operation, .variant = variant}};
+    *self = (dispatched){.exchange.methods = &methods,
+                         .redis = redis,
+                         .command = {.operation = operation, .variant = variant}};
     aim(self, routed ? route(self) : NULL);
     exchange->operation = operation;
     exchange->insistent = operation->insistent;
@@ -306,17 +306,17 @@ static void set_up(errand *self, xf_redis *redis, xfetch_operation *operation, x
 void xf_dispatch(xf_redis *redis, xfetch_operation *const *operations, size_t count,
                  xf_variant variant) {
     const xf_allocator *allocator = &redis->settings.net.allocator;
-    errand few[COMMANDS_ON_STACK];
-    errand *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
-    errand *errands = all ? all : few;
+    dispatched few[COMMANDS_ON_STACK];
+    dispatched *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
+    dispatched *commands = all ? all : few;
     for (size_t done = 0, size = 0; done < count; done += size) {
         size = all ? count : (size_t)xf_min(count - done, COMMANDS_ON_STACK);
         bool routed = xf_topology_prepare(&redis->topology, true);
         for (size_t i = 0; i < size; i++) {
-            set_up(&errands[i], redis, operations[done + i], variant, routed);
-            errands[i].exchange.next = i + 1 < size ? &errands[i + 1].exchange : NULL;
+            set_up(&commands[i], redis, operations[done + i], variant, routed);
+            commands[i].exchange.next = i + 1 < size ? &commands[i + 1].exchange : NULL;
         }
-        xf_client_perform(redis->settings.client, &errands[0].exchange);
+        xf_client_perform(redis->settings.client, &commands[0].exchange);
     }
     xf_free(allocator, all);
 }
@@ -331,7 +331,7 @@ void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operation
     xf_exchange *list = NULL, **end = &list;
     for (size_t i = 0; i < count; i++) {
         xfetch_operation *operation = operations[i];
-        errand *self = xf_alloc(&redis->settings.net.allocator, sizeof *self);
+        dispatched *self = xf_alloc(&redis->settings.net.allocator, sizeof *self);
         if (!self) {
             operation->status = XFETCH_NO_MEMORY;
             operation->done(operation);

@@ -7,8 +7,13 @@ enum {
     SENTINEL_PORT = 26379
 };
 
+static bool has(xf_text text, const char *part) {
+    return memmem(text.data, text.size, part, strlen(part));
+}
+
 /* A scheme is words joined by + or -, such as "rediss+sentinel". */
 static xfetch_status parse_scheme(xf_text scheme, xf_url *url, bool *local, xfetch_error *error) {
+    const char *mistake = xf_address_mistake(scheme);
     do {
         xf_text word = xf_text_cut(&scheme, memchr(scheme.data, '+', scheme.size) ? '+' : '-');
         if (xf_is_any_case(word, "rediss") || xf_is_any_case(word, "valkeys") ||
@@ -22,12 +27,14 @@ static xfetch_status parse_scheme(xf_text scheme, xf_url *url, bool *local, xfet
             url->mode = XF_REDIS_SENTINEL;
         else if (!xf_is_any_case(word, "redis") && !xf_is_any_case(word, "valkey") &&
                  !xf_is_any_case(word, "tcp"))
-            return xf_fail(error, XFETCH_INVALID,
-                           "the scheme must be redis, rediss, valkey, valkeys or unix; "
-                           "+cluster or +sentinel may follow");
+            return xf_fail(error, XFETCH_INVALID, "%s",
+                           mistake ? mistake
+                                   : "the scheme must be redis, rediss, valkey, valkeys or unix; "
+                                     "+cluster or +sentinel may follow");
     } while (scheme.size > 0);
     if (*local && (url->tls || url->mode != XF_REDIS_SINGLE))
-        return xf_fail(error, XFETCH_INVALID, "the scheme unix combines with no other");
+        return xf_fail(error, XFETCH_INVALID,
+                       "a Unix socket takes no scheme for TLS, a cluster or Sentinel");
     return XFETCH_OK;
 }
 
@@ -74,8 +81,11 @@ static xfetch_status parse_hosts(xf_text hosts, xf_url *url, xfetch_error *error
 
 /* "hosts/database", or for Sentinel "hosts/master/database" unless the master is named already. */
 static xfetch_status parse_remote(xf_text rest, xf_url *url, xfetch_error *error) {
-    if (memmem(rest.data, rest.size, "://", strlen("://")))
+    if (has(rest, "://"))
         return xf_fail(error, XFETCH_INVALID, "the scheme goes before the first host alone");
+    if (xf_is_path(rest))
+        return xf_fail(error, XFETCH_INVALID,
+                       "the host is missing; a socket's path follows unix://");
     xfetch_status status = parse_hosts(xf_text_cut(&rest, '/'), url, error);
     if (!status && url->mode == XF_REDIS_SENTINEL && url->master.size == 0) {
         status = xf_parameter_keep(&url->parameters, XF_SET_MASTER, "master name",
@@ -106,21 +116,43 @@ static xfetch_status check(const xf_url *url, xfetch_error *error) {
     return XFETCH_OK;
 }
 
+/* Takes the scheme off `*rest`. A password may start with a slash as a path does, and must not be
+ * taken for one, since a path goes into the log. */
+static xfetch_status parse_start(xf_text *rest, xf_url *url, bool *local, xfetch_error *error) {
+    xf_text after = *rest, scheme = xf_text_cut(&after, ':');
+    if (has(scheme, "-cli -"))
+        return xf_fail(error, XFETCH_INVALID, "%s", xf_address_mistake(scheme));
+    if (!xf_is_path(*rest) && xf_text_starts(after, "//")) {
+        *rest = xf_text_skip(after, 2);
+        *local = xf_is_path(*rest) && has(*rest, ".sock");
+        return parse_scheme(scheme, url, local, error);
+    }
+    if (xf_text_is(scheme, "unix") && xf_text_starts(after, "/")) {
+        *rest = after;
+        *local = true;
+    } else if (has((xf_text){rest->data, xf_size_before_list(*rest)}, "password=") &&
+               !has(*rest, "?")) {
+        return xf_fail(error, XFETCH_INVALID,
+                       "the host comes first, and a comma before each NAME=VALUE");
+    } else if (xf_is_path(*rest)) {
+        size_t login_size = xf_login_size(*rest);
+        *local = login_size == 0 || has(*rest, ".sock");
+        if (!*local && !has(xf_text_skip(*rest, login_size), ":"))
+            return xf_fail(
+                error, XFETCH_INVALID,
+                "put unix:// before a path that has an @, or redis:// before a password");
+    }
+    return XFETCH_OK;
+}
+
 xfetch_status xf_url_parse(xf_text text, xf_url *url, xfetch_error *error) {
     memset(url, 0, sizeof *url);
-    xf_text rest = xf_text_trim(text);
-    if (xf_text_starts(rest, "unix:/") && !xf_text_starts(rest, "unix://"))
-        rest = xf_text_skip(rest, strlen("unix:"));
-    bool local = xf_is_path(rest);
-
-    xfetch_status status = XFETCH_OK;
-    xf_text after = rest, scheme = xf_text_cut(&after, ':');
-    if (!local && xf_text_starts(after, "//")) {
-        status = parse_scheme(scheme, url, &local, error);
-        rest = xf_text_skip(after, 2);
-    }
+    xf_text rest = xf_address_unwrap(text);
+    bool local = false;
+    xfetch_status status = parse_start(&rest, url, &local, error);
     if (!status)
-        status = xf_parameters_parse(&rest, XF_SCHEME_REDIS, &url->parameters, error);
+        status = xf_parameters_parse(&rest, XF_SCHEME_REDIS | (local ? XF_SCHEME_SOCKET : 0),
+                                     &url->parameters, error);
     if (!status)
         status = adopt_parameters(url, local, error);
     if (!status)
