@@ -23,14 +23,13 @@ static XF_ALWAYS_INLINE uint64_t xf_store_coarse_ns(const xf_store *store) {
 }
 
 /* In memory, a tagged record notes in the place of its checksum that its tags were found current.
- * The note lasts until any tag is written, or the eviction epoch changes: while entries are being
- * evicted, the tags' keys must be read now and then, or they would go too. */
+ * The note lasts until any tag is written. */
 static inline _Atomic uint64_t *xf_tags_note_of(const xfetch_record *record) {
     return xf_copy_extra(record, sizeof(uint64_t));
 }
 
 static inline uint64_t xf_tags_note(const xf_store *store) {
-    return atomic_load(&store->changes.count) << 25 | xf_memory_epoch(store->memory) << 1 | 1;
+    return atomic_load(&store->changes.count) << 1 | 1;
 }
 
 static inline bool xf_tags_known_current(const xf_store *store, const xfetch_record *record) {

@@ -173,8 +173,10 @@ void xf_store_stats(xf_store *store, xfetch_counters *counters) {
     REPORT(tag_overruns);
 #undef REPORT
     counters->unconfirmed = atomic_load(&store->unconfirmed.count);
-    if (store->memory)
+    if (store->memory) {
+        xf_memory_sweep(store->memory, xf_store_record_ns(store));
         xf_memory_usage(store->memory, counters);
+    }
     if (store->methods.usage)
         store->methods.usage(store->backend, counters);
 }

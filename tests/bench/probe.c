@@ -4,6 +4,7 @@
  *   bench-probe entries CAPACITY KEYS
  *   bench-probe resident MEMORY_BYTES MIN_SIZE MAX_SIZE
  *   bench-probe growth ENTRIES
+ *   bench-probe costs CAPACITY SEEN_RATIO < KEYS
  *   bench-probe open */
 #include "base/clock.h"
 #include "base/random.h"
@@ -140,6 +141,44 @@ static void growth(size_t count) {
     xfetch_close(cache);
 }
 
+typedef struct origin {
+    uint64_t now_ns, seen_ratio, spent;
+} origin;
+
+static uint64_t origin_clock(void *o) {
+    return ((origin *)o)->now_ns;
+}
+
+static int take_time(xfetch_job *job, void *arg) {
+    origin *o = arg;
+    bench_key key;
+    memcpy(&key, xfetch_job_key(job, NULL), sizeof key);
+    uint64_t state = key.words[0] * 31 + key.words[1];
+    bool dear = xf_random_next(&state) % 10 == 0;
+    o->spent += dear ? 100 : 1;
+    o->now_ns += (dear ? o->seen_ratio : 1) * XF_MS;
+    return bench_recompute(job, NULL);
+}
+
+/* Time in callbacks, when one key in ten takes 100 ms and the rest 1 ms. To the cache's clock those
+ * keys take `seen_ratio` ms, so with 1 it is blind to cost. */
+static void costs(size_t capacity, uint64_t seen_ratio) {
+    origin o = {.now_ns = XF_MS, .seen_ratio = seen_ratio};
+    xfetch_config config = bench_config(capacity);
+    config.now_ns = origin_clock;
+    config.user = &o;
+    xfetch_cache *cache = bench_open(&config);
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    policy.ttl_ms = XFETCH_FOREVER;
+    for (bench_key key; fread(&key, sizeof key, 1, stdin) == 1;) {
+        xfetch_value value;
+        bench_require_ok(xfetch_get(cache, &key, sizeof key, &policy, take_time, &o, &value));
+        xfetch_release(&value);
+    }
+    printf("%" PRIu64 "\n", o.spent);
+    xfetch_close(cache);
+}
+
 /* For an unused cache: ns to open and close it, its bytes of address space, and its threads. */
 static void open_and_close(void) {
     enum {
@@ -171,9 +210,11 @@ int main(int argc, char **argv) {
                  (double)bench_number(argv[4]));
     else if (argc == 3 && strcmp(command, "growth") == 0)
         growth((size_t)bench_number(argv[2]));
+    else if (argc == 4 && strcmp(command, "costs") == 0)
+        costs((size_t)bench_number(argv[2]), bench_number(argv[3]));
     else if (argc == 2 && strcmp(command, "open") == 0)
         open_and_close();
     else
-        bench_fail("usage: bench-probe entries|resident|growth|open [NUMBER...]");
+        bench_fail("usage: bench-probe entries|resident|growth|costs|open [NUMBER...]");
     return 0;
 }

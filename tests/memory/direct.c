@@ -239,6 +239,40 @@ static void a_look_does_not_save_an_entry_from_eviction(void **state) {
     assert_true(has(s, used));
 }
 
+static bool is_odd(void *doubted, const void *record, size_t size) {
+    return *(bool *)doubted && ((const unsigned char *)record)[size - 1] % 2;
+}
+
+static void records_that_the_store_calls_void_go_first(void **state) {
+    scene *s = *state;
+    bool doubted = false;
+    xf_memory_ask(s->memory, is_odd, &doubted);
+    put_many(s, 0, 5000, SMALL);
+    assert_int_equal(usage_of(s).evictions, 0);
+    doubted = true;
+    xf_memory_doubt(s->memory);
+    for (uint32_t key = 5000; key < 9800; key += 2)
+        put_many(s, key, 1, SMALL);
+    for (uint32_t key = 0; key < 5000; key++)
+        assert_int_equal(has(s, key), key % 2 == 0);
+}
+
+/* Keys with one home fill it, pass the most that its reach can say, and leave again. */
+static void keys_that_crowd_one_bucket_are_all_found(void **state) {
+    scene *s = *state;
+    uint32_t keys[200];
+    for (uint32_t key = 0, count = 0; count < COUNT(keys); key++)
+        if ((uint32_t)hash_of(s, key) >> 26 == 0 && (hash_of(s, key) >> 32) % 32 == 1)
+            keys[count++] = key;
+    for (size_t i = 0; i < COUNT(keys); i++)
+        put_many(s, keys[i], 1, SMALL);
+    for (size_t gone = 0; gone < COUNT(keys); gone++) {
+        for (size_t i = 0; i < COUNT(keys); i++)
+            assert_int_equal(has(s, keys[i]), i >= gone);
+        xf_memory_remove(s->memory, hash_of(s, keys[gone]), &keys[gone], sizeof *keys);
+    }
+}
+
 /* Also when there is no memory to move entries to. */
 static void every_failed_allocation_leaves_the_store_sound(void **state) {
     scene *s = *state;
@@ -258,7 +292,7 @@ static void every_failed_allocation_leaves_the_store_sound(void **state) {
     }
     xf_memory_clear(s->memory);
     assert_int_equal(usage_of(s).entries, 0);
-    assert_int_equal(usage_of(s).bytes, xf_gauge_read(&s->memory->index.bytes));
+    assert_int_equal(usage_of(s).bytes, xf_gauge_read(&s->memory->room.commons.index.bytes));
 }
 
 __attribute__((weak)) int __asan_address_is_poisoned(const volatile void *address);
@@ -293,6 +327,8 @@ int main(void) {
         SCENE_TEST(clear_removes_every_entry_and_spares_held_records),
         SCENE_TEST(a_list_visits_every_key_while_the_visitor_writes),
         SCENE_TEST(a_look_does_not_save_an_entry_from_eviction),
+        SCENE_TEST(records_that_the_store_calls_void_go_first),
+        SCENE_TEST(keys_that_crowd_one_bucket_are_all_found),
         SCENE_TEST(every_failed_allocation_leaves_the_store_sound),
         SCENE_TEST(address_sanitizer_sees_a_record_overrun_or_used_after_release),
     };

@@ -4,6 +4,7 @@
 #include "support/latch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MIB = 1 << 20,
@@ -135,6 +136,103 @@ static void dead_entries_make_room_for_a_large_value(void **state) {
     assert_int_equal(count_found(s->cache, 0, 5000), 5000);
 }
 
+static void dead_entries_are_not_counted_in_a_cache_that_is_only_read(void **state) {
+    scene *s = open_scene(state, SIZE_MAX, 0);
+    store_here(s, 0, 10, NULL);
+    store_there(s, 10, 10000, &s->brief);
+    store_here(s, 10010, 10000, &s->brief);
+    uint64_t bytes = counters_of(s->cache).bytes;
+    hooks_advance_ns(&s->hooks, 10 * MS);
+    assert_int_equal(counters_of(s->cache).entries, 10);
+    assert_true(counters_of(s->cache).bytes < bytes / 20);
+}
+
+/* ---- Tags and costs ---- */
+
+typedef struct recipe {
+    scene *scene;
+    const char *tag;
+    uint64_t cost_ms;
+    size_t computed;
+} recipe;
+
+static int compute(xfetch_job *job, void *arg) {
+    recipe *r = arg;
+    r->computed++;
+    hooks_advance_ns(&r->scene->hooks, r->cost_ms * MS);
+    if (r->tag)
+        xfetch_job_tag(job, r->tag, strlen(r->tag));
+    return xfetch_job_set(job, "value", 5) != XFETCH_OK;
+}
+
+/* Gets some keys, and returns how many had to be computed. */
+static size_t get_many(recipe r, uint32_t first, uint32_t count) {
+    xfetch_policy lasting = XFETCH_POLICY_INIT;
+    lasting.ttl_ms = XFETCH_FOREVER;
+    for (uint32_t key = first; key < first + count; key++) {
+        xfetch_value value;
+        assert_int_equal(
+            xfetch_get(r.scene->cache, &key, sizeof key, &lasting, compute, &r, &value), XFETCH_OK);
+        xfetch_release(&value);
+    }
+    return r.computed;
+}
+
+static void use_twice(recipe r, uint32_t first, uint32_t count) {
+    for (uint32_t key = first; key < first + count; key++)
+        assert_int_equal(get_many(r, key, 1) + get_many(r, key, 1), 1);
+}
+
+static scene *open_with_tags(void **state, size_t entries) {
+    ((scene *)*state)->config.tags = 1;
+    return open_scene(state, SIZE_MAX, entries);
+}
+
+static void values_that_a_tag_killed_go_before_live_ones(void **state) {
+    static const uint32_t runs[] = {500, 1};
+    for (size_t i = 0; i < COUNT(runs); i++) {
+        scene *s = open_with_tags(state, 10000);
+        recipe live = {s, .tag = "live"}, doomed = {s, .tag = "doomed"}, plain = {s, .tag = NULL};
+        for (uint32_t first = 0; first < 5000; first += runs[i]) {
+            get_many(live, first, runs[i]);
+            get_many(doomed, 5000 + first, first < 4500 ? runs[i] : 0);
+        }
+        assert_int_equal(xfetch_invalidate_tag(s->cache, "doomed", 6), XFETCH_OK);
+        get_many(plain, 10000, 4000);
+        assert_int_equal(get_many(live, 0, 5000) + get_many(plain, 10000, 4000), 0);
+    }
+}
+
+/* The main queue goes round many times, since the other keys are used too. */
+static void a_value_in_use_keeps_the_key_of_its_tag(void **state) {
+    scene *s = open_with_tags(state, 1000);
+    recipe tagged = {s, .tag = "kept"}, plain = {s, .tag = NULL};
+    use_twice(plain, 20000, 2000);
+    assert_int_equal(get_many(tagged, 0, 1), 1);
+    for (uint32_t first = 1; first < 20000; first += 20) {
+        assert_int_equal(get_many(tagged, 0, 1), 0);
+        use_twice(plain, first, 20);
+    }
+    assert_int_equal(xfetch_invalidate_tag(s->cache, "other", 5), XFETCH_OK);
+    assert_int_equal(get_many(tagged, 0, 1), 0);
+}
+
+/* How many of 50 unused keys that took `cost_ms` are gone after many cheap ones. */
+static size_t lost_among_cheap_keys(void **state, uint64_t cost_ms, const char *tag) {
+    scene *s = open_with_tags(state, 1000);
+    recipe cheap = {s, .cost_ms = 1}, other = {s, tag, .cost_ms = cost_ms};
+    get_many(cheap, 1000, 3000);
+    get_many(other, 0, 50);
+    use_twice(cheap, 4000, 3000);
+    return get_many(other, 0, 50);
+}
+
+static void a_value_that_took_long_to_compute_outlasts_cheap_ones(void **state) {
+    assert_int_equal(lost_among_cheap_keys(state, 1, NULL), 50);
+    assert_int_equal(lost_among_cheap_keys(state, 100, NULL), 0);
+    assert_int_equal(lost_among_cheap_keys(state, 100, "tag"), 0);
+}
+
 /* ---- One order for all threads ---- */
 
 static void an_idle_thread_keeps_its_used_entries_and_loses_the_rest(void **state) {
@@ -200,6 +298,10 @@ int main(void) {
         SCENE_TEST(a_few_dead_entries_among_many_go_first),
         SCENE_TEST(dead_entries_leave_a_cache_that_is_not_full),
         SCENE_TEST(dead_entries_make_room_for_a_large_value),
+        SCENE_TEST(dead_entries_are_not_counted_in_a_cache_that_is_only_read),
+        SCENE_TEST(values_that_a_tag_killed_go_before_live_ones),
+        SCENE_TEST(a_value_in_use_keeps_the_key_of_its_tag),
+        SCENE_TEST(a_value_that_took_long_to_compute_outlasts_cheap_ones),
         SCENE_TEST(an_idle_thread_keeps_its_used_entries_and_loses_the_rest),
         SCENE_TEST(a_thread_that_seldom_writes_does_not_evict_its_own_new_entries),
         SCENE_TEST(a_huge_set_does_not_hold_up_other_writers),

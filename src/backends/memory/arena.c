@@ -18,10 +18,6 @@ static unsigned bin_of(unsigned units) {
     return 4 * shift + (units >> shift);
 }
 
-static xf_entry *block_of(xf_link *link) {
-    return XF_CONTAINER(link, xf_entry, link);
-}
-
 /* These lists end in NULL at both ends, so that a zeroed arena has only empty ones. */
 static void list_block(xf_arena *arena, xf_entry *block, unsigned bin) {
     xf_link *next = arena->bins[bin];
@@ -75,13 +71,13 @@ xf_entry *xf_arena_take(xf_arena *arena, size_t size) {
     unsigned units = (unsigned)(size / XF_UNIT);
     unsigned bin = bin_of(units);
     /* A block of the same list may be too small, and any block of a later one is large enough. */
-    if (!arena->bins[bin] || block_of(arena->bins[bin])->units < units) {
+    if (!arena->bins[bin] || xf_entry_of(arena->bins[bin])->units < units) {
         uint64_t later = arena->filled >> (bin + 1);
         if (!later)
             return NULL;
         bin += 1 + (unsigned)__builtin_ctzll(later);
     }
-    xf_entry *block = block_of(arena->bins[bin]);
+    xf_entry *block = xf_entry_of(arena->bins[bin]);
     unlist_block(arena, block, bin);
     unsigned left = block->units - units;
     if (left >= FEWEST_UNITS) {

@@ -4,7 +4,6 @@
 #define XF_MEMORY_ARENA_H
 
 #include "backends/memory/chunks.h"
-#include "backends/memory/gauge.h"
 
 enum {
     XF_BINS = 60

@@ -79,8 +79,10 @@ static xf_chunk *start_chunk(const xf_chunks *chunks, xf_chunk *chunk, size_t si
     *chunk = (xf_chunk){.first_death.at_ns = XF_NEVER,
                         .size = size,
                         .generation = chunks->generation,
+                        .partition = XF_NO_PARTITION,
                         .shared = shared,
                         .mapped = chunks->mapped};
+    xf_list_init(&chunk->tagged);
     *xf_chunk_first(chunk) = (xf_entry){.place = XF_UNLISTED, .references = 1};
     return chunk;
 }
@@ -137,17 +139,31 @@ xf_chunk *xf_chunk_map_alone(size_t key_size, size_t record_size) {
     return chunk;
 }
 
-void xf_chunk_free(const xf_allocator *allocator, xf_chunk *chunk) {
+static void free_chunk(const xf_allocator *allocator, xf_chunk *chunk) {
     if (chunk->mapped)
         munmap(chunk, chunk->size);
     else
         xf_free(allocator, chunk);
 }
 
+void xf_owner_release(xf_owner *owner) {
+    if (atomic_fetch_sub(&owner->references, 1) == 1)
+        xf_free_lines(&owner->allocator, owner);
+}
+
+void xf_chunk_release(xf_chunk *chunk) {
+    if (atomic_fetch_sub(&chunk->references, 1) > 1)
+        return;
+    xf_owner *owner = chunk->owner;
+    free_chunk(owner ? &owner->allocator : NULL, chunk);
+    if (owner) /* a draft has none */
+        xf_owner_release(owner);
+}
+
 /* The footprint falls last, so that nobody maps new pages while these are still resident. */
 static void free_counted(xf_chunks *chunks, xf_chunk *chunk) {
     size_t size = chunk->size;
-    xf_chunk_free(chunks->allocator, chunk);
+    free_chunk(chunks->allocator, chunk);
     atomic_fetch_sub(&chunks->footprint, size);
 }
 

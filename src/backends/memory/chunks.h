@@ -15,20 +15,31 @@
 #include "base/heap.h"
 #include "base/lock.h"
 
+/* What must last as long as any entry does, which may be longer than the store. It is the first
+ * member of a block from xf_alloc_lines. */
+typedef struct xf_owner {
+    xf_allocator allocator;
+    atomic_size_t references; /* the store's, and one for each abandoned chunk */
+} xf_owner;
+
+void xf_owner_release(xf_owner *owner);
+
 typedef struct xf_chunk {
     xf_link link;
+    xf_link tagged;          /* in a list of its partition, if it may have entries with tags */
     xf_deadline first_death; /* none of its entries dies before this */
-    struct xf_partition *partition;
     size_t size;
     size_t used; /* by entries that are stored or being prepared, in a shared chunk */
     /* A chunk that its partition has abandoned has an owner, and a reference from each entry. */
-    struct xf_pins *owner;
+    xf_owner *owner;
     atomic_size_t references;
     unsigned generation;
+    uint8_t partition; /* its number, or XF_NO_PARTITION in a draft */
     bool shared, mapped;
 } xf_chunk;
 
 enum {
+    XF_NO_PARTITION = UINT8_MAX,
     /* Puts the first key, and so every key, on a multiple of XF_UNIT. */
     XF_FIRST_BLOCK =
         (sizeof(xf_chunk) + sizeof(xf_entry) + XF_UNIT - 1) / XF_UNIT * XF_UNIT - sizeof(xf_entry),
@@ -88,7 +99,8 @@ bool xf_chunks_free_spare(xf_chunks *chunks);
 /* Gives the system back the pages of an abandoned chunk that no entry uses any more. */
 void xf_chunk_trim(const xf_chunks *chunks, xf_chunk *chunk);
 
-void xf_chunk_free(const xf_allocator *allocator, xf_chunk *chunk);
+/* Drops a reference to an abandoned chunk. */
+void xf_chunk_release(xf_chunk *chunk);
 
 static inline xf_entry *xf_block_at(void *from, ptrdiff_t bytes) {
     return (void *)((char *)from + bytes);

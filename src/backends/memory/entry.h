@@ -13,6 +13,22 @@ enum {
     XF_MAX_USES = 3
 };
 
+/* A number that is changed under one lock, and that other threads read without the lock to choose
+ * where to work. It orders nothing, so every access is relaxed. */
+typedef _Atomic int64_t xf_gauge;
+
+static inline int64_t xf_gauge_read(const xf_gauge *gauge) {
+    return atomic_load_explicit(gauge, memory_order_relaxed);
+}
+
+static inline void xf_gauge_set(xf_gauge *gauge, int64_t value) {
+    atomic_store_explicit(gauge, value, memory_order_relaxed);
+}
+
+static inline void xf_gauge_add(xf_gauge *gauge, int64_t change) {
+    xf_gauge_set(gauge, xf_gauge_read(gauge) + change);
+}
+
 /* Says which of its partition's lists has a block. */
 typedef enum xf_block_place {
     XF_SMALL, /* the two queues of stored entries */
@@ -25,7 +41,7 @@ typedef enum xf_block_place {
 /* The partition's lock guards the fields above `uses`. What a hit reads is last, by the key. */
 typedef struct xf_entry {
     xf_link link;
-    uint32_t stamp;        /* when it joined its queue */
+    uint32_t stamp;        /* when it joined its queue, plus its laps (room.c) */
     uint16_t offset;       /* in units, from its chunk's first block */
     uint16_t units;        /* 0 in a chunk's last block */
     uint16_t units_before; /* of the previous block; 0 in a chunk's first */
@@ -35,6 +51,20 @@ typedef struct xf_entry {
     uint32_t key_size, record_size;
     unsigned char key[];
 } xf_entry;
+
+/* Unless told that it may use this instruction, which every x86-64 accepts, a compiler asks for a
+ * line to read. Another processor then keeps its copy, and the write waits for it after all. */
+static inline void xf_prefetch_to_write(const void *address) {
+#ifdef __x86_64__
+    __asm__("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+static inline xf_entry *xf_entry_of(xf_link *link) {
+    return XF_CONTAINER(link, xf_entry, link);
+}
 
 static inline size_t xf_whole_units(size_t size) {
     return (size + XF_UNIT - 1) & ~(size_t)(XF_UNIT - 1);

@@ -1,15 +1,41 @@
 #include "backends/memory/index.h"
 
-#include "backends/memory/ghost.h"
+#include "base/clock.h"
 
-#define OVERFLOW_ONE (UINT64_C(1) << 8 * XF_CELLS)
+#define ONE_AWAY (UINT64_C(1) << 8 * XF_CELLS) /* in a bucket's tags */
+#define ONE_REACH (ONE_AWAY << 4)
 
 enum {
     MAX_DEPTH = 24, /* leaves the tag's bits alone */
-    MAX_OVERFLOW = 0xff
+    MOST_AWAY = 15,
+    GHOST_WAYS = 4
 };
 
-/* After the buckets come a word of zeros, and a ghost for each bucket. */
+/* Remembers the last four keys that were evicted from a bucket, as 16-bit fingerprints in one word,
+ * newest lowest. Being wrong costs only hit ratio. */
+typedef uint64_t ghosts;
+
+static uint64_t ghost_print(uint64_t hash) {
+    uint64_t print = hash >> 32 & 0xffff;
+    return print + (print == 0);
+}
+
+/* Keeps only the newest `ways` keys. */
+static void ghost_add(ghosts *word, uint64_t hash, size_t ways) {
+    *word = (*word << 16 | ghost_print(hash)) & UINT64_MAX >> 16 * (GHOST_WAYS - ways);
+}
+
+/* Whether the key was remembered. It no longer is. */
+static bool ghost_take(ghosts *word, uint64_t hash) {
+    const uint64_t ones = UINT64_C(0x0001000100010001);
+    uint64_t differences = *word ^ ghost_print(hash) * ones;
+    uint64_t matches = (differences - ones) & ~differences & ones << 15;
+    if (matches)
+        *word &= ~(UINT64_C(0xffff) << (__builtin_ctzll(matches) - 15));
+    return matches != 0;
+}
+
+/* After the buckets comes a word of ghosts for each of them. */
 typedef struct segment_block {
     xf_mutex mutex; /* guards the rest, the ghosts, and changes to the buckets */
     unsigned depth; /* top bits of the hash that all its entries share */
@@ -23,14 +49,17 @@ static segment_block *block_of(xf_segment segment) {
 }
 
 static size_t segment_bytes(size_t buckets) {
-    return sizeof(segment_block) + sizeof(uint64_t) +
-           buckets * (sizeof(xf_bucket) + sizeof(xf_ghost));
+    return sizeof(segment_block) + buckets * (sizeof(xf_bucket) + sizeof(ghosts));
 }
 
-static xf_ghost *ghost_of(xf_segment segment, uint64_t hash) {
+static ghosts *ghost_of(xf_segment segment, uint64_t hash) {
     xf_bucket *buckets = xf_segment_buckets(segment);
-    xf_ghost *ghosts = (void *)(buckets + xf_segment_size(segment));
-    return ghosts + 1 + (xf_segment_home(segment, hash) - buckets);
+    ghosts *first = (void *)(buckets + xf_segment_size(segment));
+    return first + (xf_segment_home(segment, hash) - buckets);
+}
+
+static xf_directory *newest_directory(xf_index *index) {
+    return xf_directory_of(atomic_load(&index->segments));
 }
 
 static size_t directory_size(const xf_directory *directory) {
@@ -59,7 +88,7 @@ static xf_directory *new_directory(unsigned depth, const xf_allocator *allocator
 static void start_over(xf_index *index, xf_directory *directory, xf_segment segment) {
     atomic_init(&directory->segments[0], segment);
     atomic_init(&directory->segments[1], segment);
-    atomic_init(&index->directory, directory);
+    atomic_init(&index->segments, directory->segments);
     index->growth = (xf_mutex){0};
     xf_gauge_set(&index->bytes, 0);
 }
@@ -79,7 +108,7 @@ bool xf_index_init(xf_index *index, const xf_hasher *hasher, const xf_allocator 
 
 void xf_index_destroy(xf_index *index) {
     const xf_allocator *allocator = index->allocator;
-    xf_directory *directory = atomic_load(&index->directory);
+    xf_directory *directory = newest_directory(index);
     for (size_t i = 0; i < directory_size(directory);) {
         segment_block *block = block_of(atomic_load(&directory->segments[i]));
         i += directory_size(directory) >> block->depth;
@@ -93,7 +122,7 @@ void xf_index_destroy(xf_index *index) {
 
 /* The first directory and the first segment are always there to begin again with. */
 void xf_index_forget(xf_index *index) {
-    xf_directory *directory = atomic_load(&index->directory);
+    xf_directory *directory = newest_directory(index);
     while (directory->older)
         directory = directory->older;
     xf_segment segment = atomic_load(&directory->segments[0]);
@@ -103,13 +132,13 @@ void xf_index_forget(xf_index *index) {
 
 void xf_index_prefetch(const xf_index *index, uint64_t hash) {
     xf_segment segment = xf_index_segment(index, hash);
-    __builtin_prefetch(block_of(segment), 1);
-    __builtin_prefetch(xf_segment_home(segment, hash), 1);
-    __builtin_prefetch(ghost_of(segment, hash), 1);
+    xf_prefetch_to_write(block_of(segment));
+    xf_prefetch_to_write(xf_segment_home(segment, hash));
+    xf_prefetch_to_write(ghost_of(segment, hash));
 }
 
 /* The segment may split while its lock is awaited. */
-static inline xf_segment lock_segment(xf_index *index, uint64_t hash) {
+static XF_ALWAYS_INLINE xf_segment lock_segment(xf_index *index, uint64_t hash) {
     for (;;) {
         xf_segment segment = xf_index_segment(index, hash);
         xf_lock(&block_of(segment)->mutex);
@@ -123,10 +152,10 @@ static inline void unlock_segment(xf_segment segment) {
     xf_unlock(&block_of(segment)->mutex);
 }
 
-static inline xf_cell *find_key(xf_segment segment, uint64_t hash, const void *key,
-                                size_t key_size) {
+static XF_ALWAYS_INLINE xf_cell *find_key(xf_segment segment, uint64_t hash, const void *key,
+                                          size_t key_size) {
     xf_probe probe = xf_probe_start(segment, hash);
-    for (xf_cell *cell; (cell = xf_probe_next(&probe));) {
+    for (xf_cell *cell; xf_probe_next(&probe, &cell);) {
         const xf_entry *entry = atomic_load(cell);
         if (entry && xf_entry_has_key(entry, key, key_size))
             return cell;
@@ -134,9 +163,10 @@ static inline xf_cell *find_key(xf_segment segment, uint64_t hash, const void *k
     return NULL;
 }
 
-static inline xf_cell *find_entry(xf_segment segment, uint64_t hash, const xf_entry *entry) {
+static XF_ALWAYS_INLINE xf_cell *find_entry(xf_segment segment, uint64_t hash,
+                                            const xf_entry *entry) {
     xf_probe probe = xf_probe_start(segment, hash);
-    for (xf_cell *cell; (cell = xf_probe_next(&probe));)
+    for (xf_cell *cell; xf_probe_next(&probe, &cell);)
         if (atomic_load(cell) == entry)
             return cell;
     return NULL;
@@ -148,46 +178,52 @@ static void set_tags(xf_bucket *bucket, uint64_t tags) {
 }
 
 /* A count that has reached its top has lost track, and stays there. */
-static void count_overflow(xf_bucket *bucket, uint64_t change) {
-    uint64_t tags = atomic_load(&bucket->tags);
-    if (tags / OVERFLOW_ONE != MAX_OVERFLOW)
-        set_tags(bucket, tags + change);
+static uint64_t count_away(uint64_t tags, uint64_t change) {
+    return tags % ONE_REACH / ONE_AWAY == MOST_AWAY ? tags : tags + change;
 }
 
-static void add_to(xf_segment segment, uint64_t hash, xf_entry *entry) {
-    xf_bucket *bucket = xf_segment_home(segment, hash);
+static XF_ALWAYS_INLINE void add_to(xf_segment segment, uint64_t hash, xf_entry *entry) {
+    xf_bucket *home = xf_segment_home(segment, hash), *bucket = home;
+    size_t strides = 0;
     uint64_t empty;
-    while (!(empty = xf_cells_match(atomic_load(&bucket->tags), 0))) {
-        count_overflow(bucket, OVERFLOW_ONE);
-        bucket = xf_segment_next(segment, bucket);
+    while (!(empty = xf_cells_match(atomic_load(&bucket->tags), 0)))
+        bucket = xf_segment_next(segment, bucket, xf_stride(xf_cell_tag(hash), strides++));
+    if (strides > 0) {
+        uint64_t tags = count_away(atomic_load(&home->tags), ONE_AWAY);
+        uint64_t reach = xf_max(xf_bucket_reach(tags), xf_min(strides, XF_MOST_REACH));
+        set_tags(home, tags % ONE_REACH + reach * ONE_REACH);
     }
     xf_cell *cell = xf_matched_cell(bucket, empty);
     /* Release: pairs with a reader's load of the cell, and publishes the entry's bytes. */
     atomic_store_explicit(cell, entry, memory_order_release);
-    set_tags(bucket, atomic_load(&bucket->tags) | xf_cell_tag(hash) << 8 * (cell - bucket->cells));
+    set_tags(bucket, atomic_load(&bucket->tags) | (xf_cell_tag(hash) & 0xff)
+                                                      << 8 * (cell - bucket->cells));
     block_of(segment)->count++;
 }
 
-static void remove_from(xf_segment segment, uint64_t hash, xf_cell *cell) {
+static XF_ALWAYS_INLINE void remove_from(xf_segment segment, uint64_t hash, xf_cell *cell) {
     xf_bucket *first = xf_segment_buckets(segment);
     xf_bucket *holder = first + (size_t)((char *)cell - (char *)first) / sizeof *first;
-    atomic_store(cell, NULL);
+    /* Release: the exchange that unlocks the segment puts it before any look at readers' slots. */
+    atomic_store_explicit(cell, NULL, memory_order_release);
     set_tags(holder, atomic_load(&holder->tags) & ~(UINT64_C(0xff) << 8 * (cell - holder->cells)));
-    for (xf_bucket *passed = xf_segment_home(segment, hash); passed != holder;
-         passed = xf_segment_next(segment, passed))
-        count_overflow(passed, -OVERFLOW_ONE);
+    xf_bucket *home = xf_segment_home(segment, hash);
+    if (holder != home) {
+        uint64_t tags = count_away(atomic_load(&home->tags), -ONE_AWAY);
+        set_tags(home, tags % ONE_REACH < ONE_AWAY ? tags % ONE_REACH : tags);
+    }
     block_of(segment)->count--;
 }
 
 static bool double_directory(xf_index *index) {
-    xf_directory *old = atomic_load(&index->directory);
+    xf_directory *old = newest_directory(index);
     xf_directory *directory = new_directory(64 - old->shift + 1, index->allocator);
     if (!directory)
         return false;
     directory->older = old;
     for (size_t i = 0; i < directory_size(directory); i++)
         atomic_init(&directory->segments[i], atomic_load(&old->segments[i / 2]));
-    atomic_store(&index->directory, directory);
+    atomic_store(&index->segments, directory->segments);
     xf_gauge_add(&index->bytes, (int64_t)(directory_size(directory) * sizeof(xf_segment)));
     return true;
 }
@@ -213,7 +249,7 @@ static void move_entries(xf_index *index, xf_segment segment, uint64_t bit, xf_s
 static bool split(xf_index *index, xf_segment segment, uint64_t hash) {
     unsigned depth = block_of(segment)->depth + 1;
     if (depth > MAX_DEPTH ||
-        (depth > 64 - atomic_load(&index->directory)->shift && !double_directory(index)))
+        (depth > 64 - newest_directory(index)->shift && !double_directory(index)))
         return false;
 
     uint64_t bit = UINT64_C(1) << (64 - depth), first_hash = (hash | bit) & -bit;
@@ -226,7 +262,7 @@ static bool split(xf_index *index, xf_segment segment, uint64_t hash) {
 
     xf_lock(&block_of(upper)->mutex);
     move_entries(index, segment, bit, upper);
-    xf_directory *directory = atomic_load(&index->directory);
+    xf_directory *directory = newest_directory(index);
     for (uint64_t i = 0; i < bit >> directory->shift; i++)
         atomic_store(&directory->segments[(first_hash >> directory->shift) + i], upper);
     move_entries(index, segment, bit, NULL);
@@ -259,7 +295,7 @@ bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, xf_put *put) 
         if (cell) {
             put->replaced = atomic_exchange(cell, entry);
         } else if (XF_LIKELY(!is_full(segment))) {
-            put->remembered = xf_ghost_take(ghost_of(segment, hash), hash);
+            put->remembered = ghost_take(ghost_of(segment, hash), hash);
             add_to(segment, hash, entry);
         } else {
             bool grown = grow(index, segment, hash, &put->grown);
@@ -286,17 +322,16 @@ xf_entry *xf_index_take(xf_index *index, uint64_t hash, const void *key, size_t 
 /* A segment remembers about as many keys as it has entries. */
 static size_t ghost_ways(xf_segment segment) {
     size_t count = block_of(segment)->count, size = xf_segment_size(segment);
-    return count < (XF_GHOST_WAYS - 1) * size ? count / size + 1 : XF_GHOST_WAYS;
+    return count < (GHOST_WAYS - 1) * size ? count / size + 1 : GHOST_WAYS;
 }
 
-bool xf_index_remove(xf_index *index, xf_entry *entry, bool remember) {
-    uint64_t hash = xf_index_hash(index, entry);
+bool xf_index_remove(xf_index *index, uint64_t hash, xf_entry *entry, bool remember) {
     xf_segment segment = lock_segment(index, hash);
     xf_cell *cell = find_entry(segment, hash, entry);
     if (cell)
         remove_from(segment, hash, cell);
     if (cell && remember)
-        xf_ghost_add(ghost_of(segment, hash), hash, ghost_ways(segment));
+        ghost_add(ghost_of(segment, hash), hash, ghost_ways(segment));
     block_of(segment)->evicting = true;
     unlock_segment(segment);
     return cell != NULL;
@@ -349,10 +384,11 @@ size_t xf_index_hold_segment(xf_index *index, uint64_t *from, xf_entry *held[XF_
     return count;
 }
 
-xf_entry *xf_index_hold(xf_index *index, uint64_t hash, const void *key, size_t key_size) {
+bool xf_index_visit(xf_index *index, uint64_t hash, const void *key, size_t key_size,
+                    bool (*visit)(xf_entry *entry, void *arg), void *arg) {
     xf_segment segment = lock_segment(index, hash);
     xf_cell *cell = find_key(segment, hash, key, key_size);
-    xf_entry *entry = cell ? hold_cell(cell) : NULL;
+    bool answer = cell && visit(atomic_load(cell), arg);
     unlock_segment(segment);
-    return entry;
+    return answer;
 }

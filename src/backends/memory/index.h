@@ -5,13 +5,15 @@
  * never moves more than a few hundred entries at once. Segments and directories are freed only
  * with the index, so readers need no protection from them.
  *
+ * An entry whose home bucket is full goes on from there in strides that its tag sets, and the home
+ * notes how far. A search for an absent key therefore stays short in a segment that is nearly full.
+ *
  * An entry never moves within a segment. A split publishes the new segment before it clears the
  * old cells, so a reader that misses and then finds the same segment listed has truly missed. */
 #ifndef XF_MEMORY_INDEX_H
 #define XF_MEMORY_INDEX_H
 
 #include "backends/memory/entry.h"
-#include "backends/memory/gauge.h"
 #include "base/alloc.h"
 #include "base/hash.h"
 #include "base/lock.h"
@@ -21,13 +23,15 @@
 enum {
     XF_CELLS = 7,
     XF_FEWEST_BUCKETS = 64,
+    XF_MOST_REACH = 15,                              /* which stands for the whole segment */
     XF_MOST_CELLS = XF_CELLS * 2 * XF_FEWEST_BUCKETS /* in a segment */
 };
 
 typedef _Atomic(xf_entry *) xf_cell;
 
 typedef struct xf_bucket {
-    /* A byte per cell, 0 when empty. The top byte counts entries that overflowed past here. */
+    /* A byte per cell, 0 when empty. Then four bits count the entries that have this home and lie
+     * elsewhere, and the top four are the reach: the most strides that one of those may be away. */
     alignas(XF_CACHE_LINE) _Atomic uint64_t tags;
     xf_cell cells[XF_CELLS];
 } xf_bucket;
@@ -42,16 +46,20 @@ typedef struct xf_directory {
 } xf_directory;
 
 typedef struct xf_index {
-    _Atomic(xf_directory *) directory;
+    _Atomic(_Atomic(xf_segment) *) segments; /* of the newest directory */
     xf_hasher hasher;
     const xf_allocator *allocator;
     xf_mutex growth; /* guards changes to the directory */
     xf_gauge bytes;  /* added by growth */
 } xf_index;
 
+static inline xf_directory *xf_directory_of(_Atomic(xf_segment) *segments) {
+    return XF_CONTAINER(segments, xf_directory, segments);
+}
+
 static inline xf_segment xf_index_segment(const xf_index *index, uint64_t hash) {
-    xf_directory *directory = atomic_load(&index->directory);
-    return atomic_load(&directory->segments[hash >> directory->shift]);
+    _Atomic(xf_segment) *segments = atomic_load(&index->segments);
+    return atomic_load(&segments[hash >> xf_directory_of(segments)->shift]);
 }
 
 static inline xf_bucket *xf_segment_buckets(xf_segment segment) {
@@ -67,25 +75,33 @@ static inline xf_bucket *xf_segment_home(xf_segment segment, uint64_t hash) {
            ((uint32_t)hash * (uint64_t)xf_segment_size(segment) >> 32);
 }
 
-static inline xf_bucket *xf_segment_next(xf_segment segment, xf_bucket *bucket) {
-    xf_bucket *first = xf_segment_buckets(segment);
-    return bucket + 1 == first + xf_segment_size(segment) ? first : bucket + 1;
+/* The bucket to try next. Strides of one are for beyond the reach that a home can note. */
+static inline xf_bucket *xf_segment_next(xf_segment segment, xf_bucket *bucket, size_t stride) {
+    size_t size = xf_segment_size(segment);
+    return bucket < xf_segment_buckets(segment) + size - stride ? bucket + stride
+                                                                : bucket - (size - stride);
 }
 
+static inline size_t xf_stride(uint64_t tag, size_t strides) {
+    return XF_LIKELY(strides < XF_MOST_REACH) ? (size_t)tag % 32 | 1 : 1;
+}
+
+#define XF_EACH_CELL UINT64_C(0x0001010101010101)
+
+/* A hash's tag, once for each cell. */
 static inline uint64_t xf_cell_tag(uint64_t hash) {
-    uint32_t tag = (uint8_t)(hash >> 32);
-    return tag + (tag == 0);
+    uint64_t tag = (uint8_t)(hash >> 32);
+    return (tag ? tag : 1) * XF_EACH_CELL;
 }
 
 /* One bit for each cell with this tag. The lowest is exact; higher ones may be false alarms. */
 static inline uint64_t xf_cells_match(uint64_t tags, uint64_t tag) {
-    const uint64_t ones = UINT64_C(0x0001010101010101);
-    uint64_t differences = tags ^ tag * ones;
-    return (differences - ones) & ~differences & ones << 7;
+    uint64_t differences = tags ^ tag;
+    return (differences - XF_EACH_CELL) & ~differences & XF_EACH_CELL << 7;
 }
 
-static inline bool xf_bucket_overflowed(uint64_t tags) {
-    return tags >> 8 * XF_CELLS != 0;
+static inline size_t xf_bucket_reach(uint64_t tags) {
+    return (size_t)(tags >> 60);
 }
 
 /* The first match is bit 7 of its byte, which gives the cell's address with one addition. */
@@ -98,48 +114,49 @@ static inline xf_cell *xf_matched_cell(xf_bucket *bucket, uint64_t matches) {
 typedef struct xf_probe {
     xf_segment segment;
     xf_bucket *bucket;
-    uint64_t tag, tags, matches;
-    size_t buckets_left;
+    uint64_t tag, matches;
+    size_t strides, reach;
 } xf_probe;
 
-static inline xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
-    xf_probe probe = {.segment = segment, .tag = xf_cell_tag(hash)};
-    probe.bucket = xf_segment_home(probe.segment, hash);
-    probe.tags = atomic_load(&probe.bucket->tags);
-    probe.matches = xf_cells_match(probe.tags, probe.tag);
-    probe.buckets_left = xf_segment_size(probe.segment);
-    return probe;
+static XF_ALWAYS_INLINE xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
+    xf_bucket *home = xf_segment_home(segment, hash);
+    uint64_t tag = xf_cell_tag(hash), tags = atomic_load(&home->tags);
+    return (xf_probe){segment, home, tag, xf_cells_match(tags, tag), 0, xf_bucket_reach(tags)};
 }
 
-/* The next candidate, which may be empty or hold another key; or NULL. */
-static inline xf_cell *xf_probe_next(xf_probe *probe) {
+/* Finds the next candidate, which may be empty or hold another key. */
+static XF_ALWAYS_INLINE bool xf_probe_next(xf_probe *probe, xf_cell **cell) {
     while (!probe->matches) {
-        if (!xf_bucket_overflowed(probe->tags) || --probe->buckets_left == 0)
-            return NULL;
-        probe->bucket = xf_segment_next(probe->segment, probe->bucket);
-        probe->tags = atomic_load(&probe->bucket->tags);
-        probe->matches = xf_cells_match(probe->tags, probe->tag);
+        if (probe->strides == probe->reach) {
+            if (XF_LIKELY(probe->reach != XF_MOST_REACH))
+                return false;
+            probe->reach += xf_segment_size(probe->segment);
+        }
+        size_t stride = xf_stride(probe->tag, probe->strides++);
+        probe->bucket = xf_segment_next(probe->segment, probe->bucket, stride);
+        probe->matches = xf_cells_match(atomic_load(&probe->bucket->tags), probe->tag);
     }
-    xf_cell *cell = xf_matched_cell(probe->bucket, probe->matches);
+    *cell = xf_matched_cell(probe->bucket, probe->matches);
     probe->matches &= probe->matches - 1;
-    return cell;
+    return true;
 }
 
-/* Finds a probe's first candidate, unless that lies round the segment's end. It needs to know
- * nothing of that end, since a word of zeros there looks like a bucket with no overflow. */
+/* Finds a probe's first candidate, unless that lies beyond the most that a reach can say. */
 static XF_ALWAYS_INLINE bool xf_index_likely_cell(const xf_index *index, uint64_t hash,
                                                   xf_cell **cell) {
-    xf_bucket *bucket = xf_segment_home(xf_index_segment(index, hash), hash);
-    for (uint64_t tag = xf_cell_tag(hash);; bucket++) {
-        uint64_t tags = atomic_load(&bucket->tags);
-        uint64_t matches = xf_cells_match(tags, tag);
-        if (XF_LIKELY(matches)) {
-            *cell = xf_matched_cell(bucket, matches);
-            return true;
+    xf_segment segment = xf_index_segment(index, hash);
+    xf_bucket *bucket = xf_segment_home(segment, hash);
+    uint64_t tag = xf_cell_tag(hash), tags = atomic_load(&bucket->tags);
+    uint64_t matches = xf_cells_match(tags, tag);
+    if (XF_UNLIKELY(!matches))
+        for (size_t left = xf_bucket_reach(tags); !matches; left--) {
+            if (left == 0)
+                return false;
+            bucket = xf_segment_next(segment, bucket, xf_stride(tag, 0));
+            matches = xf_cells_match(atomic_load(&bucket->tags), tag);
         }
-        if (!xf_bucket_overflowed(tags))
-            return false;
-    }
+    *cell = xf_matched_cell(bucket, matches);
+    return true;
 }
 
 static inline uint64_t xf_index_hash(const xf_index *index, const xf_entry *entry) {
@@ -172,8 +189,13 @@ xf_entry *xf_index_take(xf_index *index, uint64_t hash, const void *key, size_t 
 
 /* Both return false if another writer has already taken `entry` out. With `remember`, the next put
  * of the key says that it was evicted lately. */
-bool xf_index_remove(xf_index *index, xf_entry *entry, bool remember);
+bool xf_index_remove(xf_index *index, uint64_t hash, xf_entry *entry, bool remember);
 bool xf_index_move(xf_index *index, xf_entry *entry, xf_entry *copy);
+
+/* Returns what `visit` says of a key's entry, which stays in the index meanwhile; or false if there
+ * is none. `visit` runs under a lock. */
+bool xf_index_visit(xf_index *index, uint64_t hash, const void *key, size_t key_size,
+                    bool (*visit)(xf_entry *entry, void *arg), void *arg);
 
 /* Takes out all entries of the segment that begins at the hash `*from`, and returns their number.
  * Advances `*from` to the next segment, or to 0 after the last. */
@@ -181,8 +203,5 @@ size_t xf_index_take_segment(xf_index *index, uint64_t *from, xf_entry *taken[XF
 
 /* The same, but it leaves the entries in, and gives the caller a counted reference to each. */
 size_t xf_index_hold_segment(xf_index *index, uint64_t *from, xf_entry *held[XF_MOST_CELLS]);
-
-/* Returns a key's entry with a counted reference, or NULL. */
-xf_entry *xf_index_hold(xf_index *index, uint64_t hash, const void *key, size_t key_size);
 
 #endif

@@ -1,19 +1,17 @@
 /* The default backend: records in this process's memory, bounded by bytes and by entries.
  *
- * Readers find an entry in the index and pin it, with no lock (lookup.h). A writer takes a block
- * from its thread's partition (partition.h), fills it with no lock held, puts it in the index, and
- * evicts until the bounds hold again (room.h). */
+ * Readers find an entry in the index and pin it, with no lock (pins.h). A writer takes a block
+ * from its thread's partition (partition.h), fills it, puts it in the index, and evicts until the
+ * bounds hold again (room.h). */
 #ifndef XF_MEMORY_MEMORY_H
 #define XF_MEMORY_MEMORY_H
 
-#include "backends/memory/lookup.h"
+#include "backends/memory/room.h"
 
 typedef struct xf_memory {
-    xf_pins *pins;
-    xf_index index;
-    struct xf_room *room;
-    xf_gauge epoch;
-    bool adopts; /* drafts, which it does not with allocator hooks or AddressSanitizer */
+    xf_room room;
+    size_t small_block; /* the largest that a set stores in one step */
+    bool adopts;        /* drafts, which it does not with allocator hooks or AddressSanitizer */
 } xf_memory;
 
 /* Uses the config's limits and allocator. Every `hash` below is the key's, by this hasher, which is
@@ -30,28 +28,33 @@ void xf_memory_after_fork(xf_memory *memory);
 /* Fills in `entries`, `bytes` and `evictions`. */
 void xf_memory_usage(xf_memory *memory, xfetch_counters *counters);
 
-/* The eviction epoch: 24 bits that change about once a second while the store is evicting. Whoever
- * wants an entry to stay need not use it again until then. */
-static inline uint64_t xf_memory_epoch(const xf_memory *memory) {
-    return (uint64_t)xf_gauge_read(&memory->epoch);
-}
+/* Removes the entries that are dead by `now_ns`. Writes do that too, a few at a time. It gives up
+ * where the dead are too few among the living to be worth finding. */
+void xf_memory_sweep(xf_memory *memory, uint64_t now_ns);
+
+/* Values that a tag has killed are evicted first. A store of a cache without a backend holds the
+ * tags' keys, and sees to that itself. Any other is given a way to ask, before it is used, and is
+ * told after each invalidation of a tag that it should. */
+void xf_memory_ask(xf_memory *memory, xf_void_fn *is_void, void *arg);
+void xf_memory_doubt(xf_memory *memory);
 
 static inline xf_lanes *xf_memory_lanes(xf_memory *memory) {
-    return &memory->pins->lanes;
+    return &memory->room.commons.pins->lanes;
 }
 
 /* Pins the key's record, or returns false and leaves `record` alone. It takes no lock. `lane` is
  * the calling thread's, among xf_memory_lanes. */
 static inline bool xf_memory_get(xf_memory *memory, unsigned lane, uint64_t hash, const void *key,
                                  size_t key_size, xfetch_record *record) {
-    return xf_lookup(&memory->index, memory->pins, lane, hash, key, key_size, record);
+    return xf_lookup(&memory->room.commons.index, memory->room.commons.pins, lane, hash, key,
+                     key_size, record);
 }
 
 /* The same for the hit path, in two halves. The first starts to fetch the likeliest entry. They
  * overlook about one key in a hundred. */
 static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t hash,
                                               xf_located *place) {
-    if (XF_UNLIKELY(!xf_index_likely_cell(&memory->index, hash, &place->cell)))
+    if (XF_UNLIKELY(!xf_index_likely_cell(&memory->room.commons.index, hash, &place->cell)))
         return false;
     place->entry = atomic_load(place->cell);
     if (XF_UNLIKELY(!place->entry))
@@ -64,27 +67,35 @@ static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t 
 static XF_ALWAYS_INLINE bool xf_memory_pin(xf_memory *memory, unsigned lane, xf_located place,
                                            const void *key, size_t key_size,
                                            xfetch_record *record) {
-    return xf_pin_located(memory->pins, lane, place, key, key_size, record) == XF_PINNED;
+    return xf_pin_located(memory->room.commons.pins, lane, place, key, key_size, record) ==
+           XF_PINNED;
 }
 
 /* A get waits for memory twice: for the bucket, then for the entry. A batch overlaps those waits by
  * calling the first of these for several keys, then the second, and only then getting them. */
 static inline void xf_memory_prefetch_bucket(const xf_memory *memory, uint64_t hash) {
-    __builtin_prefetch(xf_segment_home(xf_index_segment(&memory->index, hash), hash));
+    __builtin_prefetch(xf_segment_home(xf_index_segment(&memory->room.commons.index, hash), hash));
 }
 
 /* The entry may already be freed, which does a prefetch no harm. */
 static inline void xf_memory_prefetch_entry(const xf_memory *memory, uint64_t hash,
                                             size_t key_size) {
     xf_cell *cell;
-    char *entry =
-        xf_index_likely_cell(&memory->index, hash, &cell) ? (char *)atomic_load(cell) : NULL;
+    char *entry = xf_index_likely_cell(&memory->room.commons.index, hash, &cell)
+                      ? (char *)atomic_load(cell)
+                      : NULL;
     if (!entry)
         return;
     char *record = entry + sizeof(xf_entry) + xf_whole_units(key_size);
     __builtin_prefetch(entry + offsetof(xf_entry, uses));
     __builtin_prefetch(record);
     __builtin_prefetch(record + XFETCH_RECORD_HEADER_SIZE);
+}
+
+/* Starts to fetch what a set of this key will write, which another processor may have. A miss calls
+ * it before it recomputes. */
+static inline void xf_memory_expect_set(const xf_memory *memory, uint64_t hash) {
+    xf_index_prefetch(&memory->room.commons.index, hash);
 }
 
 /* Stores a copy of a record, which is any bytes that start with the record header. The copy is

@@ -1,17 +1,40 @@
 #include "backends/memory/pins.h"
 
-xf_pins *xf_pins_new(const xf_allocator *allocator) {
-    xf_pins *pins = xf_alloc_lines(allocator, sizeof *pins);
-    if (pins) {
-        pins->allocator = *allocator;
-        atomic_init(&pins->references, 1);
+static bool pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell, const void *key, size_t key_size,
+                     xfetch_record *record) {
+    for (;;) {
+        xf_located place = {cell, atomic_load(cell)};
+        if (!place.entry)
+            return false;
+        xf_pinning pinning = xf_pin_located(pins, lane, place, key, key_size, record);
+        if (pinning != XF_DISTURBED)
+            return pinning == XF_PINNED;
+        /* A thread that shares this lane may be asleep in its spare slot, so try a neighbour's. */
+        lane = xf_lane_next_used(&pins->lanes, lane + 1);
+        if (lane == XF_LANES)
+            lane = xf_lane_next_used(&pins->lanes, 0);
     }
-    return pins;
 }
 
-void xf_pins_release(xf_pins *pins) {
-    if (atomic_fetch_sub(&pins->references, 1) == 1)
-        xf_free_lines(&pins->allocator, pins);
+static XF_NOINLINE bool search(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash,
+                               const void *key, size_t key_size, xfetch_record *record) {
+    xf_probe probe;
+    do {
+        probe = xf_probe_start(xf_index_segment(index, hash), hash);
+        for (xf_cell *cell; xf_probe_next(&probe, &cell);)
+            if (pin_cell(pins, lane, cell, key, key_size, record))
+                return true;
+    } while (xf_index_segment(index, hash) != probe.segment);
+    return false;
+}
+
+/* Most absent keys have no candidate. That is found with no call, and so in registers. */
+bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash, const void *key,
+               size_t key_size, xfetch_record *record) {
+    xf_probe probe = xf_probe_start(xf_index_segment(index, hash), hash);
+    xf_cell *cell;
+    return (xf_probe_next(&probe, &cell) || xf_index_segment(index, hash) != probe.segment) &&
+           search(index, pins, lane, hash, key, key_size, record);
 }
 
 void xf_slot_release(void *slot) {
@@ -28,30 +51,23 @@ void xf_entry_release(void *entry) {
         xf_chunk_release(chunk);
 }
 
-void xf_chunk_release(xf_chunk *chunk) {
-    if (atomic_fetch_sub(&chunk->references, 1) > 1)
-        return;
-    xf_pins *owner = chunk->owner;
-    xf_chunk_free(owner ? &owner->allocator : NULL, chunk);
-    if (owner) /* a draft has none */
-        xf_pins_release(owner);
-}
-
 /* A slot may hold an address that its reader has yet to check, so it is only compared. */
-static void hand_over(xf_slot *slot, xf_entry *const *entries, size_t count) {
+static void hand_over(xf_slot *slot, xf_link *entries) {
     char *held = atomic_load(slot);
-    for (size_t i = 0; held && i < count; i++)
-        if (held == (char *)entries[i]) {
-            atomic_fetch_add(&entries[i]->references, 1);
+    for (xf_link *link = entries; held && link; link = link->next) {
+        xf_entry *entry = xf_entry_of(link);
+        if (held == (char *)entry) {
+            atomic_fetch_add(&entry->references, 1);
             if (!atomic_compare_exchange_strong(slot, &held, held + 1))
-                atomic_fetch_sub(&entries[i]->references, 1);
+                atomic_fetch_sub(&entry->references, 1);
             return;
         }
+    }
 }
 
-void xf_pins_count_slots(xf_pins *pins, xf_entry *const *entries, size_t count) {
+void xf_pins_count_slots(xf_pins *pins, xf_link *entries) {
     for (unsigned lane = xf_lane_next_used(&pins->lanes, 0); lane < XF_LANES;
          lane = xf_lane_next_used(&pins->lanes, lane + 1))
         for (unsigned i = 0; i < XF_LANE_SLOTS; i++)
-            hand_over(&pins->lane[lane].slots[i], entries, count);
+            hand_over(&pins->lane[lane].slots[i], entries);
 }

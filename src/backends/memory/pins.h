@@ -1,4 +1,4 @@
-/* Keeps entries alive for readers, who take no lock and write only to their own lane.
+/* How a reader finds an entry and keeps it alive, with no lock and no write outside its own lane.
  *
  * A reader puts an entry's address in a hazard slot, then checks that the index still has it. A
  * writer takes an entry out of the index, then looks through the slots. Both use sequentially
@@ -15,9 +15,11 @@
 #define XF_MEMORY_PINS_H
 
 #include "backends/memory/chunks.h"
+#include "backends/memory/index.h"
 #include "base/lanes.h"
 
 #include <stdalign.h>
+#include <xfetch/backend.h>
 
 enum {
     XF_LANE_SLOTS = 8,
@@ -29,21 +31,12 @@ enum {
 typedef _Atomic(char *) xf_slot;
 
 typedef struct xf_pins {
+    xf_owner owner;
     struct {
         alignas(XF_CACHE_LINE) xf_slot slots[XF_LANE_SLOTS];
     } lane[XF_LANES];
     xf_lanes lanes;
-    xf_allocator allocator;
-    alignas(XF_CACHE_LINE) atomic_size_t references; /* the store's, and one per abandoned chunk */
 } xf_pins;
-
-xf_pins *xf_pins_new(const xf_allocator *allocator);
-void xf_pins_release(xf_pins *pins);
-
-static inline bool xf_slot_claim(xf_slot *slot, xf_entry *entry) {
-    char *empty = NULL;
-    return atomic_compare_exchange_strong(slot, &empty, (char *)entry);
-}
 
 /* Advances from a lane's first slot to its first empty one. If there is none, it stops at the spare
  * slot and returns false. */
@@ -65,10 +58,62 @@ static inline void xf_slot_trade_for_reference(xf_slot *slot, xf_entry *entry) {
 void xf_slot_release(void *slot);
 void xf_entry_release(void *entry);
 
-/* Drops a reference to an abandoned chunk. */
-void xf_chunk_release(xf_chunk *chunk);
+/* For a stack of entries that the index no longer has, linked by `link.next`, turns each slot that
+ * holds one into a reference. */
+void xf_pins_count_slots(xf_pins *pins, xf_link *entries);
 
-/* For entries that the index no longer has, turns each slot that holds one into a reference. */
-void xf_pins_count_slots(xf_pins *pins, xf_entry *const *entries, size_t count);
+/* Nearly every lookup ends at the first cell that it tries, and only that much is inline: with no
+ * call and no retry, a hit stays in registers. */
+
+typedef enum xf_pinning {
+    XF_PINNED,
+    XF_NOT_THERE,
+    XF_DISTURBED /* by another thread, so try again */
+} xf_pinning;
+
+static XF_ALWAYS_INLINE xf_pinning xf_pin_in_slot(xf_slot *slot, xf_cell *cell, xf_entry *entry,
+                                                  const void *key, size_t key_size,
+                                                  xfetch_record *record) {
+    char *empty = NULL;
+    if (XF_UNLIKELY(!atomic_compare_exchange_strong(slot, &empty, (char *)entry)))
+        return XF_DISTURBED;
+    bool changed = atomic_load(cell) != entry;
+    if (XF_UNLIKELY(changed) || XF_UNLIKELY(!xf_entry_has_key(entry, key, key_size))) {
+        xf_slot_release(slot);
+        return changed ? XF_DISTURBED : XF_NOT_THERE;
+    }
+    xf_entry_touch(entry);
+    *record = (xfetch_record){entry->key + xf_whole_units(key_size), entry->record_size,
+                              xf_slot_release, slot};
+    return XF_PINNED;
+}
+
+/* A cell, and the entry that was seen in it. The entry may already be freed. */
+typedef struct xf_located {
+    xf_cell *cell;
+    xf_entry *entry;
+} xf_located;
+
+/* Pins the entry's record, if it is still in its cell and has this key. */
+static XF_ALWAYS_INLINE xf_pinning xf_pin_located(xf_pins *pins, unsigned lane, xf_located place,
+                                                  const void *key, size_t key_size,
+                                                  xfetch_record *record) {
+    xf_cell *cell = place.cell;
+    xf_entry *entry = place.entry;
+    xf_slot *slot = pins->lane[lane].slots;
+    if (XF_LIKELY(xf_find_empty_slot(&slot)))
+        return xf_pin_in_slot(slot, cell, entry, key, key_size, record);
+    xf_pinning pinning = xf_pin_in_slot(slot, cell, entry, key, key_size, record);
+    if (pinning == XF_PINNED) {
+        xf_slot_trade_for_reference(slot, entry);
+        record->release = xf_entry_release;
+        record->pin = entry;
+    }
+    return pinning;
+}
+
+/* Tries every cell that may have the key, and follows writers and splits. */
+bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash, const void *key,
+               size_t key_size, xfetch_record *record);
 
 #endif

@@ -30,6 +30,7 @@ SECTIONS = {
     "sharing": (costs.sharing, "valgrind", "xfetch mutex"),
     "churn": (speed.churn, JAVA, "xfetch caffeine"),
     "traces": (costs.traces, JAVA, "xfetch caffeine"),
+    "costs": (costs.time_in_callbacks, "", "probe"),
     "memory": (costs.memory, "", "probe"),
     "growth": (costs.growth, "g++ valgrind", "probe instructions"),
     "open": (costs.unused, "", "probe"),

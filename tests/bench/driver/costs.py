@@ -11,8 +11,9 @@ import workloads
 from harness import at_most, first_keys, judged, options, program, subject, table
 
 
-def probe(*words):
-    return [float(x) for x in subprocess.check_output([program("probe"), *map(str, words)]).split()]
+def probe(*words, keys=None):
+    answer = subprocess.check_output([program("probe"), *map(str, words)], input=keys)
+    return [float(x) for x in answer.split()]
 
 
 def read_trace(path):
@@ -34,11 +35,14 @@ def lru_misses(keys, capacity):
     return misses
 
 
-def traces():
+def all_traces():
     named = {path.name: read_trace(path) for path in options.trace}
-    named.update(scans=list(workloads.scans()), shifts=list(workloads.shifts()))
+    return named | {"scans": list(workloads.scans()), "shifts": list(workloads.shifts())}
+
+
+def traces():
     path, rows, figures = options.build / "trace.keys", [], []
-    for name, keys in named.items():
+    for name, keys in all_traces().items():
         path.write_bytes(workloads.encode(keys))
         for capacity in (1000, 4000):
             misses = [lru_misses(keys, capacity)]
@@ -54,6 +58,18 @@ def traces():
     verdict = judged(f"{ours:.4f}", "below both", ours < min(peers))
     rows.append(["Average", "", *(f"{peer:.4f}" for peer in peers), verdict])
     table("Miss ratio", ["Trace", "Entries", "LRU", "Caffeine", "xfetch"], rows)
+
+
+def time_in_callbacks():
+    rows, shares = [], []
+    for name, keys in all_traces().items():
+        encoded = workloads.encode(keys)
+        for capacity in (1000, 4000):
+            blind, aware = (probe("costs", capacity, seen, keys=encoded)[0] for seen in (1, 100))
+            shares.append(aware / blind)
+            rows.append([name, capacity, f"{shares[-1]:.2f}"])
+    rows.append(["Average", "", at_most(sum(shares) / len(shares), 0.8, 2)])
+    table("Time in callbacks over eviction that is blind to cost", ["Trace", "Entries", "Ratio"], rows)
 
 
 def entry_row(capacity, keys):
