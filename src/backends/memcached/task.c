@@ -289,6 +289,7 @@ static void report_unchanged(xfetch_operation *operation, const xfetch_operation
     operation->lease.answer = decided->lease.answer;
     if (decided->lease.answer == XFETCH_LEASE_BACKOFF) {
         operation->lease.error = decided->lease.error;
+        operation->lease.failures = decided->lease.failures;
         operation->lease.backoff_ms = decided->lease.backoff_ms;
     }
 }
