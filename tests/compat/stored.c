@@ -17,16 +17,14 @@
 #include <string.h>
 #include <unistd.h>
 #include <xfetch/backend.h>
-#include <xfetch/memcached.h>
-#include <xfetch/redis.h>
 #include <xfetch/shm.h>
+#include <xfetch/url.h>
 
 #include <cmocka.h>
 
 enum {
     LONGEST_LINE = 2048,
-    REGION_SIZE = 64 << 10,
-    PATIENCE_MS = 30000
+    REGION_SIZE = 64 << 10
 };
 
 static test_server *server;
@@ -143,12 +141,10 @@ static void assert_tagged_entries(void) {
     assert_has("k#a", "one tag", XFETCH_FROM_STALE);
 }
 
-static void assert_is_read_whole(xfetch_backend *backend, const char *path) {
+static void assert_is_read_whole(const char *url, const char *path) {
     xfetch_config config = XFETCH_CONFIG_INIT;
-    config.backend = backend;
     config.tags = 1;
-    assert_non_null(backend);
-    assert_int_equal(xfetch_open(&config, &cache, NULL), XFETCH_OK);
+    assert_int_equal(xfetch_open_url(url, &config, &cache, NULL), XFETCH_OK);
     assert_untagged_entries();
     if (strcmp(strrchr(path, '-'), "-1.0") != 0)
         assert_tagged_entries();
@@ -158,26 +154,24 @@ static void assert_is_read_whole(xfetch_backend *backend, const char *path) {
     xfetch_close(cache);
 }
 
+static void assert_server_is_read_whole(const char *scheme, const char *path) {
+    char url[128];
+    (void)snprintf(url, sizeof url, "%s%s?timeout_ms=30000&connect_timeout_ms=30000", scheme,
+                   server_address(server));
+    assert_is_read_whole(url, path);
+    server_stop(server);
+}
+
 static void redis_hashes_are_read_whole(void **path) {
     server = server_start(SERVER_REDIS, NULL);
     load(*path, restore_field);
-    xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;
-    options.connect_timeout_ms = options.timeout_ms = PATIENCE_MS;
-    xfetch_backend *backend = NULL;
-    xfetch_redis_open(server_address(server), &options, &backend, NULL);
-    assert_is_read_whole(backend, *path);
-    server_stop(server);
+    assert_server_is_read_whole("", *path);
 }
 
 static void memcached_items_are_read_whole(void **path) {
     server = server_start(SERVER_MEMCACHED, NULL);
     load(*path, restore_item);
-    xfetch_memcached_options options = XFETCH_MEMCACHED_OPTIONS_INIT;
-    options.connect_timeout_ms = options.timeout_ms = PATIENCE_MS;
-    xfetch_backend *backend = NULL;
-    xfetch_memcached_open(server_address(server), &options, &backend, NULL);
-    assert_is_read_whole(backend, *path);
-    server_stop(server);
+    assert_server_is_read_whole("memcached://", *path);
 }
 
 /* A region lasts for one boot of one platform. A new region tells which these are. */
@@ -205,8 +199,9 @@ static void a_region_is_read_whole(void **path) {
     if (usable) {
         memcpy(region + BOOT_ID, header + BOOT_ID, BOOT_ID_SIZE);
         assert_int_equal(pwrite(file, region, sizeof region, 0), sizeof region);
-        xfetch_shm_open(name, &options, &backend, NULL);
-        assert_is_read_whole(backend, *path);
+        char url[64];
+        (void)snprintf(url, sizeof url, "shm://%s?bytes=%d", name, REGION_SIZE);
+        assert_is_read_whole(url, *path);
     }
     close(file);
     unlink(name);

@@ -22,6 +22,7 @@ xfetch_add_test(memcached-without-tls LIBRARIES xf_memcached_rig LABELS once
     SOURCES without_tls.c ${PROJECT_SOURCE_DIR}/src/backends/net/no_tls.c)
 
 if(XFETCH_SANITIZE)
+    target_compile_definitions(test-memcached-parts PRIVATE SANITIZED)
     target_compile_definitions(test-memcached-servers PRIVATE SANITIZED)
 endif()
 

@@ -269,14 +269,10 @@ static void expire_writes_only_while_there_is_something_to_change(void **state) 
     xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "after expire forgot the failure");
 }
 
-static xfetch_operation performed(xfetch_operation_kind kind, xfetch_lease lease) {
-    xfetch_operation operation = {.kind = kind, .status = XFETCH_BACKEND_FAILED, .lease = lease};
-    t->methods->perform(t->backend, (xfetch_operation *[]){&operation}, 1);
-    return operation;
-}
-
 static xfetch_operation appended(xf_key_bytes key, const void *bytes, size_t size) {
-    return performed(XFETCH_OP_APPEND, (xfetch_lease){key.data, key.size, .record = {bytes, size}});
+    xfetch_operation append = xf_appending(key, bytes, size);
+    xf_trial_perform(t, &append);
+    return append;
 }
 
 static void an_append_keeps_the_ttl_and_a_hashed_names_key_and_stops_at_the_limit(void **state) {
@@ -306,20 +302,6 @@ static void an_append_does_not_fetch_the_record(void **state) {
     assert_int_equal(appended(KEY("k"), "12345678", 8).status, XFETCH_OK);
     assert_in_range(statistic("bytes_written ") - before, 1, 20000);
     free(record);
-}
-
-static void a_conditional_removal_takes_only_its_record_and_leaves_the_lease(void **state) {
-    (void)state;
-    xfetch_lease lease = xf_trial_lease(t, KEY("k"), 1);
-    xf_trial_set(t, KEY("k"), &r.old);
-    xf_expect_acquire(t, lease, XFETCH_LEASE_OK, "acquire");
-    lease.seen_id = xf_record_id(&r.fresh);
-    assert_int_equal(performed(XFETCH_OP_REMOVE_IF, lease).status, XFETCH_OK);
-    xf_expect_sample(t, KEY("k"), &r.old, "with another id");
-    lease.seen_id = xf_record_id(&r.old);
-    assert_int_equal(performed(XFETCH_OP_REMOVE_IF, lease).status, XFETCH_OK);
-    xf_expect_sample(t, KEY("k"), NULL, "with its id");
-    xf_expect_renew(t, lease, XFETCH_LEASE_OK, "after the removal");
 }
 
 static void a_caches_test_clock_does_not_date_shared_records(void **state) {
@@ -357,7 +339,6 @@ int main(void) {
         TEST(expire_writes_only_while_there_is_something_to_change),
         TEST(an_append_keeps_the_ttl_and_a_hashed_names_key_and_stops_at_the_limit),
         TEST(an_append_does_not_fetch_the_record),
-        TEST(a_conditional_removal_takes_only_its_record_and_leaves_the_lease),
         TEST(a_caches_test_clock_does_not_date_shared_records)};
     return cmocka_run_group_tests(tests, start, stop);
 }

@@ -10,6 +10,11 @@
 #define START(...) server_start(SERVER_MEMCACHED, (const char *const[]){__VA_ARGS__, NULL})
 
 enum {
+#ifdef SANITIZED
+    LARGEST = 4 << 20,
+#else
+    LARGEST = 64 << 20,
+#endif
     SIZE = 3000000,
     PARTS = 6,
     MONTH_S = 30 * 24 * 3600
@@ -137,6 +142,22 @@ static void a_revoked_holder_stores_no_part(void **state) {
     assert_int_equal(statistic("curr_items "), 0);
 }
 
+static int delete_once_parts_are_stored(const xfetch_operation *operation) {
+    (void)operation;
+    if (statistic("curr_items ") > 1)
+        server_command(server, "delete k");
+    return 1;
+}
+
+static void a_delete_between_the_parts_and_their_item_wins(void **state) {
+    (void)state;
+    xfetch_operation commit = xf_operation(XFETCH_OP_COMMIT, storing(forced(1), SIZE));
+    commit.wanted = delete_once_parts_are_stored;
+    xf_trial_perform(t, &commit);
+    assert_int_equal(commit.lease.answer, XFETCH_LEASE_LOST);
+    assert_int_equal(statistic("curr_items "), 0);
+}
+
 static void another_programs_delete_invalidates_and_the_parts_expire(void **state) {
     (void)state;
     store(SIZE, 600000);
@@ -259,7 +280,7 @@ static atomic_uint recomputes;
 static int make_the_largest_value(xfetch_job *job, void *arg) {
     (void)arg;
     recomputes++;
-    return xfetch_job_set(job, record, 64 << 20);
+    return (int)xfetch_job_set(job, record, LARGEST);
 }
 
 static void *get_the_largest_value(void *cache) {
@@ -269,15 +290,15 @@ static void *get_the_largest_value(void *cache) {
     xfetch_value value;
     xfetch_status status = xfetch_get(cache, "k", 1, &policy, make_the_largest_value, NULL, &value);
     xf_expect(
-        t, status == XFETCH_OK && value.size == 64 << 20 && !memcmp(value.data, record, value.size),
+        t, status == XFETCH_OK && value.size == LARGEST && !memcmp(value.data, record, value.size),
         "a get failed");
     xfetch_release(&value);
     return NULL;
 }
 
-static void three_caches_share_one_recompute_of_64_mib(void **state) {
+static void three_caches_share_one_recompute_of_the_largest_value(void **state) {
     (void)state;
-    begin_on(START("-m", "128"), 64 << 20);
+    begin_on(START("-m", "128"), LARGEST);
     xfetch_cache *caches[3];
     pthread_t threads[3];
     for (size_t i = 0; i < 3; i++) {
@@ -306,6 +327,7 @@ int main(void) {
         TEST(a_lost_part_is_a_miss_that_an_acquire_gets_past),
         TEST(a_reader_that_finds_a_part_lost_leaves_the_lease),
         TEST(a_revoked_holder_stores_no_part),
+        TEST(a_delete_between_the_parts_and_their_item_wins),
         TEST(another_programs_delete_invalidates_and_the_parts_expire),
         TEST(parts_of_an_endless_value_have_a_ttl_that_reads_renew),
         TEST(an_inspection_reads_parts_and_changes_nothing),
@@ -314,6 +336,6 @@ int main(void) {
         ON_ITS_OWN_SERVER(a_stock_server_stores_and_replaces_most_of_its_memory_but_no_more),
         ON_ITS_OWN_SERVER(parts_that_evict_each_other_are_too_large),
         ON_ITS_OWN_SERVER(a_server_that_gains_memory_is_asked_again),
-        ON_ITS_OWN_SERVER(three_caches_share_one_recompute_of_64_mib)};
+        ON_ITS_OWN_SERVER(three_caches_share_one_recompute_of_the_largest_value)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

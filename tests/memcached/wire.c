@@ -199,9 +199,8 @@ static void a_commit_prolongs_its_lease_before_it_sends_parts(void **state) {
                  SAY("VA 48 c7 t2\r\nxfm\1\0\0\0\0\1\0\0\0\0\0\0\0" ZEROS ZEROS ZEROS ZEROS "\r\n"),
                  SAY_LAST("")));
     unsigned char *record = rig_record(&r, 16 << 20);
-    xfetch_lease lease = {
-        "k",         1, .token = 1, .commit = XFETCH_COMMIT_STORE, .record = {record, 16 << 20},
-        .keep_ms = 1};
+    xfetch_lease lease = xf_storing((xfetch_lease){"k", 1, .token = 1}, &r.old);
+    lease.record = (xfetch_record){.data = record, .size = 16 << 20};
     xf_expect_commit(t, lease, XFETCH_LEASE_UNKNOWN, "a cut commit");
     free(record);
     end();

@@ -156,16 +156,18 @@ static void take_stored_part(xf_pipeline *pipeline, xf_exchange *exchange) {
     start(&s);
 }
 
-/* Returns whether it has begun to store the operation's record in parts. The old record stays
- * readable meanwhile, if the server has room for both. */
+/* Returns false if parts cannot hold the operation's record either. The old record stays readable
+ * while they are sent, if the server has room for both. */
 static bool store_parts(step *s, const xf_item *stored) {
     xf_meta_task *task = s->task;
     size_t size = s->operation->lease.record.size, room = xf_parts_room(s->pipeline);
     if (size > room)
         xf_meta_doubt_settings(s->pipeline);
-    if (size > room || task->transfer.state != XF_TRANSFER_NONE || !is_wanted(s->operation) ||
+    if (size > room || task->transfer.state != XF_TRANSFER_NONE ||
         xf_meta_room(s->pipeline, &s->location) < XFETCH_RECORD_HEADER_SIZE + XF_PARTS_FIELDS_SIZE)
         return false;
+    if (!is_wanted(s->operation))
+        return true;
     uint64_t memory = s->session->settings.memory;
     if (memory && size + stored->parts.record_size > memory / 4 * 3)
         xf_parts_end(s->pipeline, &task->exchange, stored->parts, 0);
@@ -180,7 +182,8 @@ static bool prepare(const step *s, const xf_item *stored, xfetch_operation *oper
     const xf_transfer *transfer = &s->task->transfer;
     xfetch_lease *lease = &operation->lease;
     if (!stores(operation)) {
-        if (transfer->state != XF_TRANSFER_LOST || transfer->parts.nonce != stored->parts.nonce)
+        if (transfer->state != XF_TRANSFER_LOST || !stored->record ||
+            transfer->parts.nonce != stored->parts.nonce)
             return false;
         operation->kind = XFETCH_OP_REMOVE_IF;
         lease->seen_id = xf_record_id(stored->record);
@@ -195,8 +198,7 @@ static bool prepare(const step *s, const xf_item *stored, xfetch_operation *oper
     return true;
 }
 
-/* Once the outcome is known, ends the parts that it leaves unnamed: old ones, and the task's own.
- */
+/* Ends the parts that the outcome leaves unnamed: old ones, and the task's own. */
 static void end_parts(xf_pipeline *pipeline, xf_meta_task *task, bool own_are_named) {
     task->exchange.repeatable = false;
     xf_parts_end(pipeline, &task->exchange, task->left, task->left_keep_s);
