@@ -70,7 +70,8 @@ static void clear_and_list_pass_over_a_cache_whose_prefix_starts_with_theirs(voi
         assert_int_equal(xfetch_clear(own->cache), XFETCH_OK);
         assert_int_equal(client_get(other, key), XFETCH_FROM_CACHE);
         assert_int_equal(client_commit(other, &lease), XFETCH_LEASE_OK);
-        assert_string_equal(server_command(server, "DBSIZE\r\nFLUSHALL"), ":1\r\n+OK\r\n");
+        assert_string_equal(server_command(server, "DBSIZE"), ":1\r\n");
+        assert_int_equal(xfetch_invalidate(other->cache, key, strlen(key)), XFETCH_OK);
         client_close(own);
         client_close(other);
     }
@@ -91,6 +92,9 @@ static void clear_ends_leases_and_backoffs_and_spares_foreign_data(void **state)
     client *user = open_under(NULL);
     xfetch_lease held = lease_on("held", 1), failed = fail_once(user, "failed");
     assert_int_equal(client_acquire(user, &held), XFETCH_LEASE_OK);
+    failed.failures = 0;
+    assert_int_equal(client_acquire(user, &failed), XFETCH_LEASE_BACKOFF);
+    assert_int_equal(failed.failures, 3);
     server_command(server, "SET xfetch:text x\r\nHSET xfetch:hash name x");
     assert_int_equal(xfetch_clear(user->cache), XFETCH_OK);
     assert_string_equal(server_command(server, "DBSIZE"), ":2\r\n");

@@ -66,15 +66,20 @@ bool xf_parse_time(xf_reply *reply, uint64_t *time_ns) {
     return true;
 }
 
+static unsigned failures_of(const xf_reply *item) {
+    uint64_t failures = 0;
+    return number_of(item, UINT_MAX, &failures) ? (unsigned)failures : 0;
+}
+
 bool xf_parse_acquire(xf_reply *reply, xfetch_operation *operation) {
     xfetch_lease *lease = &operation->lease;
-    uint64_t answer = 0, failures = 0;
+    uint64_t answer = 0;
     xf_reply *detail = xf_reply_at(reply, 1);
     if (!number_of(xf_reply_at(reply, 0), XF_SCRIPT_HELD, &answer))
         return false;
 
     if (answer == XF_SCRIPT_OK) {
-        lease->failures = number_of(detail, UINT_MAX, &failures) ? (unsigned)failures : 0;
+        lease->failures = failures_of(detail);
         lease->answer = XFETCH_LEASE_OK;
     } else if (answer == XF_SCRIPT_FOUND && xf_reply_is(detail, XF_REPLY_STRING) &&
                detail->bytes.size >= XFETCH_RECORD_HEADER_SIZE) {
@@ -83,6 +88,7 @@ bool xf_parse_acquire(xf_reply *reply, xfetch_operation *operation) {
     } else if (answer == XF_SCRIPT_BACKOFF && xf_reply_is(detail, XF_REPLY_INTEGER) &&
                number_of(xf_reply_at(reply, 2), XF_NEVER, &lease->backoff_ms)) {
         lease->error = (int)detail->number;
+        lease->failures = failures_of(xf_reply_at(reply, 3));
         lease->answer = XFETCH_LEASE_BACKOFF;
     } else if (answer == XF_SCRIPT_HELD) {
         if (!number_of(detail, UINT64_MAX, &operation->holder))

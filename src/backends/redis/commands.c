@@ -1,7 +1,6 @@
 #include "backends/redis/commands.h"
 
 #include "base/bytes.h"
-#include "base/reserved.h"
 
 #include <stdio.h>
 
@@ -26,28 +25,12 @@ static void write_id(xf_stream *stream, uint64_t id) {
     xf_resp_text(stream, (xf_text){bytes, sizeof bytes});
 }
 
-/* How many more fields may hold what was appended to a record; see append.lua. Tags are read with
- * every tagged hit and are never appended to, so they keep the cheaper read. */
-static unsigned pieces_of(xf_text key) {
-    uint64_t tag = 0;
-    return xf_is_reserved_key(key.data, key.size) &&
-                   !xf_reserved_number(key.data, key.size, XF_KEY_TAG, &tag)
-               ? 15
-               : 0;
-}
-
-static void write_get(xf_pipeline *pipeline, const xf_command *command) {
+static void write_get(xf_pipeline *pipeline, xf_text key) {
     static const char start[] = "*3\r\n$4\r\nHGET\r\n", end[] = "$6\r\nrecord\r\n";
     xf_stream *stream = &pipeline->stream;
-    unsigned pieces = pieces_of(xf_command_key(command));
-    if (pieces > 0)
-        xf_resp_begin(stream, "HMGET", 3 + pieces);
-    else
-        xf_stream_copy(stream, start, sizeof start - 1);
-    xf_resp_joined(stream, xf_session_settings(pipeline)->prefix, xf_command_key(command));
+    xf_stream_copy(stream, start, sizeof start - 1);
+    xf_resp_joined(stream, xf_session_settings(pipeline)->prefix, key);
     xf_stream_copy(stream, end, sizeof end - 1);
-    for (unsigned piece = 1; piece <= pieces; piece++)
-        xf_resp_number(stream, piece);
 }
 
 static void write_now(xf_pipeline *pipeline) {
@@ -107,7 +90,7 @@ void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
     xfetch_operation_kind kind = command->operation->kind;
     switch (kind == XFETCH_OP_SET && command->too_large ? XFETCH_OP_REMOVE : kind) {
     case XFETCH_OP_GET:
-        write_get(pipeline, command);
+        write_get(pipeline, key);
         break;
     case XFETCH_OP_SET:
         xf_session_script(pipeline, XF_SCRIPT_SET, key, 2);
@@ -137,9 +120,8 @@ void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
         write_stored(stream, command);
         break;
     case XFETCH_OP_APPEND:
-        xf_session_script(pipeline, XF_SCRIPT_APPEND, key, 2);
+        xf_session_script(pipeline, XF_SCRIPT_APPEND, key, 1);
         xf_resp_text(stream, (xf_text){lease->record.data, lease->record.size});
-        xf_resp_number(stream, pieces_of(key));
         break;
     case XFETCH_OP_REMOVE_IF:
         xf_session_script(pipeline, XF_SCRIPT_FORGET, key, 1);
@@ -152,20 +134,6 @@ void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
 
 static bool is_number(const xf_reply *reply, int64_t number) {
     return reply->type == XF_REPLY_INTEGER && reply->number == number;
-}
-
-static xfetch_status join_pieces(const xf_allocator *allocator, xf_reply *pieces,
-                                 xfetch_record *record) {
-    if (!xf_reply_is(xf_reply_at(pieces, 0), XF_REPLY_STRING))
-        return XFETCH_NOT_FOUND;
-    const xf_reply *end = xf_reply_after(pieces);
-    size_t size = 0;
-    for (const xf_reply *piece = pieces + 1; piece < end; piece++)
-        size += piece->bytes.size;
-    unsigned char *at = xf_record_new(allocator, size, record);
-    for (const xf_reply *piece = pieces + 1; at && piece < end; at += piece++->bytes.size)
-        memcpy(at, xf_reply_text(piece).data, piece->bytes.size);
-    return at ? XFETCH_OK : XFETCH_NO_MEMORY;
 }
 
 static bool read_get(const xf_command *command, xf_reply *reply) {
@@ -218,11 +186,7 @@ bool xf_command_read(const xf_pipeline *pipeline, const xf_command *command) {
             return xf_parse_lease_state(reply,
                                         XF_CONTAINER(operation, xf_inspecting, get)->inspection) &&
                    read_get(command, xf_reply_at(reply, 0));
-        if (reply->type != XF_REPLY_ARRAY || pieces_of(xf_command_key(command)) == 0)
-            return read_get(command, reply);
-        operation->status = join_pieces(&xf_session_settings(pipeline)->net.allocator, reply,
-                                        &operation->lease.record);
-        return true;
+        return read_get(command, reply);
     case XFETCH_OP_ACQUIRE:
         return xf_parse_acquire(reply, operation);
     case XFETCH_OP_RENEW:

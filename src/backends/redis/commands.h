@@ -1,4 +1,4 @@
-/* The operations as commands: a plain HGET or HMGET to read, and one script for everything else. */
+/* The operations as commands: a plain HGET to read, and one script for everything else. */
 #ifndef XF_REDIS_COMMANDS_H
 #define XF_REDIS_COMMANDS_H
 

@@ -172,6 +172,7 @@ static void take_time(xf_pipeline *pipeline, xf_exchange *none) {
     uint64_t sent_ns = session->time_asked_ns, server_ns = 0;
     session->time_asked_ns = 0;
 
+    /* The time is the last thing that a greeting asks for. */
     if (!session->served) {
         session->served = true;
         peer->proxy = session->proxied;
@@ -246,7 +247,6 @@ static void take_pong(xf_pipeline *pipeline, xf_exchange *none) {
     /* A server that cannot save says so even to PING, yet it serves hits. */
     if (reply->type == XF_REPLY_ERROR && !xf_reply_is_error(reply, "MISCONF"))
         refuse(pipeline, "the server refuses the connection");
-    session->greeted = true;
     session->proxied = xf_text_is(xf_reply_text(reply), "PONG");
 }
 

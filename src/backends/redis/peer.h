@@ -54,10 +54,9 @@ typedef struct xf_session {
     unsigned scripts_sent;  /* a bit for each xf_script_id */
     uint64_t time_asked_ns; /* when the unanswered request for the time was sent, or 0 */
     bool brief;             /* it keeps to commands that twemproxy passes on */
-    bool proxied;           /* the greeting has shown a proxy, or it is brief */
+    bool proxied;           /* the greeting has shown a proxy */
     bool time_by_script;
-    bool greeted; /* its PING was answered */
-    bool served;  /* so was the rest of the greeting, which ends with the time */
+    bool served; /* its whole greeting has been answered */
 } xf_session;
 
 extern const xf_protocol xf_server_protocol, xf_sentinel_protocol;

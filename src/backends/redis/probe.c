@@ -28,6 +28,7 @@ void xf_question_take(xf_pipeline *pipeline, xf_exchange *exchange) {
 
 static void write_question(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_question *self = question_of(exchange);
+    xf_session_of(pipeline)->served = true;
     if (self->tries++ < MOST_TRIES)
         self->write(pipeline, exchange);
 }
@@ -42,8 +43,9 @@ static void greet_briefly(xf_pipeline *pipeline) {
     xf_session_greet(pipeline);
 }
 
+/* A hang-up on the question itself is an answer of a kind, and no fault to log. */
 static void close_examiner(xf_pipeline *pipeline) {
-    if (pipeline->stream.fault == XF_FAULT_CLOSED && xf_session_of(pipeline)->greeted)
+    if (pipeline->stream.fault == XF_FAULT_CLOSED && xf_session_of(pipeline)->served)
         pipeline->excused = true;
     xf_session_end(pipeline);
 }

@@ -13,7 +13,7 @@ end
 
 local now_ms = node_ms()
 local backoff_ms = backoff_left(now_ms)
-if backoff_ms then return {BACKOFF, tonumber(state[9]) or 0, backoff_ms} end
+if backoff_ms then return {BACKOFF, tonumber(state[9]) or 0, backoff_ms, state[8]} end
 
 -- The holder's own token may ask again.
 if holder ~= token and is_held(now_ms) then
