@@ -34,7 +34,8 @@ function(xfetch_add_pair name export)
         target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,--as-needed)
     endif()
     if(NOT APPLE)
-        target_link_options(${name} PRIVATE LINKER:-z,relro,-z,now)
+        # With nodelete, dlclose does not unmap code that the threads of an open cache are running.
+        target_link_options(${name} PRIVATE LINKER:-z,relro,-z,now,-z,nodelete)
         # Not for everyone, since clang leaves a sanitizer's symbols for the program to define.
         if(XFETCH_STRICT AND NOT XFETCH_SANITIZE)
             target_link_options(${name} PRIVATE LINKER:--no-undefined)

@@ -139,7 +139,6 @@ static void attach(xfetch_backend *backend, const xfetch_host *host) {
 static void after_fork(xfetch_backend *backend) {
     memcached *self = memcached_of(backend);
     self->shared.holder = xf_this_holder();
-    xf_tls_after_fork(self->shared.net.tls);
     xf_client_after_fork(self->client);
 }
 

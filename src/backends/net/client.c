@@ -1,7 +1,9 @@
 /* The client's calls, and its thread. Other threads reach that only through the inbox. */
 #include "backends/net/client.h"
 
+#include "backends/net/errand.h"
 #include "backends/net/reactor.h"
+#include "backends/net/tls.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
 
@@ -43,6 +45,7 @@ static void reset(xf_client *client) {
 }
 
 xf_client *xf_client_new(const xf_net *net) {
+    xf_errands_guard_forks();
     xf_client *client = calloc(1, sizeof *client);
     if (client) {
         client->net = net;
@@ -127,6 +130,8 @@ static void *run(void *arg) {
             xf_wakeup_clear(&client->wakeup);
     }
     xf_reactor_destroy(&reactor);
+    if (client->net->tls)
+        xf_tls_end_thread();
     return NULL;
 }
 
@@ -305,9 +310,9 @@ void xf_client_free(xf_client *client) {
     for (member *each = client->members, *next; each; each = next) {
         next = each->next;
         xf_server_free_lines(&each->server, false);
-        xf_resolver_destroy(&each->server.target.resolver);
         pthread_mutex_destroy(&each->server.mutex);
-        free(each);
+        if (xf_resolver_destroy(&each->server.target.resolver))
+            free(each);
     }
     pthread_mutex_destroy(&client->mutex);
     free(client);

@@ -1,5 +1,6 @@
 #include "backends/net/line.h"
 
+#include "backends/net/errand.h"
 #include "backends/net/tls.h"
 #include "base/clock.h"
 
@@ -145,6 +146,13 @@ static void check_lookup(xf_line *line, uint64_t now_ns) {
                        "cannot resolve the host: %s", gai_strerror(error));
 }
 
+/* Logging in may call the program's hook for credentials. */
+static void introduce(xf_line *line, void (*step)(xf_pipeline *pipeline)) {
+    xf_errand_begin(XF_ERRAND_SLOW);
+    step(&line->pipeline);
+    xf_errand_end(XF_ERRAND_SLOW);
+}
+
 static void go_on_opening(xf_line *line, uint64_t now_ns) {
     xf_pipeline *pipeline = &line->pipeline;
     xf_stream *stream = &pipeline->stream;
@@ -161,7 +169,7 @@ static void go_on_opening(xf_line *line, uint64_t now_ns) {
     if (line->phase == XF_LINE_SHAKING && (!stream->net->tls || xf_tls_handshake(stream))) {
         line->phase = XF_LINE_GREETING;
         memset(line->state, 0, protocol_of(line)->state_size);
-        protocol_of(line)->greet(pipeline);
+        introduce(line, protocol_of(line)->greet);
     }
 }
 
@@ -276,7 +284,7 @@ void xf_line_advance(xf_line *line, uint64_t now_ns) {
     }
     if (line->phase == XF_LINE_READY && now_ns >= pipeline->tend_ns) {
         pipeline->tend_ns = XF_NEVER;
-        protocol_of(line)->tend(pipeline);
+        introduce(line, protocol_of(line)->tend);
     }
     flush(line);
     while (line->phase == XF_LINE_READY && write_exchanges(line))

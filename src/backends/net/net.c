@@ -1,5 +1,6 @@
 #include "backends/net/net.h"
 
+#include "backends/net/errand.h"
 #include "base/checksum.h"
 #include "base/message.h"
 
@@ -20,14 +21,20 @@ xfetch_status xf_net_check(const xf_net *net, xfetch_error *error) {
     return XFETCH_OK;
 }
 
+void xf_net_log(const xf_net *net, const xf_address *address, xfetch_log_level level,
+                const char *text) {
+    xf_errand_begin(XF_ERRAND_SLOW);
+    xf_log(net->config, level, "%s %s: %s", net->name, xf_address_format(address).text, text);
+    xf_errand_end(XF_ERRAND_SLOW);
+}
+
 void xf_trouble_report(xf_trouble *trouble, const xf_net *net, const xf_address *address,
                        const char *cause) {
     uint32_t hash = (uint32_t)xf_xxh64(cause, strlen(cause), 0) | 1;
     for (size_t i = 0; i < XF_TROUBLE_CAUSES; i++) {
         uint32_t logged = 0;
         if (atomic_compare_exchange_strong(&trouble->causes[i], &logged, hash)) {
-            xf_log(net->config, XFETCH_LOG_ERROR, "%s %s: %s", net->name,
-                   xf_address_format(address).text, cause);
+            xf_net_log(net, address, XFETCH_LOG_ERROR, cause);
             return;
         }
         if (logged == hash)
@@ -41,6 +48,5 @@ void xf_trouble_end(xf_trouble *trouble, const xf_net *net, const xf_address *ad
         return;
     for (size_t i = 1; i < XF_TROUBLE_CAUSES; i++)
         atomic_store(&trouble->causes[i], 0);
-    xf_log(net->config, XFETCH_LOG_INFO, "%s %s: %s", net->name, xf_address_format(address).text,
-           news);
+    xf_net_log(net, address, XFETCH_LOG_INFO, news);
 }

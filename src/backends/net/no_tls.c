@@ -12,8 +12,7 @@ void xf_tls_close(xf_tls *tls) {
     (void)tls;
 }
 
-void xf_tls_after_fork(xf_tls *tls) {
-    (void)tls;
+void xf_tls_end_thread(void) {
 }
 
 bool xf_tls_handshake(xf_stream *stream) {

@@ -2,7 +2,8 @@
  *
  * IP addresses and paths need no lookup. getaddrinfo takes no deadline, so a name is looked up on
  * a short-lived thread, afresh for each new connection; connections that open meanwhile share it.
- * When it fails or is slow, the last good answer stands. Only xf_resolver_destroy waits for it. */
+ * When it fails or is slow, the last good answer stands for a minute. Only xf_resolver_destroy
+ * waits for it. */
 #ifndef XF_NET_RESOLVER_H
 #define XF_NET_RESOLVER_H
 
@@ -21,6 +22,7 @@ typedef struct xf_endpoint {
     socklen_t size;
     union {
         struct sockaddr any;
+        struct sockaddr_in ip4;
         struct sockaddr_in6 ip;
         struct sockaddr_un local;
     } as;
@@ -39,17 +41,22 @@ typedef struct xf_resolver {
     bool running, joinable;
     int error; /* of the last lookup */
     xf_endpoints known;
+    uint64_t doubted_ns; /* when the first lookup since that answer began, or 0 */
 } xf_resolver;
 
-/* Also resets one that a fork has inherited. `address` must outlive it. */
+/* For one that is zeroed, or that a fork has inherited with its last good answer. `address` must
+ * outlive it. */
 void xf_resolver_init(xf_resolver *resolver, const xf_address *address);
-void xf_resolver_destroy(xf_resolver *resolver);
+
+/* Returns false if it has left a lookup running, and so it and `address` must never be freed. That
+ * happens only after a fork that cut an errand short, when a lookup may never end. */
+bool xf_resolver_destroy(xf_resolver *resolver);
 
 /* Returns true, with the endpoints, when no lookup is needed. Otherwise one is now running. */
 bool xf_resolver_start(xf_resolver *resolver, xf_endpoints *endpoints);
 
-/* Returns whether the lookup has ended. Either way it gives the last good answer, and the error for
- * gai_strerror in case that is empty. */
+/* Returns whether the lookup has ended. Either way it gives the last good answer if that stands,
+ * and the error for gai_strerror in case that is empty. */
 bool xf_resolver_ended(xf_resolver *resolver, xf_endpoints *endpoints, int *error);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include "base/random.h"
 
+#include <stdio.h>
+
 enum {
     /* A refusal is cheap to meet again, and silence is not. Either pause doubles twice. */
     PAUSE_AFTER_REFUSAL_MS = 50,
@@ -55,11 +57,13 @@ void xf_server_report(xf_server *server, const char *cause) {
 /* Once a minute at most, since it comes and goes with the load. */
 static void complain(xf_server *server, const char *cause, uint64_t now_ns) {
     uint64_t due_ns = server->complaint_ns;
-    if (now_ns >= due_ns && atomic_compare_exchange_strong(&server->complaint_ns, &due_ns,
+    if (now_ns < due_ns || !atomic_compare_exchange_strong(&server->complaint_ns, &due_ns,
                                                            xf_after_ms(now_ns, COMPLAINT_PAUSE_MS)))
-        xf_log(server->target.net->config, XFETCH_LOG_WARNING,
-               "%s %s: no further connection can be opened, so the open ones are shared: %s",
-               server->target.net->name, xf_address_format(&server->target.address).text, cause);
+        return;
+    char text[300];
+    (void)snprintf(text, sizeof text,
+                   "no further connection can be opened, so the open ones are shared: %s", cause);
+    xf_net_log(server->target.net, &server->target.address, XFETCH_LOG_WARNING, text);
 }
 
 /* Shortens a pause by up to a quarter, at random, so that the processes of a fleet do not all come

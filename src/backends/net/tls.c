@@ -1,7 +1,9 @@
 /* OpenSSL reaches the socket through the stream, so it cannot block or raise SIGPIPE. Its error
- * queue belongs to the calling thread: it is emptied before and after each call. */
+ * queue belongs to the calling thread: it is emptied before and after each call. Every call
+ * is part of an errand, and so is every use of the mutex. */
 #include "backends/net/tls.h"
 
+#include "backends/net/errand.h"
 #include "base/checksum.h"
 #include "base/clock.h"
 #include "os/thread.h"
@@ -125,20 +127,14 @@ static uint64_t version_of_files(const xf_tls *tls) {
 }
 
 /* A certificate and its key are seldom replaced together. Until they match, the old ones serve. */
-static SSL *new_session(const xf_net *net) {
-    xf_tls *tls = net->tls;
-    xfetch_error error;
-    xfetch_status status = XFETCH_OK;
+static SSL *new_session(xf_tls *tls, xfetch_error *warning) {
     uint64_t version = version_of_files(tls);
     pthread_mutex_lock(&tls->mutex);
     if (version != tls->version)
-        status = replace_context(tls, &error);
+        replace_context(tls, warning);
     tls->version = version;
     SSL *session = SSL_new(tls->context);
     pthread_mutex_unlock(&tls->mutex);
-    if (status != XFETCH_OK)
-        xf_log(net->config, XFETCH_LOG_WARNING, "%s: the old certificates stay in use, since %s",
-               net->name, error.message);
     return session;
 }
 
@@ -188,24 +184,40 @@ static size_t settle(xf_stream *stream, int result) {
     return 0;
 }
 
-static size_t write_session(xf_stream *stream, const void *bytes, size_t size) {
+static bool enter(xf_stream *stream) {
+    if (!xf_errand_begin(XF_ERRAND_TLS))
+        return xf_stream_fail(stream, XF_FAULT_REFUSED, "TLS has ended, as the process exits");
     ERR_clear_error();
-    return settle(stream, SSL_write(stream->session, bytes, (int)xf_min(size, INT_MAX)));
+    return true;
+}
+
+static size_t leave(xf_stream *stream, int result) {
+    size_t size = settle(stream, result);
+    xf_errand_end(XF_ERRAND_TLS);
+    return size;
+}
+
+static size_t write_session(xf_stream *stream, const void *bytes, size_t size) {
+    int most = (int)xf_min(size, INT_MAX);
+    return enter(stream) ? leave(stream, SSL_write(stream->session, bytes, most)) : 0;
 }
 
 static size_t read_session(xf_stream *stream, void *bytes, size_t size) {
-    ERR_clear_error();
-    return settle(stream, SSL_read(stream->session, bytes, (int)xf_min(size, INT_MAX)));
+    int most = (int)xf_min(size, INT_MAX);
+    return enter(stream) ? leave(stream, SSL_read(stream->session, bytes, most)) : 0;
 }
 
 static void end_session(xf_stream *stream) {
-    SSL_free(stream->session);
+    if (xf_errand_begin(XF_ERRAND_TLS)) {
+        SSL_free(stream->session);
+        xf_errand_end(XF_ERRAND_TLS);
+    }
 }
 
-static bool start_session(xf_stream *stream) {
+static bool start_session(xf_stream *stream, xfetch_error *warning) {
     static const xf_cipher cipher = {write_session, read_session, end_session};
-    const xf_tls *tls = stream->net->tls;
-    SSL *session = new_session(stream->net);
+    xf_tls *tls = stream->net->tls;
+    SSL *session = new_session(tls, warning);
     stream->session = session;
     stream->cipher = &cipher;
     BIO *bio = session ? BIO_new(tls->socket_method) : NULL;
@@ -227,17 +239,29 @@ static bool start_session(xf_stream *stream) {
 }
 
 bool xf_tls_handshake(xf_stream *stream) {
-    bool started = stream->session || start_session(stream);
+    if (!enter(stream))
+        return false;
+    xfetch_error warning = {""};
+    bool started = stream->session || start_session(stream, &warning);
     ERR_clear_error();
     if (!started)
-        return xf_stream_fail(stream, XF_FAULT_MEMORY, "out of memory");
-    return settle(stream, SSL_connect(stream->session)) > 0;
+        xf_stream_fail(stream, XF_FAULT_MEMORY, "out of memory");
+    bool done = started && settle(stream, SSL_connect(stream->session)) > 0;
+    xf_errand_end(XF_ERRAND_TLS);
+    if (warning.message[0]) {
+        char text[sizeof warning.message + 50];
+        (void)snprintf(text, sizeof text, "the old certificates stay in use, since %s",
+                       warning.message);
+        xf_net_log(stream->net, stream->address, XFETCH_LOG_WARNING, text);
+    }
+    return done;
 }
 
 /* ---- Life cycle ---- */
 
 static xfetch_status set_up(xf_tls *tls, const xf_tls_options *options, xfetch_error *error) {
     const char *name = options->server_name;
+    pthread_mutex_init(&tls->mutex, NULL);
     if (name && xf_address_of_host(xf_text_of(name), 1, &tls->expected, NULL) != XFETCH_OK)
         return xf_fail(error, XFETCH_INVALID,
                        "tls_server_name is neither a name nor an IP address");
@@ -264,31 +288,41 @@ static xfetch_status set_up(xf_tls *tls, const xf_tls_options *options, xfetch_e
 }
 
 xfetch_status xf_tls_open(const xf_tls_options *options, xf_tls **tls, xfetch_error *error) {
-    *tls = calloc(1, sizeof **tls);
-    if (!*tls)
-        return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
-    pthread_mutex_init(&(*tls)->mutex, NULL);
+    *tls = NULL;
+    xf_errands_guard_forks();
+    if (!xf_errand_begin(XF_ERRAND_TLS))
+        return xf_fail(error, XFETCH_BACKEND_FAILED, "TLS has ended, as the process exits");
     int cancel_state = xf_cancel_hold();
-    xfetch_status status = set_up(*tls, options, error);
+    xf_tls *made = calloc(1, sizeof *made);
+    xfetch_status status =
+        made ? set_up(made, options, error) : xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
     xf_cancel_restore(cancel_state);
+    xf_errand_end(XF_ERRAND_TLS);
     if (status != XFETCH_OK) {
-        xf_tls_close(*tls);
-        *tls = NULL;
+        xf_tls_close(made);
+        return status;
     }
-    return status;
+    xf_errands_guard_exit();
+    *tls = made;
+    return XFETCH_OK;
 }
 
 void xf_tls_close(xf_tls *tls) {
     if (!tls)
         return;
-    SSL_CTX_free(tls->context);
-    BIO_meth_free(tls->socket_method);
+    if (xf_errand_begin(XF_ERRAND_TLS)) {
+        SSL_CTX_free(tls->context);
+        BIO_meth_free(tls->socket_method);
+        xf_errand_end(XF_ERRAND_TLS);
+    }
     for (size_t i = 0; i < FILES; i++)
         free(tls->files[i]);
     free(tls);
 }
 
-void xf_tls_after_fork(xf_tls *tls) {
-    if (tls)
-        pthread_mutex_init(&tls->mutex, NULL);
+void xf_tls_end_thread(void) {
+    if (xf_errand_begin(XF_ERRAND_TLS)) {
+        OPENSSL_thread_stop();
+        xf_errand_end(XF_ERRAND_TLS);
+    }
 }

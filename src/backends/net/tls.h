@@ -22,9 +22,11 @@ static inline bool xf_tls_options_given(const xf_tls_options *options) {
  * open, and again for a new connection when one of them has changed. */
 xfetch_status xf_tls_open(const xf_tls_options *options, xf_tls **tls, xfetch_error *error);
 
-/* Both take NULL. Close it after the client is freed. */
+/* Takes NULL. Close it after the client is freed. */
 void xf_tls_close(xf_tls *tls);
-void xf_tls_after_fork(xf_tls *tls);
+
+/* For a thread of ours that is about to end, which would enter OpenSSL outside any errand. */
+void xf_tls_end_thread(void);
 
 /* Sets a connected stream's cipher. It does not wait, and is called until it returns true or fails
  * the stream. */

@@ -45,7 +45,6 @@ static void attach(xfetch_backend *backend, const xfetch_host *host) {
 static void after_fork(xfetch_backend *backend) {
     xf_redis *redis = xf_redis_of(backend);
     name_process(&redis->settings);
-    xf_tls_after_fork(redis->settings.net.tls);
     xf_topology_after_fork(&redis->topology);
     xf_listeners_after_fork(&redis->listeners);
     xf_client_after_fork(redis->settings.client);
