@@ -80,25 +80,43 @@ static void a_process_at_its_descriptor_limit_goes_on_caching(server_kind kind) 
     farm_stop(&f);
 }
 
-static bool all_of_a_burst_hit(const farm *f, crowd *c) {
-    uint64_t errors = counters_of(c->cache).backend_errors;
-    c->count = 0;
-    crowd_start(c, MOST_THREADS);
-    crowd_end(c);
-    assert_in_range(c->longest_ms, 0, 3 * f->timeout_ms);
-    assert_int_equal(counters_of(c->cache).backend_errors - errors, MOST_THREADS - c->count);
-    return c->count == MOST_THREADS;
-}
-
-/* The timeout allows one round trip and not two. So the first burst, which must open a connection,
- * runs into it, and a later one must use the connection that was opened too late for the first. */
-static void hits_on_a_slow_server_take_one_round_trip_or_time_out(server_kind kind) {
+/* The timeout allows one round trip and not two. Calls that first wait for a connection to open
+ * take longer, but the server is never silent for that long. */
+static void hits_on_a_slow_server_do_not_time_out(server_kind kind) {
     farm f = farm_start(kind, 1, NULL);
     f.timeout_ms = 1700;
     crowd c = {.cache = farm_open(&f), .work = hit_once};
     fill(c.cache, MOST_THREADS);
     farm_delay(&f, 900);
-    AWAIT(all_of_a_burst_hit(&f, &c));
+    proxy_cut(f.proxies[0], PROXY_OPEN);
+    crowd_start(&c, MOST_THREADS);
+    crowd_end(&c);
+    assert_in_range(c.longest_ms, 0, 3 * f.timeout_ms);
+    assert_int_equal(c.count, MOST_THREADS);
+    xfetch_close(c.cache);
+    farm_stop(&f);
+}
+
+/* The burst asks for more connections. They time out while the first is idle. */
+static void connections_that_hang_as_they_open_fail_no_call(server_kind kind) {
+    farm f = farm_start(kind, 1, NULL);
+    f.direct = true;
+    xfetch_cache *filler = farm_open(&f);
+    fill(filler, BURST);
+    xfetch_close(filler);
+    f.direct = false;
+    f.timeout_ms = 2000;
+    crowd c = {.cache = farm_open(&f), .work = hit_once};
+    assert_true(is_cached(c.cache, 0));
+    farm_delay(&f, 100);
+    proxy_stall(f.proxies[0], PROXY_LATER);
+    for (int burst = 0; burst < 2; burst++) {
+        crowd_start(&c, BURST);
+        crowd_end(&c);
+        nap_ms(burst == 0 ? f.timeout_ms + 200 : 0);
+    }
+    assert_true(proxy_count(f.proxies[0]).connections > 1);
+    assert_int_equal(c.count, 2 * BURST);
     xfetch_close(c.cache);
     farm_stop(&f);
 }
@@ -151,7 +169,8 @@ static void a_batch_waits_once_for_all_its_frozen_servers(server_kind kind) {
 int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(a_server_at_its_client_limit_goes_on_serving),
                             FOR_BOTH(a_process_at_its_descriptor_limit_goes_on_caching),
-                            FOR_BOTH(hits_on_a_slow_server_take_one_round_trip_or_time_out),
+                            FOR_BOTH(hits_on_a_slow_server_do_not_time_out),
+                            FOR_BOTH(connections_that_hang_as_they_open_fail_no_call),
                             FOR_BOTH(a_slow_server_does_not_delay_an_event_loops_hits_on_others),
                             FOR_BOTH(a_batch_waits_once_for_all_its_frozen_servers)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);

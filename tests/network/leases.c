@@ -99,6 +99,51 @@ static void leases_outlast_connections_that_go_silent(server_kind kind) {
     farm_stop(&f);
 }
 
+/* A connection that the holder already has still works. */
+static void leases_outlast_a_connection_that_hangs_as_it_opens(server_kind kind) {
+    farm f = farm_start(kind, 1, NULL);
+    f.timeout_ms = (uint64_t)2 * LEASE_MS;
+    holder h = {.cache = farm_open(&f), .count = 1};
+    assert_false(is_cached(h.cache, 0));
+    proxy_stall(f.proxies[0], PROXY_LATER);
+    holder_start(&h);
+    assert_holder_keeps_its_keys(f, &h);
+    holder_end(&h);
+    assert_int_equal(counters_of(h.cache).backend_errors, 0);
+    xfetch_close(h.cache);
+    farm_stop(&f);
+}
+
+/* The pool's one connection is stalled under a blocking read. That of the renewals would answer. */
+static void reads_wait_for_the_pool_and_leave_the_renewals_connection_alone(server_kind kind) {
+    farm f = farm_start(kind, 1, NULL);
+    f.pool_size = 1;
+    holder h = {.cache = farm_open(&f), .first = 2, .count = 1};
+    crowd reader = {.cache = h.cache, .work = hit_once};
+    event_loop loop = loop_open(h.cache);
+    assert_int_equal(xfetch_set(h.cache, "k0", 2, NULL, "k0", 2), XFETCH_OK);
+    assert_int_equal(xfetch_set(h.cache, "k1", 2, NULL, "k1", 2), XFETCH_OK);
+    holder_start(&h);
+    AWAIT(proxy_count(f.proxies[0]).open_connections == 2);
+    nap_ms(LEASE_MS / 2);
+    proxy_stall(f.proxies[0], 0);
+    crowd_start(&reader, 1);
+    nap_ms(LEASE_MS / 4);
+    loop_get(&loop, 1, NULL, NULL);
+    assert_holder_keeps_its_keys(f, &h);
+    loop_turn(&loop);
+    assert_int_equal(loop.pending, 1);
+
+    proxy_resume(f.proxies[0]);
+    LOOP_UNTIL(&loop, loop.statuses[XFETCH_OK] == 1);
+    crowd_end(&reader);
+    holder_end(&h);
+    assert_int_equal(reader.count, 1);
+    xfetch_async_close(loop.async);
+    xfetch_close(h.cache);
+    farm_stop(&f);
+}
+
 static void frozen_servers_cost_no_lease_on_the_others(server_kind kind) {
     farm f = farm_start(kind, 4, NULL);
     f.timeout_ms = (uint64_t)2 * LEASE_MS;
@@ -166,11 +211,14 @@ static void a_lease_that_ran_out_is_counted_and_logged(server_kind kind) {
 }
 
 int main(int argc, char **argv) {
-    const trial trials[] = {FOR_BOTH(a_large_batch_keeps_all_its_keys),
-                            FOR_BOTH(renewals_do_not_queue_behind_reads),
-                            FOR_BOTH(leases_outlast_connections_that_go_silent),
-                            FOR_BOTH(frozen_servers_cost_no_lease_on_the_others),
-                            FOR_BOTH(renewals_do_not_move_the_old_values),
-                            FOR_BOTH(a_lease_that_ran_out_is_counted_and_logged)};
+    const trial trials[] = {
+        FOR_BOTH(a_large_batch_keeps_all_its_keys),
+        FOR_BOTH(renewals_do_not_queue_behind_reads),
+        FOR_BOTH(leases_outlast_connections_that_go_silent),
+        FOR_BOTH(leases_outlast_a_connection_that_hangs_as_it_opens),
+        FOR_BOTH(reads_wait_for_the_pool_and_leave_the_renewals_connection_alone),
+        FOR_BOTH(frozen_servers_cost_no_lease_on_the_others),
+        FOR_BOTH(renewals_do_not_move_the_old_values),
+        FOR_BOTH(a_lease_that_ran_out_is_counted_and_logged)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);
 }

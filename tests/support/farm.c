@@ -76,6 +76,11 @@ void farm_delay(const farm *f, unsigned ms) {
 }
 
 xfetch_cache *farm_open(const farm *f) {
+    xfetch_backend *backend;
+    return farm_open_backend(f, &backend);
+}
+
+xfetch_cache *farm_open_backend(const farm *f, xfetch_backend **backend) {
     const char *scheme = f->kind != SERVER_REDIS ? ""
                          : f->size > 1           ? "redis+cluster://"
                                                  : "redis://";
@@ -91,14 +96,17 @@ xfetch_cache *farm_open(const farm *f) {
     if (f->kind == SERVER_REDIS) {
         xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;
         options.timeout_ms = options.connect_timeout_ms = f->timeout_ms;
+        options.pool_size = f->pool_size ? f->pool_size : options.pool_size;
         xfetch_redis_open(list, &options, &config.backend, &error);
     } else {
         xfetch_memcached_options options = XFETCH_MEMCACHED_OPTIONS_INIT;
         options.timeout_ms = options.connect_timeout_ms = f->timeout_ms;
+        options.pool_size = f->pool_size ? f->pool_size : options.pool_size;
         xfetch_memcached_open(list, &options, &config.backend, &error);
     }
     xfetch_cache *cache = NULL;
     require(config.backend && xfetch_open(&config, &cache, &error) == XFETCH_OK, error.message);
+    *backend = config.backend;
     return cache;
 }
 

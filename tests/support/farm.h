@@ -20,6 +20,7 @@ typedef struct farm {
     /* For the caches that are opened from now on. */
     xfetch_config config;
     uint64_t timeout_ms; /* a minute at first, so that no load can pass for an outage */
+    unsigned pool_size;  /* 0 for the default */
     bool direct;         /* they bypass a lone server's proxy; addresses place keys among several */
 } farm;
 
@@ -31,6 +32,8 @@ void farm_stop(const farm *f);
 void farm_delay(const farm *f, unsigned ms);
 
 xfetch_cache *farm_open(const farm *f);
+/* The same, for a test that calls the backend too. */
+xfetch_cache *farm_open_backend(const farm *f, xfetch_backend **backend);
 
 /* The index of the server that has a key, which must be stored, and be letters and digits. */
 size_t farm_owner(const farm *f, const char *key);

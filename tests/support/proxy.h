@@ -28,8 +28,9 @@ typedef struct proxy_counts {
 
 /* Connections are numbered from 0 as they arrive. These stand for several. */
 enum {
-    PROXY_OPEN = -1, /* all that are open now */
-    PROXY_ALL = -2   /* those, and every later one until proxy_resume */
+    PROXY_OPEN = -1,  /* all that are open now */
+    PROXY_LATER = -2, /* every later one, until proxy_resume */
+    PROXY_ALL = -3    /* both */
 };
 
 /* Forwards to a port of 127.0.0.1. */

@@ -213,12 +213,13 @@ static void apply(const relay_order *order) {
         delay = order->delay;
     if (order->verb == RELAY_SET_SERVER)
         server_port = order->number;
-    if (order->verb == RELAY_RESUME || order->number == PROXY_ALL) {
+    if (order->verb == RELAY_RESUME || order->number <= PROXY_LATER) {
         cuts_new = order->verb == RELAY_CUT;
         stalls_new = order->verb == RELAY_STALL;
     }
     for (link_state *link = links; link < links + link_count; link++) {
-        bool chosen = order->number < 0 || order->number == link->number;
+        bool chosen = order->number == PROXY_OPEN || order->number == PROXY_ALL ||
+                      order->number == link->number;
         if (order->verb == RELAY_CUT && chosen)
             link->closing = true;
         if (order->verb == RELAY_STALL && chosen)
