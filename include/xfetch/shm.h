@@ -5,8 +5,8 @@
  * It is part of the core library. docs/shm.md is its manual.
  *
  * @par Caveats
- * - Whoever can write a region's file is trusted. Keep the file in a directory of your own.
- * - Never truncate a file that is in use, and remove it only once every process has closed it.
+ * - Truncating a file that is in use kills its users. Removing or replacing it is safe: they move
+ * to the new file within a second.
  * - A process may be killed at any moment. While one is stopped in the middle of a write, reads go
  *   on, but other processes' writes are ::XFETCH_BACKEND_FAILED.
  * - A key and its value may take a quarter of `bytes`. A larger one may be returned but not cached.
@@ -24,11 +24,14 @@ extern "C" {
 typedef struct xfetch_shm_options {
     size_t struct_size; /**< Set by ::XFETCH_SHM_OPTIONS_INIT. */
     /**
-     * The size of the region, with its index. From 64 KiB to 1 TiB, and the same in every process.
-     * Default: 64 MiB.
+     * The size of the region, with its index. From 64 KiB to 1 TiB, and that of the file if it is
+     * a region already. Default: 64 MiB.
      */
     size_t bytes;
-    /** The permissions of a new file. The umask does not apply. Default: 0600. */
+    /**
+     * The permissions of a new file, whatever the umask, and the widest that an existing one may
+     * have. With 0660, it may belong to another user if its group is one of yours. Default: 0600.
+     */
     unsigned mode;
 } xfetch_shm_options;
 
@@ -44,8 +47,9 @@ typedef struct xfetch_shm_options {
  * makes a region that only this process and the children that it forks later share.
  *
  * @return ::XFETCH_OK, or one of these with `*backend` NULL and the cause in `error`:
- * - ::XFETCH_INVALID: a bad option, or a file that cannot be opened, is a symbolic link, is not a
- *   region, or has another size, version or platform. The file is left as it was.
+ * - ::XFETCH_INVALID: a bad option, or a file that cannot be opened, is open to other users than
+ *   `mode` allows, is a link, is not a region, or has another size, version or platform. The file
+ * is left as it was.
  * - ::XFETCH_NO_MEMORY: there is no room for the region, or no descriptor.
  * - ::XFETCH_TIMEOUT: another process has been creating the region for 10 s.
  * - ::XFETCH_UNSUPPORTED: the system has no lock that survives its holder's death, as on macOS.

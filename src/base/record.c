@@ -5,7 +5,7 @@
 enum {
     SECTION_HEADER_SIZE = 8,
     SECTION_END = 0, /* the types */
-    SECTION_TAGS = 1,
+    SECTION_TAGS = XF_RECORD_SECTION_TAGS,
     REQUIRED = 1 /* a flag: a reader that does not know the type must refuse the record */
 };
 

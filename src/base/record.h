@@ -27,6 +27,7 @@ enum {
     XF_RECORD_NOT_FOUND = 'n',
     XF_RECORD_OVERHEAD = XFETCH_RECORD_HEADER_SIZE + 1,
     XF_RECORD_CHECKSUM_SIZE = 8,
+    XF_RECORD_SECTION_TAGS = 1, /* the type of the section that holds them */
     XF_RECORD_TAG_SIZE = 24,
     XF_MOST_TAGS = 4096
 };

@@ -71,18 +71,24 @@ static xfetch_status call(xfetch_operation_kind kind, unsigned char key, unsigne
     return whole ? operation.status : XFETCH_NOT_FOUND;
 }
 
+static char path[] = "/dev/shm/xfetch-fuzz-XXXXXX";
+
+static void remove_region(void) {
+    unlink(path);
+}
+
 static void open_full_region(void) {
-    char path[] = "/dev/shm/xfetch-fuzz-XXXXXX";
     int fd = mkstemp(path);
     xfetch_shm_options options = {sizeof options, BYTES, 0600};
     require(fd >= 0 && xfetch_shm_open(path, &options, &backend, NULL) == XFETCH_OK);
     region = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    require(region != MAP_FAILED && unlink(path) == 0 && close(fd) == 0);
+    require(region != MAP_FAILED && atexit(remove_region) == 0 && close(fd) == 0);
     for (unsigned i = 0; i < 400; i++) {
         unsigned char key = (unsigned char)(i * 7 % 255);
         require(call(XFETCH_OP_SET, key, 0) == XFETCH_OK);
         call(i % 4 ? XFETCH_OP_GET : XFETCH_OP_ACQUIRE, key, 2);
     }
+    ((xf_shm_header *)region)->has_tags = 1; /* so that damaged records are searched for tags */
     memcpy(pristine, region, BYTES);
 }
 
@@ -102,8 +108,23 @@ static size_t target_of(const uint8_t *step) {
     }
 }
 
+/* What is appended to a record makes it fail its checksum. */
+static void grow_or_sweep(unsigned action, unsigned char key, unsigned char variant) {
+    xf_shm_header *header = (xf_shm_header *)region;
+    xfetch_counters counters = XFETCH_COUNTERS_INIT;
+    header->stalled = header->progress;
+    if (action == 13)
+        backend->methods->usage(backend, &counters);
+    else
+        call(action == 14 ? XFETCH_OP_APPEND : XFETCH_OP_REMOVE_IF, key, variant);
+}
+
 static void take_step(const uint8_t *step) {
-    unsigned action = step[0] % 13;
+    unsigned action = step[0] % 16;
+    if (action >= 13) {
+        grow_or_sweep(action, step[1], step[2]);
+        return;
+    }
     if (action <= XFETCH_OP_SWAP) {
         call((xfetch_operation_kind)action, step[1], step[2]);
         return;

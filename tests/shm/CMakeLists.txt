@@ -3,9 +3,9 @@
 add_library(xf_test_shm STATIC EXCLUDE_FROM_ALL rig.c)
 target_link_libraries(xf_test_shm PUBLIC xf_test_support)
 
-set(topics format kills opening sharing)
-if(NOT XFETCH_SANITIZE MATCHES thread) # It has one thread, and would take ten seconds.
-    list(APPEND topics eviction)
+set(topics format kills moving opening sharing)
+if(NOT XFETCH_SANITIZE MATCHES thread) # These have one thread, and would take ten seconds.
+    list(APPEND topics dead eviction)
 endif()
 foreach(topic IN LISTS topics)
     xfetch_add_test(shm-${topic} SOURCES ${topic}.c LIBRARIES xf_test_shm)

@@ -84,19 +84,47 @@ static void the_room_kept_for_a_large_entry_comes_back_when_it_goes(void **state
     close_region(backend);
 }
 
-static void rewriting_one_key_evicts_nothing_from_a_region_with_room(void **state) {
+/* Small records also crowd the index, and a large one needs room to move. */
+static void no_churn_evicts_from_a_region_with_room(void **state) {
+    (void)state;
+    static const struct {
+        size_t size, churned;
+        unsigned percent;
+    } cases[] = {{152, 600, 80}, {500, 40, 80}, {5000, 20000, 80}, {500, 100 * KIB, 72}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        xfetch_backend *backend = open_region(NULL, 4 * MIB);
+        unsigned keys = (unsigned)(4 * MIB * cases[i].percent / 100 / (cases[i].size + 40));
+        for (unsigned key = 0; key < keys; key++)
+            store(backend, key, 1, cases[i].size);
+        for (unsigned key = keys; key < keys + 6 * MIB / (cases[i].churned + 40); key++) {
+            store(backend, key, 1, cases[i].churned);
+            assert_int_equal(try_remove(backend, key), XFETCH_OK);
+        }
+        assert_int_equal(usage_of(backend).evictions, 0);
+        for (unsigned key = 0; key < keys; key++)
+            assert_int_equal(load(backend, key).version, 1);
+        close_region(backend);
+    }
+}
+
+static void recomputes_leave_no_dead_leases_in_the_ring(void **state) {
     (void)state;
     enum {
-        KEYS = 3000 /* two fifths of the region, side by side in the ring */
+        BATCH = 20,
+        KEYS = 2000,
+        RECORD_WORDS = 18,
+        LEASE_WORDS = 13
     };
-    xfetch_backend *backend = open_region(NULL, 4 * MIB);
-    for (unsigned key = 0; key < KEYS; key++)
-        store(backend, key, 1, 500);
-    for (uint64_t version = 1; version < 30000; version++)
-        store(backend, KEYS, version, 500);
-    assert_int_equal(usage_of(backend).evictions, 0);
-    for (unsigned key = 0; key < KEYS; key++)
-        assert_int_equal(load(backend, key).version, 1);
+    xfetch_backend *backend = open_region(region_path, MIB);
+    for (unsigned first = 0; first < KEYS; first += BATCH) {
+        for (unsigned key = first; key < first + BATCH; key++)
+            assert_int_equal(acquire(backend, key, key + 1), XFETCH_LEASE_OK);
+        for (unsigned key = first; key < first + BATCH; key++)
+            assert_int_equal(commit(backend, key, key + 1, 1, 100), XFETCH_LEASE_OK);
+    }
+    xf_shm_header *header = map_region(MIB);
+    assert_int_equal(header->head, KEYS * RECORD_WORDS + BATCH * LEASE_WORDS);
+    munmap(header, MIB);
     close_region(backend);
 }
 
@@ -231,13 +259,6 @@ static void a_broken_ring_is_emptied_and_works_again(void **state) {
     close_region(backend);
 }
 
-static xfetch_operation perform(xfetch_backend *backend, xfetch_operation_kind kind,
-                                xfetch_lease lease) {
-    xfetch_operation operation = {kind, XFETCH_BACKEND_FAILED, .lease = lease}, *list = &operation;
-    backend->methods->perform(backend, &list, 1);
-    return operation;
-}
-
 static void a_record_grows_by_any_size_while_the_ring_turns(void **state) {
     (void)state;
     xfetch_backend *backend = open_region(NULL, 64 * KIB);
@@ -283,7 +304,8 @@ int main(void) {
         SHM_TEST(a_quarter_of_the_region_fits_and_a_third_does_not),
         SHM_TEST(entries_in_use_outlast_a_flood_whatever_their_size),
         SHM_TEST(the_room_kept_for_a_large_entry_comes_back_when_it_goes),
-        SHM_TEST(rewriting_one_key_evicts_nothing_from_a_region_with_room),
+        SHM_TEST(no_churn_evicts_from_a_region_with_room),
+        SHM_TEST(recomputes_leave_no_dead_leases_in_the_ring),
         SHM_TEST(a_record_past_its_time_goes_even_if_it_was_used),
         SHM_TEST(held_leases_outlast_any_pressure),
         SHM_TEST(leases_leave_room_in_every_bucket),

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "conformance/samples.h"
 
-#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -74,9 +73,7 @@ static unsigned char *sample_image(bool with_entries) {
 static xfetch_backend *open_image(const unsigned char *image) {
     if (strcmp(xf_robust_platform(), "glibc 64-bit") != 0)
         skip();
-    FILE *file = fopen(region_path, "we");
-    assert_int_equal(fwrite(image, 1, BYTES, file), BYTES);
-    assert_int_equal(fclose(file), 0);
+    write_image(region_path, image, BYTES);
     return open_region(region_path, BYTES);
 }
 

@@ -3,6 +3,7 @@
  *     test-shm-kills [KILLS] */
 #include "shm/rig.h"
 
+#include "base/buffer.h"
 #include "support/pick.h"
 
 #include <signal.h>
@@ -173,11 +174,15 @@ static void writers_are_killed_at_random_moments(void **state) {
 
 /* Checks the region that would be left if its writer died now, in a copy. */
 static void check_as_left(const void *image, ledger *book, const char *copy_path) {
-    FILE *copy = fopen(copy_path, "we");
-    assert_int_equal(fwrite(image, 1, BYTES, copy), BYTES);
-    assert_int_equal(fclose(copy), 0);
+    write_image(copy_path, image, BYTES);
     xfetch_backend *backend = open_region(copy_path, BYTES);
     check_all_keys(backend, book);
+    xfetch_record page =
+        perform(backend, XFETCH_OP_GET, (xfetch_lease){.key = "page", .key_size = 4}).lease.record;
+    for (size_t at = 0; at < page.size; at += 11)
+        assert_memory_equal((const char *)page.data + at, "12345678901", 11);
+    assert_int_equal(page.size % 11, 0);
+    xf_record_drop(&page);
     for (unsigned step = 0; step < 2; step++) {
         flood(backend, BYTES / 2);
         check_all_keys(backend, book);
@@ -215,6 +220,10 @@ static void a_writer_may_die_after_any_of_its_instructions(void **state) {
         raise(SIGSTOP);
         for (unsigned way = 0; way < 8; way++)
             write_once(backend, book, 20 + way, way, 200);
+        xfetch_lease page = {"page", 4, .record = {.data = "12345678901", .size = 11},
+                             .keep_ms = HOUR_MS};
+        for (unsigned i = 0; i < 4; i++)
+            perform(backend, i ? XFETCH_OP_APPEND : XFETCH_OP_SET, page);
         end_child();
     }
     char copy_path[sizeof region_path + 8];

@@ -30,6 +30,13 @@ static const xfetch_shm_options *sized(size_t bytes) {
     return &options;
 }
 
+static void assert_opens(unsigned mode) {
+    xfetch_shm_options options = {sizeof options, BYTES, mode};
+    xfetch_backend *backend;
+    assert_int_equal(xfetch_shm_open(region_path, &options, &backend, NULL), XFETCH_OK);
+    close_region(backend);
+}
+
 static size_t read_file(char *bytes, size_t size) {
     int fd = open(region_path, O_RDONLY | O_CLOEXEC);
     ssize_t length = read(fd, bytes, size);
@@ -247,6 +254,62 @@ static void links_and_special_files_are_refused(void **state) {
     assert_fails(link, sized(BYTES), XFETCH_INVALID, "not a regular file");
 }
 
+static void a_wider_mode_or_a_second_name_is_refused(void **state) {
+    (void)state;
+    write_file(0, "", 0);
+    assert_int_equal(chmod(region_path, 0666), 0);
+    assert_refused_and_untouched(BYTES, "its mode is 0666, which is wider than the 0600");
+    assert_int_equal(chmod(region_path, 0600), 0);
+    make_region();
+    assert_int_equal(chmod(region_path, 0640), 0);
+    assert_refused_and_untouched(BYTES, "its mode is 0640");
+    assert_opens(0660);
+
+    assert_int_equal(chmod(region_path, 0600), 0);
+    char other[sizeof region_path + 8];
+    (void)snprintf(other, sizeof other, "%s-link", region_path);
+    assert_int_equal(link(region_path, other), 0);
+    assert_refused_and_untouched(BYTES, "hard link");
+}
+
+static void a_directory_where_anyone_can_replace_the_file_is_refused(void **state) {
+    (void)state;
+    assert_int_equal(chmod(region_directory, 0777), 0);
+    assert_fails(region_path, sized(BYTES), XFETCH_INVALID, "its directory has mode 0777");
+    assert_int_equal(access(region_path, F_OK), -1);
+    assert_int_equal(chmod(region_directory, 01777), 0);
+    assert_opens(0600);
+    assert_int_equal(chmod(region_directory, 0775), 0);
+    assert_opens(0600);
+}
+
+static void another_users_file_is_refused_unless_a_group_shares_it_on_purpose(void **state) {
+    (void)state;
+    if (geteuid() != 0)
+        skip();
+    make_region();
+    assert_int_equal(chown(region_path, OTHER_ID, OTHER_ID), 0);
+    assert_refused_and_untouched(BYTES, "it belongs to another user, 60001");
+    assert_int_equal(chmod(region_path, 0660), 0);
+    xfetch_shm_options options = {sizeof options, BYTES, 0660};
+    assert_fails(region_path, &options, XFETCH_INVALID, "it belongs to another user");
+    assert_int_equal(chown(region_path, OTHER_ID, getegid()), 0);
+    assert_refused_and_untouched(BYTES, "it belongs to another user");
+    assert_opens(0660);
+
+    assert_int_equal(unlink(region_path), 0);
+    char link[sizeof region_path + 8], through[sizeof link + 8];
+    (void)snprintf(link, sizeof link, "%s-link", region_path);
+    (void)snprintf(through, sizeof through, "%s/region", link);
+    assert_int_equal(symlink(".", link), 0);
+    assert_int_equal(lchown(link, OTHER_ID, OTHER_ID), 0);
+    assert_fails(through, sized(BYTES), XFETCH_INVALID, "its directory belongs to another user");
+    assert_int_equal(chown(region_directory, OTHER_ID, OTHER_ID), 0);
+    assert_fails(region_path, sized(BYTES), XFETCH_INVALID,
+                 "its directory belongs to another user");
+    assert_int_equal(access(region_path, F_OK), -1);
+}
+
 static void another_version_or_platform_is_refused(void **state) {
     (void)state;
     make_region();
@@ -337,6 +400,9 @@ int main(void) {
         SHM_TEST(entries_from_before_a_reboot_are_gone),
         SHM_TEST(a_file_that_is_not_ours_is_refused),
         SHM_TEST(links_and_special_files_are_refused),
+        SHM_TEST(a_wider_mode_or_a_second_name_is_refused),
+        SHM_TEST(a_directory_where_anyone_can_replace_the_file_is_refused),
+        SHM_TEST(another_users_file_is_refused_unless_a_group_shares_it_on_purpose),
         SHM_TEST(another_version_or_platform_is_refused),
         SHM_TEST(another_size_is_refused_whether_or_not_the_region_is_in_use),
         SHM_TEST(a_short_file_or_a_damaged_identity_is_refused),

@@ -11,16 +11,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-char region_path[64];
-static char directory[32];
+char region_path[64], region_directory[32];
 
 int make_directory(void **state) {
     (void)state;
     /* Otherwise a child whose assertion fails would go on with its parent's tests. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
-    (void)snprintf(directory, sizeof directory, "/dev/shm/xfetch-test-XXXXXX");
-    assert_non_null(mkdtemp(directory));
-    (void)snprintf(region_path, sizeof region_path, "%s/region", directory);
+    (void)snprintf(region_directory, sizeof region_directory, "/dev/shm/xfetch-test-XXXXXX");
+    assert_non_null(mkdtemp(region_directory));
+    (void)snprintf(region_path, sizeof region_path, "%s/region", region_directory);
     return 0;
 }
 
@@ -34,7 +33,7 @@ int remove_directory(void **state) {
             assert_int_equal(remove(files.gl_pathv[i]), 0);
         globfree(&files);
     }
-    return rmdir(directory);
+    return rmdir(region_directory);
 }
 
 xfetch_status try_open(const char *path, size_t bytes, xfetch_backend **backend,
@@ -60,6 +59,47 @@ xfetch_counters usage_of(xfetch_backend *backend) {
     xfetch_counters usage = XFETCH_COUNTERS_INIT;
     backend->methods->usage(backend, &usage);
     return usage;
+}
+
+void count_wake(const xfetch_host *host, const void *key, size_t key_size) {
+    test_host *self = (test_host *)host;
+    if (!key)
+        self->wakes_of_all++;
+    else if (key_size == 2)
+        self->wakes[((const char *)key)[1] - '0']++;
+    else
+        self->other_wakes++;
+}
+
+static void count_change(const xfetch_host *host, const void *key, size_t key_size) {
+    assert_true(!key && key_size == 0);
+    ((test_host *)host)->changes_of_all++;
+}
+
+xfetch_backend *open_hosted(test_host *host, size_t bytes) {
+    *host = (test_host){.host = {&host->config, count_wake, count_change},
+                        .config = XFETCH_CONFIG_INIT};
+    hooks_install(&host->hooks, &host->config);
+    xfetch_backend *backend = open_region(region_path, bytes);
+    backend->methods->attach(backend, &host->host);
+    return backend;
+}
+
+void free_block(void *user, void *memory) {
+    (void)user;
+    free(memory);
+}
+
+void write_image(const char *path, const void *image, size_t bytes) {
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    assert_int_equal(write(fd, image, bytes), bytes);
+    assert_int_equal(close(fd), 0);
+}
+
+xfetch_operation perform(xfetch_backend *backend, xfetch_operation_kind kind, xfetch_lease lease) {
+    xfetch_operation operation = {kind, XFETCH_BACKEND_FAILED, .lease = lease}, *list = &operation;
+    backend->methods->perform(backend, &list, 1);
+    return operation;
 }
 
 xf_shm_header *map_region(size_t bytes) {

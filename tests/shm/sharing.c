@@ -15,30 +15,9 @@
 
 #define BYTES (256 * KIB)
 
-/* Plays the cache for a backend. */
-typedef struct test_host {
-    xfetch_host host;
-    xfetch_config config;
-    hooks hooks;
-    atomic_uint wakes[4]; /* of k0 to k3 */
-} test_host;
-
-static void count_wake(const xfetch_host *host, const void *key, size_t key_size) {
-    assert_int_equal(key_size, 2);
-    ((test_host *)host)->wakes[((const char *)key)[1] - '0']++;
-}
-
-static xfetch_backend *open_hosted(test_host *host) {
-    *host = (test_host){.host = {&host->config, count_wake, NULL}, .config = XFETCH_CONFIG_INIT};
-    hooks_install(&host->hooks, &host->config);
-    xfetch_backend *backend = open_region(region_path, BYTES);
-    backend->methods->attach(backend, &host->host);
-    return backend;
-}
-
-static xfetch_cache *open_cache(void) {
+static xfetch_cache *open_cache(const char *path) {
     xfetch_config config = XFETCH_CONFIG_INIT;
-    config.backend = open_region(region_path, BYTES);
+    config.backend = open_region(path, BYTES);
     xfetch_cache *cache;
     assert_int_equal(xfetch_open(&config, &cache, NULL), XFETCH_OK);
     return cache;
@@ -75,7 +54,7 @@ static void a_hit_makes_no_system_call(void **state) {
     (void)state;
     if (SANITIZED)
         skip();
-    xfetch_cache *cache = open_cache();
+    xfetch_cache *cache = open_cache(NULL);
     assert_int_equal(xfetch_set(cache, "k", 1, NULL, "hello", 5), XFETCH_OK);
     pid_t child = start_child();
     if (child == 0) {
@@ -102,7 +81,7 @@ static void count_hit(xfetch_status status, xfetch_value *value, void *hits) {
 
 static void an_event_loop_gets_a_hit_inline(void **state) {
     (void)state;
-    xfetch_cache *cache = open_cache();
+    xfetch_cache *cache = open_cache(region_path);
     assert_int_equal(xfetch_set(cache, "k", 1, NULL, "hello", 5), XFETCH_OK);
     xfetch_async *loop;
     assert_int_equal(xfetch_async_open(cache, &loop), XFETCH_OK);
@@ -117,7 +96,7 @@ static void an_event_loop_gets_a_hit_inline(void **state) {
 static void a_hit_on_a_busy_key_writes_nothing_to_the_region(void **state) {
     (void)state;
     static char before[BYTES];
-    xfetch_cache *cache = open_cache();
+    xfetch_cache *cache = open_cache(region_path);
     xf_shm_header *region = map_region(BYTES);
     assert_int_equal(xfetch_set(cache, "k", 1, NULL, "hello", 5), XFETCH_OK);
     for (unsigned i = 0; i < XF_SLOT_USES; i++)
@@ -131,7 +110,7 @@ static void a_hit_on_a_busy_key_writes_nothing_to_the_region(void **state) {
 
 static void a_held_value_outlasts_its_entry_and_its_region(void **state) {
     (void)state;
-    xfetch_cache *cache = open_cache();
+    xfetch_cache *cache = open_cache(region_path);
     assert_int_equal(xfetch_set(cache, "k", 1, NULL, "hello", 5), XFETCH_OK);
     xfetch_value value;
     assert_int_equal(xfetch_peek(cache, "k", 1, &value), XFETCH_OK);
@@ -156,17 +135,12 @@ static void *overtake_and_allocate(void *user, size_t size) {
     return malloc(size);
 }
 
-static void deallocate(void *user, void *memory) {
-    (void)user;
-    free(memory);
-}
-
 static void a_reader_whose_entry_is_reused_reads_again(void **state) {
     (void)state;
     xfetch_backend *reader = open_region(region_path, BYTES);
     xfetch_backend *writer = open_region(region_path, BYTES), *overtaker = writer;
     xfetch_config config = {
-        .user = &overtaker, .allocate = overtake_and_allocate, .deallocate = deallocate};
+        .user = &overtaker, .allocate = overtake_and_allocate, .deallocate = free_block};
     xfetch_host host = {.config = &config};
     reader->methods->attach(reader, &host);
     store(writer, 1, 1, 1000);
@@ -202,7 +176,7 @@ static void freeing_a_lease_wakes_its_waiters_in_another_process(void **state) {
     (void)state;
     static void (*const ways[])(xfetch_backend *) = {free_by_commit, free_by_remove, free_by_clear};
     test_host host;
-    xfetch_backend *backend = open_hosted(&host);
+    xfetch_backend *backend = open_hosted(&host, BYTES);
     xf_shm_header *header = map_region(BYTES);
     assert_int_equal(count_threads("xfetch-wake").threads, 0);
     assert_int_equal(acquire(backend, 2, 7), XFETCH_LEASE_OK);
@@ -210,6 +184,7 @@ static void freeing_a_lease_wakes_its_waiters_in_another_process(void **state) {
 
     for (unsigned i = 0; i < COUNT(ways); i++) {
         assert_int_equal(host.wakes[2], 0);
+        assert_int_equal(try_remove(backend, 1), XFETCH_OK);
         assert_int_equal(acquire(backend, 1, 7), XFETCH_LEASE_OK);
         backend->methods->watch(backend, "k1", 2);
         backend->methods->watch(backend, "k1", 2);
@@ -230,6 +205,68 @@ static void freeing_a_lease_wakes_its_waiters_in_another_process(void **state) {
     munmap(header, BYTES);
     close_region(backend);
     assert_int_equal(host.hooks.live_blocks, 0);
+}
+
+static void a_waiter_is_woken_if_its_lease_ended_and_another_began_before_its_watch(void **state) {
+    (void)state;
+    test_host host;
+    xfetch_backend *backend = open_hosted(&host, BYTES);
+    assert_int_equal(acquire(backend, 1, 7), XFETCH_LEASE_OK);
+    xfetch_lease lease = {"k1", 2, 8, .lease_ms = HOUR_MS};
+    xfetch_operation waiter = perform(backend, XFETCH_OP_ACQUIRE, lease);
+    assert_true(waiter.lease.answer == XFETCH_LEASE_HELD && waiter.watched);
+    assert_int_equal(commit(backend, 1, 7, 1, 100), XFETCH_LEASE_OK);
+    assert_int_equal(acquire(backend, 1, 9), XFETCH_LEASE_OK);
+    for (unsigned i = 0; i < 3; i++) /* One who must go on waiting does not spin. */
+        backend->methods->watch(backend, "k1", 2);
+    assert_int_equal(host.wakes[1], 1);
+    assert_int_equal(commit(backend, 1, 9, 0, 0), XFETCH_LEASE_OK);
+    AWAIT(host.wakes[1] == 2);
+    close_region(backend);
+}
+
+static void a_watch_that_lacks_memory_makes_its_waiter_poll(void **state) {
+    (void)state;
+    test_host host;
+    xfetch_backend *backend = open_hosted(&host, BYTES);
+    assert_int_equal(acquire(backend, 1, 7), XFETCH_LEASE_OK);
+    xfetch_lease lease = {"k1", 2, 8, .lease_ms = HOUR_MS};
+    fuse_set(&host.hooks.allocation, 1, true);
+    for (unsigned i = 0; i < 3; i++) {
+        if (i == 2)
+            assert_true(fuse_clear(&host.hooks.allocation));
+        backend->methods->watch(backend, "k1", 2);
+        assert_int_equal(host.wakes_of_all + host.wakes[1], 1);
+        assert_int_equal(perform(backend, XFETCH_OP_ACQUIRE, lease).watched, i == 2);
+    }
+    close_region(backend);
+}
+
+static void of_many_waiters_only_those_whose_lease_is_freed_are_woken(void **state) {
+    (void)state;
+    enum {
+        FIRST = 10,
+        KEYS = 20000
+    };
+    test_host host;
+    xfetch_backend *backend = open_hosted(&host, 16 * MIB);
+    for (unsigned key = FIRST; key < FIRST + KEYS; key++) {
+        key_name name = numbered(key);
+        assert_int_equal(acquire(backend, key, 7), XFETCH_LEASE_OK);
+        backend->methods->watch(backend, name.text, strlen(name.text));
+    }
+    if (!THREAD_SANITIZED)
+        flood(backend, 16 * MIB); /* which moves every lease */
+    for (unsigned freed = 1; freed <= KEYS; freed++) {
+        assert_int_equal(commit(backend, FIRST + freed - 1, 7, 0, 0), XFETCH_LEASE_OK);
+        if (freed % 5000 == 0 || freed < 4) {
+            AWAIT(host.other_wakes >= freed);
+            /* A pass that meets a lease just as it is moved may wake its waiter for nothing. */
+            assert_in_range(host.other_wakes, freed, freed + 50);
+        }
+    }
+    assert_int_equal(host.other_wakes, KEYS);
+    close_region(backend);
 }
 
 static unsigned char *trap_page;
@@ -268,7 +305,7 @@ static pid_t stop_a_writer(void) {
 static void a_stopped_writer_blocks_no_reader_and_costs_writers_one_wait(void **state) {
     (void)state;
     test_host host;
-    xfetch_backend *backend = open_hosted(&host), *other = open_region(region_path, BYTES);
+    xfetch_backend *backend = open_hosted(&host, BYTES), *other = open_region(region_path, BYTES);
     store(backend, 1, 1, 100);
     pid_t writer = stop_a_writer();
     assert_int_equal(load(backend, 1).version, 1);
@@ -317,6 +354,9 @@ int main(void) {
         SHM_TEST(a_held_value_outlasts_its_entry_and_its_region),
         SHM_TEST(a_reader_whose_entry_is_reused_reads_again),
         SHM_TEST(freeing_a_lease_wakes_its_waiters_in_another_process),
+        SHM_TEST(a_waiter_is_woken_if_its_lease_ended_and_another_began_before_its_watch),
+        SHM_TEST(a_watch_that_lacks_memory_makes_its_waiter_poll),
+        SHM_TEST(of_many_waiters_only_those_whose_lease_is_freed_are_woken),
         SHM_TEST(a_stopped_writer_blocks_no_reader_and_costs_writers_one_wait),
         SHM_TEST(a_writer_killed_halfway_loses_only_its_own_write),
     };

@@ -201,7 +201,8 @@ static void shm_takes_its_path_size_and_mode(void **state) {
     char directory[] = "/tmp/xfetch-url-XXXXXX", path[64];
     assert_non_null(mkdtemp(directory));
     assert_int_equal(set_and_close(open_url("shm://%s/a%%20b?bytes=1M&mode=640", directory)), 0);
-    assert_int_equal(peek_and_close(open_url("shm://%s/a b?bytes=1024K", directory)), XFETCH_OK);
+    assert_int_equal(peek_and_close(open_url("shm://%s/a b?bytes=1024K&mode=640", directory)),
+                     XFETCH_OK);
     snprintf(path, sizeof path, "%s/a b", directory);
     struct stat file;
     assert_int_equal(stat(path, &file), 0);

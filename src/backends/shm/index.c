@@ -35,7 +35,7 @@ static void uncount(const xf_region *region, const xf_shm_item *item) {
         return;
     xf_shm_header *header = region->header;
     subtract(&header->records, (item->value & XF_SLOT_RECORD) != 0);
-    subtract(&header->live_words, xf_shm_entry_words(item->entry.key_size, item->entry.size));
+    subtract(&header->live_words, xf_shm_words_of(&item->entry));
 }
 
 void xf_shm_index_replace(const xf_region *region, const xf_shm_item *old,
@@ -44,7 +44,7 @@ void xf_shm_index_replace(const xf_region *region, const xf_shm_item *old,
     xf_shm_index_point(old->slot, entry, kind | (old->value & XF_SLOT_USES));
     uncount(region, old);
     add(&header->records, kind == XF_SLOT_RECORD);
-    add(&header->live_words, xf_shm_entry_words(entry->key_size, entry->size));
+    add(&header->live_words, xf_shm_words_of(entry));
 }
 
 void xf_shm_index_remove(const xf_region *region, const xf_shm_item *item) {
@@ -59,7 +59,9 @@ void xf_shm_index_clear(const xf_region *region) {
     xf_shm_store(&header->live_words, 0);
 }
 
-void xf_shm_index_wipe(const xf_region *region) {
+void xf_shm_index_wipe(xf_shm_writer *writer) {
+    const xf_region *region = writer->region;
+    writer->wiped = true;
     xf_shm_header *header = region->header;
     for (uint64_t i = 0; i < region->buckets * XF_SHM_BUCKET_SLOTS; i++)
         xf_shm_store(&region->slots[i], 0);

@@ -23,7 +23,7 @@ static inline xf_shm_key xf_shm_key_of(const xf_region *region, const void *data
     return (xf_shm_key){data, size, xf_xxh64(data, size, region->seed)};
 }
 
-/* `choice` is 0 or 1. A record goes to the second bucket only while the first is full. */
+/* `choice` is 0 or 1. A record goes to the second bucket only while the first is crowded. */
 static inline xf_shm_word *xf_shm_index_bucket(const xf_region *region, uint64_t hash,
                                                unsigned choice) {
     uint64_t bits = choice ? hash * UINT64_C(0x9e3779b97f4a7c15) : hash;
@@ -69,7 +69,28 @@ static inline void xf_shm_index_touch(const xf_shm_item *item) {
         atomic_compare_exchange_strong(item->slot, &value, value + 1);
 }
 
+static inline uint64_t xf_shm_lease_check(const xf_lease_state *state, uint64_t hash) {
+    return xf_xxh64(state, sizeof *state, hash);
+}
+
+static inline xf_shm_lease xf_shm_lease_read(const xf_region *region, const xf_shm_item *item) {
+    xf_shm_lease lease;
+    if (!(item->value & XF_SLOT_LEASE) || item->entry.size != sizeof lease)
+        return (xf_shm_lease){0};
+    xf_ring_read(region, xf_ring_body(region, &item->entry), &lease, sizeof lease / XF_SHM_WORD);
+    bool whole = lease.check == xf_shm_lease_check(&lease.state, item->entry.hash);
+    return whole ? lease : (xf_shm_lease){0};
+}
+
 /* The rest is for the holder of the lock. */
+
+typedef struct xf_shm_writer {
+    const xf_region *region;
+    uint64_t now_ns;
+    /* These are reported after unlocking, since no hook may run under the lock. */
+    uint64_t evictions;
+    bool wiped; /* the region was damaged, and is empty now */
+} xf_shm_writer;
 
 /* Finds the slot that points to `item->entry`. Returns false if the entry is dead. */
 bool xf_shm_index_find_slot(const xf_region *region, xf_shm_item *item);
@@ -85,7 +106,7 @@ void xf_shm_index_remove(const xf_region *region, const xf_shm_item *item);
 /* Makes every entry void, with one store. Their slots are freed as the tail reaches them. */
 void xf_shm_index_clear(const xf_region *region);
 
-/* Empties the index and the ring, whatever they and the header hold. */
-void xf_shm_index_wipe(const xf_region *region);
+/* Empties the index and the ring, whatever they and the header hold. It is the answer to damage. */
+void xf_shm_index_wipe(xf_shm_writer *writer);
 
 #endif

@@ -18,6 +18,7 @@
 #ifndef XF_SHM_LAYOUT_H
 #define XF_SHM_LAYOUT_H
 
+#include "backends/common/rules.h"
 #include "os/sharing.h"
 
 #include <stdalign.h>
@@ -25,6 +26,8 @@
 #include <stddef.h>
 
 #define XF_SHM_MAGIC "xfetchS"
+#define XF_SHM_LEAST_BYTES ((uint64_t)64 << 10)
+#define XF_SHM_MOST_BYTES ((uint64_t)1 << 40)
 
 enum {
     XF_SHM_VERSION = 1,
@@ -69,6 +72,17 @@ typedef struct xf_shm_header {
     uint64_t pid_namespace;          /* of the processes that have it open, or 0 if unknown */
 
     alignas(256) xf_robust_mutex lock;
+
+    /* Hints for eviction, which a writer may leave as they are. */
+    xf_shm_word sweep_at, sweep_end; /* the positions that the sweep has yet to go through */
+    xf_shm_word swept_ns;            /* when it began */
+    xf_shm_word sweeps_tags;         /* nonzero if it looks up tags */
+    xf_shm_word sweep_rest;          /* words to drop before a dead tag may begin another */
+    xf_shm_word has_tags;            /* nonzero once a tag's key has been written */
+    xf_shm_word tag_died;            /* nonzero if one has been removed since the sweep began */
+    /* Lists of the entries that leases have left, by their words modulo 8. A link is a position
+     * plus one, and the next is in the entry's XF_ENTRY_END_NS. */
+    xf_shm_word spare_leases[8];
 } xf_shm_header;
 
 _Static_assert(sizeof(xf_shm_identity) == 64 && sizeof(xf_shm_header) == 512, "a stored format");
@@ -95,6 +109,17 @@ enum {
  * last word is the size of the record. */
 #define XF_ENTRY_GROWS ((uint64_t)1 << 63)
 
+/* The body of a lease entry. It is changed in place, so it has a checksum: a state that is damaged,
+ * or that a killed writer left half written, counts as none and cannot hold a key for ever. */
+typedef struct xf_shm_lease {
+    xf_lease_state state;
+    uint64_t check;
+    uint64_t acquired_ns, pid; /* of the token. Only inspection reads them. */
+} xf_shm_lease;
+
+_Static_assert(sizeof(xf_shm_lease) == 64, "a stored format");
+_Static_assert(offsetof(xf_shm_lease, state.token) == 0, "the watcher reads that word");
+
 /* One process's view of a region. */
 typedef struct xf_region {
     xf_shm_header *header;
@@ -102,8 +127,11 @@ typedef struct xf_region {
     uint64_t buckets, ring_words, seed;
     size_t bytes;
     int fd; /* -1 for a region without a name */
-    uint64_t inode;
+    uint64_t device, inode;
     xf_robust_mutex model_lock;
+    atomic_int pins; /* see path.h */
+    bool released;
+    struct xf_region *older; /* the one that the process had before */
 } xf_region;
 
 #endif

@@ -59,7 +59,13 @@ bool xf_ring_is_sound(const xf_region *region) {
            xf_shm_load(&header->largest) <= xf_ring_most_words(region);
 }
 
-/* Places the entry at the head, and writes its first words. `intact` moves only when it must, and
+bool xf_ring_entry_at(const xf_region *region, uint64_t position, xf_shm_entry *entry) {
+    return xf_ring_entry(region, position % region->ring_words, entry) &&
+           entry->position == position &&
+           position + xf_shm_words_of(entry) <= xf_shm_load(&region->header->head);
+}
+
+/* Places the entry at the head. `intact` moves only when it must, and
  * then as far as it can, so that readers seldom find its cache line changed. */
 static void begin_append(const xf_region *region, xf_shm_entry *entry, uint64_t words) {
     xf_shm_header *header = region->header;
@@ -69,7 +75,9 @@ static void begin_append(const xf_region *region, xf_shm_entry *entry, uint64_t 
         xf_shm_publish(&header->intact, xf_shm_load(&header->tail));
     /* Pairs with the fence in xf_ring_reused_since: whoever sees a new word sees `intact` moved. */
     XF_SHM_FENCE(memory_order_release);
+}
 
+static void write_first_words(const xf_region *region, const xf_shm_entry *entry) {
     const uint64_t first[XF_ENTRY_KEY] = {
         [XF_ENTRY_POSITION] = entry->position,
         [XF_ENTRY_HASH] = entry->hash,
@@ -79,20 +87,27 @@ static void begin_append(const xf_region *region, xf_shm_entry *entry, uint64_t 
     xf_ring_write(region, entry->offset, first, sizeof first);
 }
 
-void xf_ring_append(const xf_region *region, xf_shm_entry *entry, const void *key,
-                    const void *body) {
-    uint64_t words = xf_shm_entry_words(entry->key_size, entry->size);
-    begin_append(region, entry, words);
+void xf_ring_overwrite(const xf_region *region, const xf_shm_entry *entry, const void *key,
+                       const void *body) {
+    write_first_words(region, entry);
     xf_ring_write(region, xf_ring_step(region, entry->offset, XF_ENTRY_KEY), key, entry->key_size);
     xf_ring_write(region, xf_ring_body(region, entry), body, entry->size);
+}
+
+void xf_ring_append(const xf_region *region, xf_shm_entry *entry, const void *key,
+                    const void *body) {
+    uint64_t words = xf_shm_words_of(entry);
+    begin_append(region, entry, words);
+    xf_ring_overwrite(region, entry, key, body);
     xf_shm_publish(&region->header->head, entry->position + words);
 }
 
 void xf_ring_append_again(const xf_region *region, xf_shm_entry *entry, uint32_t size) {
-    uint64_t old_words = xf_shm_entry_words(entry->key_size, entry->size);
+    uint64_t old_words = xf_shm_words_of(entry);
     uint64_t words = xf_shm_entry_words(entry->key_size, size), old_offset = entry->offset;
     entry->size = size;
     begin_append(region, entry, words);
+    write_first_words(region, entry);
     for (uint64_t done = XF_ENTRY_KEY; done < old_words;) {
         uint64_t from = xf_ring_step(region, old_offset, done);
         uint64_t to = xf_ring_step(region, entry->offset, done);

@@ -4,7 +4,7 @@
 #define XF_SHM_RING_H
 
 #include "backends/shm/layout.h"
-#include "base/compiler.h"
+#include "base/bytes.h"
 
 #include <string.h>
 #include <xfetch/xfetch.h>
@@ -48,6 +48,10 @@ static inline uint64_t xf_shm_entry_words(uint64_t key_size, uint64_t size) {
     return XF_ENTRY_KEY + xf_shm_words(key_size) + xf_shm_words(size);
 }
 
+static inline uint64_t xf_shm_words_of(const xf_shm_entry *entry) {
+    return xf_shm_entry_words(entry->key_size, entry->size);
+}
+
 /* There must be room for an entry, for a copy of the largest one, and for leases. */
 static inline uint64_t xf_ring_most_words(const xf_region *region) {
     return region->ring_words / 3;
@@ -88,12 +92,11 @@ static inline bool xf_ring_entry(const xf_region *region, uint64_t offset, xf_sh
                             .end_ns = words[XF_ENTRY_END_NS],
                             .key_size = (uint32_t)words[XF_ENTRY_SIZES],
                             .size = (uint32_t)(words[XF_ENTRY_SIZES] >> 32)};
-    return xf_shm_entry_words(entry->key_size, entry->size) <= xf_ring_most_words(region);
+    return xf_shm_words_of(entry) <= xf_ring_most_words(region);
 }
 
 static inline xf_shm_word *xf_ring_last_word(const xf_region *region, const xf_shm_entry *entry) {
-    return xf_ring_word(region, entry->offset,
-                        xf_shm_entry_words(entry->key_size, entry->size) - 1);
+    return xf_ring_word(region, entry->offset, xf_shm_words_of(entry) - 1);
 }
 
 static inline size_t xf_ring_record_size(const xf_region *region, const xf_shm_entry *entry) {
@@ -104,14 +107,18 @@ static inline size_t xf_ring_record_size(const xf_region *region, const xf_shm_e
     return size < entry->size ? (size_t)size : 0;
 }
 
-/* The next word of some bytes, of which `left` remain. */
+/* The next word of some bytes, of which `left` remain: at least one. The loads overlap, which is
+ * much cheaper than a copy of a size that varies. */
 static inline uint64_t xf_shm_padded(const unsigned char *bytes, size_t left) {
-    uint64_t word = 0;
-    if (left >= sizeof word)
-        memcpy(&word, bytes, sizeof word);
+    uint64_t word;
+    if (left >= 8)
+        word = xf_load_le(bytes, 8);
+    else if (left >= 4)
+        word = xf_load_le(bytes, 4) | xf_load_le(bytes + left - 4, 4) << (left - 4) * 8;
     else
-        memcpy(&word, bytes, left);
-    return word;
+        word = bytes[0] | (uint64_t)bytes[left / 2] << left / 2 * 8 |
+               (uint64_t)bytes[left - 1] << (left - 1) * 8;
+    return xf_little_endian(word);
 }
 
 static inline bool xf_ring_equals(const xf_region *region, uint64_t offset, const void *bytes,
@@ -159,7 +166,14 @@ void xf_shm_note_progress(const xf_region *region);
 /* Whether the header's positions make sense together. */
 bool xf_ring_is_sound(const xf_region *region);
 
+/* Returns false if no entry starts at a position that the tail has not passed, which is damage. */
+bool xf_ring_entry_at(const xf_region *region, uint64_t position, xf_shm_entry *entry);
+
 void xf_ring_write(const xf_region *region, uint64_t offset, const void *bytes, size_t size);
+
+/* Writes an entry in place of one of the same length, to which no slot points. */
+void xf_ring_overwrite(const xf_region *region, const xf_shm_entry *entry, const void *key,
+                       const void *body);
 
 /* Appends an entry, for which there must be room, and sets its offset and position. */
 void xf_ring_append(const xf_region *region, xf_shm_entry *entry, const void *key,

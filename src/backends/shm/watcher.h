@@ -6,35 +6,31 @@
 #ifndef XF_SHM_WATCHER_H
 #define XF_SHM_WATCHER_H
 
-#include "backends/shm/index.h"
-#include "base/list.h"
-
-#include <xfetch/backend.h>
-
-enum {
-    XF_WATCH_CLASSES = 64
-};
+#include "backends/shm/path.h"
+#include "base/table.h"
 
 typedef struct xf_watcher {
-    const xf_region *region;
-    const xfetch_host *host;
+    xf_shm_path *path;
+    xf_allocator allocator;
+    atomic_bool failing;   /* the last watch lacked memory or a thread, so waiters must poll */
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;
     pthread_t thread;
     bool started, stopping;
-    size_t count;
-    xf_link watches[XF_WATCH_CLASSES];
+    xf_region *asleep; /* on whose `releases` the thread sleeps, or NULL */
+    xf_table watches;
+    uint64_t classes; /* the bits of the watches */
 } xf_watcher;
 
-void xf_watcher_init(xf_watcher *watcher, const xf_region *region, const xfetch_host *host);
-void xf_watcher_after_fork(xf_watcher *watcher);
+/* Also for a forked child, which loses the parent's watches. */
+void xf_watcher_init(xf_watcher *watcher, xf_shm_path *path, xf_allocator allocator);
 void xf_watcher_stop(xf_watcher *watcher);
 
-/* Starts the thread if need be. Without memory or a thread it does nothing, and waiters poll. */
-void xf_watcher_add(xf_watcher *watcher, const xf_shm_key *key);
+/* Starts the thread if need be. A wake follows, even if the lease has been freed already. */
+void xf_watcher_add(xf_watcher *watcher, const void *key, size_t key_size);
 
 static inline uint64_t xf_watch_bit(uint64_t hash) {
-    return (uint64_t)1 << hash % XF_WATCH_CLASSES;
+    return (uint64_t)1 << hash % 64;
 }
 
 /* Tells every process that leases have been freed in the classes of `bits`. */

@@ -1,16 +1,10 @@
-/* The writers' lock, and what a writer knows while it holds it. */
+/* The writers' lock, and the operations that are carried out under it. */
 #ifndef XF_SHM_WRITER_H
 #define XF_SHM_WRITER_H
 
-#include "backends/shm/layout.h"
+#include "backends/shm/index.h"
 
-typedef struct xf_shm_writer {
-    const xf_region *region;
-    uint64_t now_ns;
-    /* These are reported after unlocking, since no hook may run under the lock. */
-    uint64_t evictions;
-    bool wiped; /* the region was damaged, and is empty now */
-} xf_shm_writer;
+#include <sys/types.h>
 
 typedef enum xf_shm_locking {
     XF_SHM_LOCKED,
@@ -23,7 +17,9 @@ typedef enum xf_shm_locking {
 xf_shm_locking xf_shm_lock(const xf_region *region, xf_shm_writer *writer);
 void xf_shm_unlock(const xf_shm_writer *writer);
 
-/* The answer to damage in the structure of the ring. */
-void xf_shm_wipe(xf_shm_writer *writer);
+/* Fills in the operation's outcome, but lends no record: with XFETCH_LEASE_FOUND, `record` says
+ * where it is. Returns whether a token lost the key, so that waiters should look again. */
+bool xf_shm_update(xf_shm_writer *writer, const xf_shm_key *key, pid_t pid,
+                   xfetch_operation *operation, xf_shm_item *record);
 
 #endif
