@@ -10,7 +10,7 @@ include(cmake/library.cmake)
 
 file(GLOB base_sources CONFIGURE_DEPENDS base/*.c backends/common/*.c os/*.c os/${XFETCH_OS}/*.c)
 file(GLOB core_sources CONFIGURE_DEPENDS
-     api/*.c engine/*.c store/*.c backends/memory/*.c backends/shm/*.c)
+     api/*.c engine/*.c limits/*.c store/*.c backends/memory/*.c backends/shm/*.c)
 file(GLOB net_sources CONFIGURE_DEPENDS backends/net/*.c)
 
 xfetch_add_objects(xf_base_objects ${base_sources})
