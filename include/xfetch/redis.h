@@ -47,10 +47,7 @@ typedef struct xfetch_redis_options {
     const char *prefix;
     /** The time to resolve the name, connect and set up TLS. From 1 ms to an hour. Default: 1 s. */
     uint64_t connect_timeout_ms;
-    /**
-     * The time from a request's submission to its reply. Large values and batches get longer.
-     * Default: 1 s.
-     */
+    /** How long a server that owes a reply may be silent. Large values get longer. Default: 1 s. */
     uint64_t timeout_ms;
     /** The most connections for requests to each server, up to 4,096. Default: 16. */
     unsigned pool_size;
@@ -63,7 +60,10 @@ typedef struct xfetch_redis_options {
     const char *tls_cert_file;
     /** A PEM file of the client's unencrypted key. Default: `tls_cert_file`. */
     const char *tls_key_file;
-    /** The name or IP address that a certificate must contain. Default: each server's host. */
+    /**
+     * The name or IP address that a certificate must contain. Default: each server's host; for a
+     * node that is known by its IP address, the URL's first host name will also do.
+     */
     const char *tls_server_name;
     /**
      * A PEM file of certificates, of which the server's own must be one. Its issuer, names and

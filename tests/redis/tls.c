@@ -117,19 +117,39 @@ static void tls_covers_the_sentinel_and_the_master_that_it_names(void **state) {
     server_command(sentinel, "SENTINEL MONITOR main 127.0.0.1 %d 1", server_second_port(server));
     xfetch_redis_options options = options_for(&own);
     int port = server_second_port(sentinel);
-    assert_logged_once(client_open(&options, "rediss+sentinel://localhost:%d/main", port),
+    assert_works(client_open(&options, "rediss+sentinel://localhost:%d/main", port));
+    assert_logged_once(client_open(&options, "rediss+sentinel://127.0.0.1:%d/main", port),
                        "IP address mismatch");
     options.tls_server_name = "localhost";
     assert_works(client_open(&options, "rediss+sentinel://127.0.0.1:%d/main", port));
     server_stop(sentinel);
 }
 
-static void tls_follows_a_cluster_to_its_other_node(void **state) {
+/* The client trusts both certificates, but the master's has neither its address nor our name. */
+static void node_that_is_named_by_address_needs_that_or_the_urls_name(void **state) {
     (void)state;
+    test_certificate master = serve_tls("DNS:elsewhere.invalid", "no");
+    test_certificate own = certificate_make(server_directory(server), "own", "DNS:localhost");
+    test_server *sentinel = server_start(SERVER_SENTINEL, ARGUMENTS(TLS_ARGUMENTS(own)));
+    server_command(sentinel, "SENTINEL MONITOR main 127.0.0.1 %d 1", server_second_port(server));
+    FILE *from = fopen(master.path, "re"), *to = fopen(own.path, "ae");
+    assert_true(from && to);
+    for (int byte; (byte = getc(from)) != EOF;)
+        putc(byte, to);
+    fclose(from);
+    fclose(to);
+    xfetch_redis_options options = options_for(&own);
+    assert_logged_once(
+        client_open(&options, "rediss+sentinel://localhost:%d/main", server_second_port(sentinel)),
+        "IP address mismatch");
+    server_stop(sentinel);
+}
+
+static void assert_cluster_is_followed(const char *certified, const char *host) {
     /* This one only lends its directory, and its ports for the bus. */
     server = server_start(SERVER_REDIS, NULL);
     server_kill(server);
-    test_certificate own = certificate_make(server_directory(server), "node", "IP:127.0.0.1");
+    test_certificate own = certificate_make(server_directory(server), "node", certified);
     test_server *nodes[2];
     char bus[8];
     for (int i = 0; i < 2; i++) {
@@ -146,11 +166,21 @@ static void tls_follows_a_cluster_to_its_other_node(void **state) {
     xfetch_redis_options options = options_for(&own);
     for (int i = 0; i < 2; i++) {
         int port = server_second_port(nodes[i]);
-        assert_works(client_open(&options, "rediss://127.0.0.1:%d", port));
-        assert_works(client_open(&options, "rediss+cluster://127.0.0.1:%d", port));
+        assert_works(client_open(&options, "rediss://%s:%d", host, port));
+        assert_works(client_open(&options, "rediss+cluster://%s:%d", host, port));
     }
     server_stop(nodes[0]);
     server_stop(nodes[1]);
+}
+
+static void tls_follows_a_cluster_whose_certificates_have_its_addresses(void **state) {
+    (void)state;
+    assert_cluster_is_followed("IP:127.0.0.1", "127.0.0.1");
+}
+
+static void tls_follows_a_cluster_whose_certificates_have_only_the_urls_name(void **state) {
+    (void)state;
+    assert_cluster_is_followed("DNS:localhost", "localhost");
 }
 
 #define TEST(name) cmocka_unit_test_teardown(name, stop_server)
@@ -162,7 +192,9 @@ int main(void) {
         TEST(pinned_certificate_needs_no_authority_and_no_name),
         TEST(replaced_files_serve_the_next_connection_unless_they_are_broken),
         TEST(tls_covers_the_sentinel_and_the_master_that_it_names),
-        TEST(tls_follows_a_cluster_to_its_other_node),
+        TEST(node_that_is_named_by_address_needs_that_or_the_urls_name),
+        TEST(tls_follows_a_cluster_whose_certificates_have_its_addresses),
+        TEST(tls_follows_a_cluster_whose_certificates_have_only_the_urls_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

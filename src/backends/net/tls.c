@@ -26,6 +26,7 @@ enum {
 struct xf_tls {
     char *files[FILES];  /* NULL for one that was not given */
     xf_address expected; /* its host, if any, stands for every server's */
+    xf_address alias;    /* its host may be empty */
     BIO_METHOD *socket_method;
 
     pthread_mutex_t mutex; /* guards the rest */
@@ -214,6 +215,21 @@ static void end_session(xf_stream *stream) {
     }
 }
 
+static int accept_alias(int verified, X509_STORE_CTX *check) {
+    const SSL *session = X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx());
+    if (X509_STORE_CTX_get_error(check) != X509_V_ERR_IP_ADDRESS_MISMATCH ||
+        X509_check_host(X509_STORE_CTX_get0_cert(check), SSL_get_app_data(session), 0,
+                        X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) != 1)
+        return verified;
+    X509_STORE_CTX_set_error(check, X509_V_OK);
+    return 1;
+}
+
+static void drop_final_dot(char *host) {
+    if (strlen(host) > 1 && host[strlen(host) - 1] == '.')
+        host[strlen(host) - 1] = 0;
+}
+
 static bool start_session(xf_stream *stream, xfetch_error *warning) {
     static const xf_cipher cipher = {write_session, read_session, end_session};
     xf_tls *tls = stream->net->tls;
@@ -230,10 +246,14 @@ static bool start_session(xf_stream *stream, xfetch_error *warning) {
     xf_address expected = tls->expected.host[0] ? tls->expected : *stream->address;
     char *host = expected.host;
     host[strcspn(host, "%")] = 0;
-    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host))
-        return true;
-    if (strlen(host) > 1 && host[strlen(host) - 1] == '.')
-        host[strlen(host) - 1] = 0;
+    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host)) {
+        char *alias = stream->net->tls->alias.host;
+        if (!alias[0])
+            return true;
+        SSL_set_verify(session, SSL_VERIFY_PEER, accept_alias);
+        return SSL_set_app_data(session, alias) && SSL_set_tlsext_host_name(session, alias);
+    }
+    drop_final_dot(host);
     SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     return SSL_set1_host(session, host) && SSL_set_tlsext_host_name(session, host);
 }
@@ -265,6 +285,9 @@ static xfetch_status set_up(xf_tls *tls, const xf_tls_options *options, xfetch_e
     if (name && xf_address_of_host(xf_text_of(name), 1, &tls->expected, NULL) != XFETCH_OK)
         return xf_fail(error, XFETCH_INVALID,
                        "tls_server_name is neither a name nor an IP address");
+    if (options->alias && !name)
+        (void)snprintf(tls->alias.host, sizeof tls->alias.host, "%s", options->alias);
+    drop_final_dot(tls->alias.host);
     if (options->key_file && !options->cert_file)
         return xf_fail(error, XFETCH_INVALID, "tls_key_file needs tls_cert_file");
     if (options->pinned_file && options->ca_file)

@@ -9,6 +9,9 @@
 typedef struct xf_tls_options {
     const char *ca_file, *cert_file, *key_file, *server_name;
     const char *pinned_file; /* PEM certificates, of which the server's own must be one */
+    /* A host name that will also do for a server which is known by its IP address, as a cluster's
+     * nodes are. `server_name` overrides it. */
+    const char *alias;
 } xf_tls_options;
 
 /* Whether any is given. Naming a certificate and then speaking in the clear would be a silent

@@ -172,10 +172,6 @@ static void take_size(xf_pipeline *pipeline, xf_exchange *exchange) {
 static void write_first(xf_pipeline *pipeline, xf_exchange *exchange) {
     dispatched *self = dispatched_of(exchange);
     const xfetch_operation *operation = self->command.operation;
-    if (operation->wanted && !operation->wanted(operation)) {
-        self->verdict = VERDICT_FINAL;
-        return;
-    }
     if (operation->kind == XFETCH_OP_SET && !self->command.restamped.data &&
         !xf_clock_restamp(&self->redis->time.clock, &self->redis->settings.net.allocator,
                           &operation->lease.record, &self->command.restamped)) {

@@ -121,13 +121,21 @@ static xfetch_status copy_strings(xf_redis_settings *settings, const xfetch_redi
     return XFETCH_OK;
 }
 
+static const char *first_host_name(const xf_url *url) {
+    for (const xf_address *each = url->hosts; each < url->hosts + url->host_count; each++)
+        if (!strchr(each->host, ':') && each->host[strspn(each->host, "0123456789.")])
+            return each->host;
+    return NULL;
+}
+
 static xfetch_status open_tls(xf_redis_settings *settings, const xfetch_redis_options *options,
                               xfetch_error *error) {
     xf_tls_options tls = {.ca_file = options->tls_ca_file,
                           .cert_file = options->tls_cert_file,
                           .key_file = options->tls_key_file,
                           .server_name = options->tls_server_name,
-                          .pinned_file = options->tls_pinned_file};
+                          .pinned_file = options->tls_pinned_file,
+                          .alias = first_host_name(&settings->url)};
     if (settings->url.tls)
         return xf_tls_open(&tls, &settings->net.tls, error);
     if (xf_tls_options_given(&tls))
