@@ -119,7 +119,7 @@ static known find(xf_text name, unsigned schemes) {
     for (size_t i = 0; i < sizeof KNOWN / sizeof *KNOWN; i++)
         if (KNOWN[i].schemes & schemes && xf_is_any_case(name, KNOWN[i].name))
             return KNOWN[i];
-    return (known){NULL};
+    return (known){.name = NULL};
 }
 
 /* ---- Values ---- */
@@ -301,7 +301,7 @@ static xfetch_status refuse_unknown(xf_text name, bool has_value, const known *p
 /* Only a URL's query, with its &, is percent-encoded. */
 static xfetch_status parse_query(xf_text query, char separator, xf_scheme scheme,
                                  xf_parameters *parameters, xfetch_error *error) {
-    for (known previous = {NULL}; query.size > 0;) {
+    for (known previous = {.name = NULL}; query.size > 0;) {
         xf_text pair = xf_text_cut(&query, separator), value = pair,
                 name = xf_text_cut(&value, '=');
         known parameter = find(xf_text_trim(name), scheme);
