@@ -8,6 +8,15 @@
 
 #define BYTES (256 * KIB)
 
+#if THREAD_SANITIZED
+/* It takes the release of a region for a write, and does not know that a hit which overlaps it is
+ * thrown away. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) {
+    return "race:xf_region_release";
+}
+#endif
+
 /* The bound that the manual gives. Nothing uses the region meanwhile. */
 static void idle_for_the_bound(void) {
     nap_ms(1000);

@@ -27,6 +27,7 @@ static xfetch_status enter(xf_shm_path *path, const xf_region_request *request, 
         return status;
     region->older = path->regions;
     path->regions = region;
+    path->bytes = region->bytes;
     path->seen_ns = now_ns;
     atomic_store(&path->current, region);
     return XFETCH_OK;
@@ -35,7 +36,7 @@ static xfetch_status enter(xf_shm_path *path, const xf_region_request *request, 
 /* A move holds up calls, so only its first try waits for another process to make the region. */
 static void move(xf_shm_path *path, uint64_t now_ns, xfetch_error *error) {
     xf_region_request request = {.path = path->name,
-                                 .bytes = path->regions->bytes,
+                                 .bytes = path->bytes,
                                  .any_size = true,
                                  .mode = path->mode,
                                  .patience_ns = path->current ? MOVE_PATIENCE_NS : 0};

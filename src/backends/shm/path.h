@@ -28,6 +28,7 @@ typedef struct xf_shm_path {
 
     pthread_mutex_t mutex; /* guards the rest */
     uint64_t seen_ns;      /* when the path last named the current region */
+    size_t bytes;          /* of the newest region, and so of one that must be made again */
     xf_region *regions;    /* all that were opened, the newest first */
 } xf_shm_path;
 

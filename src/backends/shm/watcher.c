@@ -51,7 +51,7 @@ static uint64_t find_holder(watch *each, uint64_t now_ns) {
 }
 
 static bool stands(watch *each, const xf_region *region, uint64_t now_ns) {
-    if (each->region != region || !each->holder)
+    if (!region || each->region != region || !each->holder)
         return false;
     return (xf_shm_load(each->slot) == each->slot_value &&
             xf_shm_load(each->token) == each->holder && now_ns < each->end_ns &&
