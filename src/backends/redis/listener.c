@@ -1,5 +1,6 @@
 #include "backends/redis/listener.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -40,10 +41,11 @@ static void note_refusal(xf_listener *listener, const char *cause, uint64_t paus
         [XF_LISTENER_WAKE] = "waiters will poll, since the server refuses wake-ups",
         [XF_LISTENER_NOTICES] = "copies will last for near_ms, since the server refuses tracking"};
     xf_listeners *listeners = listener->listeners;
+    char text[256];
+    (void)snprintf(text, sizeof text, "%s: %s", consequences[listener->kind], cause);
     if (!atomic_exchange(&listeners->refusal_logged[listener->kind], true))
-        xf_log(listener->self.settings->net.config, XFETCH_LOG_WARNING, "redis %s: %s: %s",
-               xf_address_format(&listener->self.address).text, consequences[listener->kind],
-               cause);
+        xf_net_log(&listener->self.settings->net, &listener->self.address, XFETCH_LOG_WARNING,
+                   text);
     pthread_mutex_lock(&listeners->mutex);
     listener->from_ns = xf_after_ms(xf_now_ns(), pause_ms);
     place(listener);

@@ -203,9 +203,8 @@ xfetch_status xf_redis_clear(xfetch_backend *backend) {
     if (!doubted || (status == XFETCH_OK && xf_probe_keys(redis, XFETCH_OP_GET, seed)))
         return status;
     if (status == XFETCH_OK)
-        xf_log(redis->settings.net.config, XFETCH_LOG_ERROR,
-               "redis %s: keys outlast a clear; is this a proxy that scans only one server?",
-               xf_address_format(&doubted->address).text);
+        xf_net_log(&redis->settings.net, &doubted->address, XFETCH_LOG_ERROR,
+                   "keys outlast a clear; is this a proxy that scans only one server?");
     xf_probe_keys(redis, XFETCH_OP_REMOVE, seed);
     return status == XFETCH_OK ? XFETCH_BACKEND_FAILED : status;
 }
