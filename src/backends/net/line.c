@@ -2,7 +2,6 @@
 
 #include "backends/net/errand.h"
 #include "backends/net/tls.h"
-#include "base/clock.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -12,8 +11,10 @@ enum {
      * server busy: so many, and one more for each microsecond of a round trip. */
     FEWEST_AWAITED = 1024,
     MOST_AWAITED = 16384,
-    FIRST_SURPRISE = 16 << 10,
-    SURPRISE_WEIGHT = 64,
+    SURPRISE_WEIGHT = 64, /* about so many replies make the average */
+    /* What is expected of the first replies. Near a server, caution costs a short round trip. */
+    NEAR_SURPRISE = 1 << 20,
+    FAR_SURPRISE = 16 << 10,
 
     MOST_UNWRITTEN_SIZE = 64 << 10, /* what is queued behind this can still be dropped */
     MOST_READS = 8,                 /* in a row, before other connections get their turn */
@@ -279,6 +280,7 @@ void xf_line_advance(xf_line *line, uint64_t now_ns) {
     if (line->phase == XF_LINE_GREETING && pipeline->count == 0) {
         line->phase = XF_LINE_READY;
         line->opening_ns = now_ns - line->started_ns;
+        line->surprise = xf_line_near(line) ? NEAR_SURPRISE : FAR_SURPRISE;
         line->opened = true;
         line->overdue = false;
     }
@@ -299,6 +301,16 @@ static void reject_extra(xf_stream *stream) {
     xf_stream_fail(stream, XF_FAULT_REFUSED, "the server said more than it was asked");
 }
 
+/* The first reply of each read is charged with all its bytes, which evens out. */
+static void note_surprise(xf_line *line, uint64_t size) {
+    if (line->replies < SURPRISE_WEIGHT) {
+        line->surprise = (line->surprise * line->replies + size) / (line->replies + 1);
+        line->replies++;
+    } else {
+        line->surprise = (line->surprise * (SURPRISE_WEIGHT - 1) + size) / SURPRISE_WEIGHT;
+    }
+}
+
 static void take_reply(xf_line *line) {
     xf_pipeline *pipeline = &line->pipeline;
     uint64_t size = line->partial;
@@ -313,11 +325,8 @@ static void take_reply(xf_line *line) {
         reject_extra(&pipeline->stream);
     } else {
         xf_awaited awaited = xf_pipeline_pop(pipeline);
-        /* The first reply of each read is charged with all its bytes, which evens out. */
         if (awaited.exchanged)
-            line->surprise =
-                (line->surprise * (SURPRISE_WEIGHT - 1) + xf_span(awaited.size, size)) /
-                SURPRISE_WEIGHT;
+            note_surprise(line, xf_span(awaited.size, size));
         if (awaited.exchange)
             run_step(line, awaited.exchange, awaited.handler);
         else if (awaited.handler)
@@ -364,7 +373,6 @@ void xf_line_read(xf_line *line, bool wait) {
 void xf_line_reset(xf_line *line) {
     memset(&line->lane, 0, offsetof(xf_line, pipeline) - offsetof(xf_line, lane));
     line->lane = XF_LINE_LANES;
-    line->surprise = FIRST_SURPRISE;
     xf_list_init(&line->queue);
     xf_list_init(&line->ended);
     xf_pipeline_init(&line->pipeline, line->target->net, &line->target->address);

@@ -7,12 +7,14 @@
 #define XF_NET_LINE_H
 
 #include "backends/net/pipeline.h"
+#include "base/clock.h"
 
 #include <stdalign.h>
 
 enum {
     /* No request is sent while this many bytes of values are on their way, in either direction. */
-    XF_WINDOW_SIZE = 8 << 20
+    XF_WINDOW_SIZE = 8 << 20,
+    XF_NEAR_MS = 10
 };
 
 /* What the lines to one server know of it. */
@@ -79,6 +81,7 @@ typedef struct xf_line {
     uint64_t asked_ns;      /* when it last began to await replies, until the first has come */
     uint64_t round_trip_ns; /* how long that took */
     uint64_t surprise;      /* by how many bytes replies have exceeded their `size`, on average */
+    unsigned replies;       /* how many make that average */
     xf_link queue;          /* exchanges that are not written yet */
     xf_link ended;          /* exchanges that are answered or spared, for the holder to finish */
 
@@ -112,6 +115,10 @@ void xf_line_expire(xf_line *line);
 
 /* Spares the exchanges that nobody wants any more. One that is written has timeout_ms at least. */
 void xf_line_sweep(xf_line *line, uint64_t now_ns);
+
+static inline bool xf_line_near(const xf_line *line) {
+    return line->opening_ns < XF_NEAR_MS * XF_MS;
+}
 
 static inline bool xf_line_has_exchanges(const xf_line *line) {
     return line->pipeline.owned > 0 || !xf_list_empty(&line->queue);

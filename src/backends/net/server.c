@@ -19,7 +19,6 @@ enum {
     BURST = 32,
     INTERVAL_MS = 50,
 
-    NEAR_MS = 10,
     RETIRE_PAUSE_MS = 500,
     COMPLAINT_PAUSE_MS = 60000
 };
@@ -229,7 +228,7 @@ void xf_server_opened(xf_server *server, xf_line *line) {
     pthread_mutex_lock(&server->mutex);
     line->counted_ready = !xf_server_outdated(server, line);
     server->ready += line->counted_ready;
-    server->near = line->opening_ns < NEAR_MS * XF_MS;
+    server->near = xf_line_near(line);
     server->refusals = 0;
     pthread_mutex_unlock(&server->mutex);
 }
