@@ -29,7 +29,7 @@ typedef struct xfetch_memcached_options {
     /** The time to resolve the name and connect. From 1 ms to an hour. Default: 1 s. */
     uint64_t connect_timeout_ms;
     /**
-     * The time for an operation, with its wait in the queue. From 1 ms to an hour. Default: 1 s.
+     * How long a server may be silent while it owes a reply. From 1 ms to an hour. Default: 1 s.
      */
     uint64_t timeout_ms;
     /**

@@ -20,7 +20,7 @@ static farm start(server_kind kind, const char *megabytes) {
     char limit[32];
     (void)snprintf(limit, sizeof limit, "%smb", megabytes);
     const char *redis[] = {"--maxmemory", limit, "--maxmemory-policy", "allkeys-lru", NULL};
-    const char *memcached[] = {"-m", megabytes, "-I", "16m", NULL};
+    const char *memcached[] = {"-m", megabytes, NULL};
     farm f = farm_start(kind, 1, kind == SERVER_REDIS ? redis : memcached);
     f.timeout_ms = DEFAULT_TIMEOUT_MS;
     return f;
@@ -165,7 +165,7 @@ static void hits_take_two_round_trips_at_most_when_the_server_moves_away(server_
     crowd c = {.cache = farm_open(&f), .work = hit_once};
     assert_true(is_cached(c.cache, 0));
     farm_delay(&f, delay_ms);
-    for (uint64_t most = 2; most > 0; most--) {
+    for (int burst = 0; burst < 2; burst++) {
         uint64_t before = proxy_count(f.proxies[0]).round_trips;
         crowd_start(&c, MOST_THREADS);
         crowd_end(&c);

@@ -531,8 +531,7 @@ static void write_first_request(xf_pipeline *pipeline, xf_exchange *exchange) {
     step s;
     begin_step(&s, pipeline, exchange);
     s.task->transfer.state = XF_TRANSFER_NONE;
-    if (is_wanted(s.operation))
-        start(&s);
+    start(&s);
 }
 
 static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {

@@ -235,6 +235,8 @@ static void drive(xf_client *client, xf_reactor *reactor) {
         if (!xf_reactor_has_exchanges(reactor))
             break;
         xf_reactor_wait(reactor, until_ns, -1);
+        if (reactor->finished && reactor->review_ns == XF_NEVER)
+            break;
     }
     /* A line that is still opening, or that owes late replies, is worth keeping. */
     if (!xf_list_empty(&reactor->lines))

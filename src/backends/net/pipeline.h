@@ -138,7 +138,7 @@ struct xf_exchange {
     bool sent;     /* it was written, and a reply that it awaited never came */
     bool silenced; /* and that was because its connection timed out */
     bool written;
-    bool spared;  /* it was taken off its connection, since nobody wants it */
+    bool spared;  /* it is to end as XF_ENDED_SPARED */
     bool batched; /* one of a large batch */
     unsigned char losses;
     unsigned awaited;

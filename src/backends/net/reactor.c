@@ -188,9 +188,6 @@ static void enqueue(xf_reactor *reactor, xf_exchange *exchange) {
         end(reactor, exchange, XF_ENDED_NO_MEMORY);
     } else if (reactor->call) {
         xf_list_append(&reactor->homeless, &exchange->link);
-    } else if (!xf_exchange_wanted(exchange)) {
-        exchange->spared = true;
-        end(reactor, exchange, XF_ENDED_SPARED);
     } else {
         xf_list_append(&server->parked, &exchange->link);
         reactor->review_ns = xf_min(reactor->review_ns, xf_after_ms(reactor->now_ns, SWEEP_MS));
@@ -203,6 +200,9 @@ static void route(xf_reactor *reactor, xf_exchange *exchange) {
     exchange->written = false;
     if (reactor->threaded)
         xf_reads_part(reactor->reads, exchange, &reactor->pending);
+    /* Parked exchanges and their riders come by again and again. */
+    if (!exchange->spared && reactor->now_ns >= xf_after_ms(exchange->submitted_ns, SWEEP_MS))
+        exchange->spared = !xf_exchange_wanted(exchange);
     if (exchange->spared || reactor->stopping || !exchange->server ||
         !xf_server_admits(exchange->server, exchange, reactor->now_ns))
         end(reactor, exchange, XF_ENDED_FAILED);
