@@ -49,8 +49,7 @@ lookup_fn __real_getaddrinfo, __wrap_getaddrinfo;
 
 int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
                        struct addrinfo **list) {
-    if (hints->ai_flags & AI_NUMERICHOST)
-        return __real_getaddrinfo(host, port, hints, list);
+    (void)host;
     visit(RESOLVER);
     return name_is_gone ? EAI_NONAME : __real_getaddrinfo("127.0.0.1", port, hints, list);
 }
