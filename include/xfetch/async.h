@@ -34,9 +34,8 @@ typedef struct xfetch_call xfetch_call;
  *
  * Gets that it submits before it returns are part of its recompute. However many there are,
  * they do not count again towards `max_recomputes`. A get for the job's own key, or for the key of
- * a job that it is nested in, is refused with ::XFETCH_CYCLE. In a cache with `tags`, `near_ms` or
- * `max_shared_recomputes`, the recompute also includes the gets that those gets' `done` callbacks
- * submit before the job is finished.
+ * a job that it is nested in, is refused with ::XFETCH_CYCLE. So are the gets that those gets'
+ * `done` callbacks submit before the job is finished.
  */
 typedef void xfetch_start_fn(xfetch_job *job, void *arg);
 
@@ -45,6 +44,15 @@ typedef void xfetch_start_fn(xfetch_job *job, void *arg);
  * by assignment. A write's value is empty. It may submit and cancel calls.
  */
 typedef void xfetch_done_fn(xfetch_status status, xfetch_value *value, void *arg);
+
+/** As ::xfetch_start_fn, for the keys of a batch. Each job is ended by its own finish. */
+typedef void xfetch_start_many_fn(xfetch_job *const *jobs, size_t count, void *arg);
+
+/**
+ * Takes a batch's answers, on the loop's thread. `status` is what xfetch_get_many() would return,
+ * or ::XFETCH_CANCELLED. It owns the items' values.
+ */
+typedef void xfetch_done_many_fn(xfetch_status status, xfetch_item *items, size_t count, void *arg);
 
 /** Opens a handle. On failure `*async` is NULL. */
 XFETCH_API xfetch_status xfetch_async_open(xfetch_cache *cache, xfetch_async **async);
@@ -77,8 +85,19 @@ XFETCH_API xfetch_status xfetch_async_get(xfetch_async *async, const void *key, 
                                           xfetch_done_fn *done, void *arg, xfetch_call **call);
 
 /**
- * Gives up on a get: a coming dispatch fires its `done` with ::XFETCH_CANCELLED, and its `start` is
- * not called from now on. A job already started goes on for the key's other callers.
+ * As xfetch_get_many(), with the answers going to `done` from a dispatch. `items` and their keys
+ * stay the caller's, and must live until then. The jobs that one `start` was given are stored
+ * together, when the last of them is finished.
+ */
+XFETCH_API xfetch_status xfetch_async_get_many(xfetch_async *async, xfetch_item *items,
+                                               size_t count, const xfetch_policy *policy,
+                                               xfetch_start_many_fn *start,
+                                               xfetch_done_many_fn *done, void *arg,
+                                               xfetch_call **call);
+
+/**
+ * Gives up on a get or a batch: a coming dispatch fires its `done` with ::XFETCH_CANCELLED, and its
+ * `start` is not called from now on. A job already started goes on for the key's other callers.
  */
 XFETCH_API void xfetch_async_cancel(xfetch_call *call);
 
@@ -96,6 +115,11 @@ XFETCH_API xfetch_status xfetch_async_set(xfetch_async *async, const void *key, 
 /** As xfetch_invalidate(). */
 XFETCH_API xfetch_status xfetch_async_invalidate(xfetch_async *async, const void *key,
                                                  size_t key_size, xfetch_done_fn *done, void *arg);
+
+/** As xfetch_invalidate_value(). `seen` may be released as soon as this returns. */
+XFETCH_API xfetch_status xfetch_async_invalidate_value(xfetch_async *async, const void *key,
+                                                       size_t key_size, const xfetch_value *seen,
+                                                       xfetch_done_fn *done, void *arg);
 
 /** As xfetch_expire(). */
 XFETCH_API xfetch_status xfetch_async_expire(xfetch_async *async, const void *key, size_t key_size,

@@ -8,7 +8,7 @@
  * |---|---|
  * | `get`, `set`, `remove` | Every promise, within one process |
  * | `acquire`, `renew`, `commit`, `expire`: all or none | The promises across processes |
- * | `perform`, with leases | Tags across processes |
+ * | `perform`, with leases | Operations of all kinds together, and tags in fewer round trips |
  * | `submit`, with `perform` | I/O that holds no thread |
  * | The rest, each optional | Batches, wake-ups, notices, a shared clock, life cycle, inspection |
  *
@@ -94,7 +94,10 @@ typedef struct xfetch_lease {
     int error; /**< In, with a failure. Out, with ::XFETCH_LEASE_BACKOFF. */
     /** In, with a failure: how long to back off. Out, with ::XFETCH_LEASE_BACKOFF: what is left. */
     uint64_t backoff_ms;
-    /** Failures in a row. In, with a failure: remember it for `keep_ms`. Out, with a grant. */
+    /**
+     * Failures in a row, and flags, below 65,536. In, with a failure: remember it for `keep_ms`.
+     * Out, with a grant and with ::XFETCH_LEASE_BACKOFF.
+     */
     unsigned failures;
 
     xfetch_lease_answer answer; /**< Out. */
@@ -274,9 +277,9 @@ typedef struct xfetch_backend_methods {
 
     /**
      * Carries out operations of any kinds, side by side, and returns when all have their outcomes.
-     * It ignores their `done`. Keys may repeat, and the operations take effect in any order. With
-     * this method the library calls none of the blocking methods for single keys and leases, but
-     * a backend that wraps this one may, so they must all be there.
+     * It ignores their `done`. Keys may repeat, and the operations take effect in any order. Gets
+     * and writes then use only this method. Inspection still calls the blocking ones, so they must
+     * all be there.
      */
     void (*perform)(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
     /**

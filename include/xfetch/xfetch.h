@@ -57,6 +57,8 @@ typedef struct xfetch_cache xfetch_cache;
 typedef struct xfetch_backend xfetch_backend;
 /** One run of a recompute callback for one key. */
 typedef struct xfetch_job xfetch_job;
+/** How to make an object of a value's bytes. See object.h. */
+typedef struct xfetch_type xfetch_type;
 /** A report on one call, for the `on_event` hook. See inspect.h. */
 typedef struct xfetch_event xfetch_event;
 
@@ -97,11 +99,17 @@ enum {
     /**
      * With ::XFETCH_EARLY or ::XFETCH_STALE: a refresh that has a value to serve runs on a
      * worker, so no caller waits for it. Up to 1,024 refreshes queue; past that the old value is
-     * served and a later get tries again. Only with this flag is `arg` used after a get returns.
+     * served and a later get tries again. `arg` is then used after the get has returned.
      */
     XFETCH_BACKGROUND = 8,
     /** With any strategy: this call asks the backend, and uses no copy kept in the process. */
-    XFETCH_DIRECT = 16
+    XFETCH_DIRECT = 16,
+    /**
+     * With any strategy: every recompute runs on a worker, and the call that caused it waits as any
+     * other does, for `wait_ms` at most. The result is stored even if nobody waits for it any more.
+     * `arg` is kept as for ::XFETCH_BACKGROUND. Inside a callback the flag is ignored.
+     */
+    XFETCH_DETACH = 32
 };
 
 /**
@@ -152,13 +160,26 @@ typedef struct xfetch_policy {
      */
     void *(*retain)(void *arg);
     void (*release)(void *arg); /**< Called once for each `retain`, on any thread. */
+    /**
+     * Names what the callback asks, such as "db". Each origin has limits of its own: see
+     * docs/overload.md. Default: NULL, which is an origin too.
+     */
+    const char *origin;
+    const xfetch_type *type; /**< Gives values as objects too. See object.h. Default: NULL. */
+    /** To this call, a value that is older has expired. Default: ::XFETCH_FOREVER. */
+    uint64_t max_age_ms;
+    /**
+     * Keeps a value for at least this long after expiry, for xfetch_job_previous(). That does not
+     * let it be served. Default: 0.
+     */
+    uint64_t keep_ms;
 } xfetch_policy;
 
 /** The default policy. */
 #define XFETCH_POLICY_INIT                                                                         \
     {                                                                                              \
         sizeof(xfetch_policy), XFETCH_LOCK | XFETCH_EARLY, 60000, 1.0, 0.0, XFETCH_AUTO, 0,        \
-            XFETCH_AUTO, 30000, 30000, 100, NULL, NULL                                             \
+            XFETCH_AUTO, 30000, 30000, 100, NULL, NULL, NULL, NULL, XFETCH_FOREVER, 0              \
     }
 
 /** Writes up to `struct_size` bytes of the default policy, for languages without macros. */
@@ -219,14 +240,17 @@ typedef struct xfetch_config {
      * Default: 0, for no copies.
      */
     uint64_t near_ms;
-    /** How long this process keeps a result while the backend fails. Up to a day. Default: 1 s. */
+    /**
+     * How long this process keeps a result while the backend fails. Other processes' writes cannot
+     * reach it meanwhile. Up to a day. Default: ::XFETCH_AUTO, which is `near_ms`.
+     */
     uint64_t outage_ms;
     /**
      * The most callbacks that run at once in all processes on this backend, up to 65,536.
      * Default: 0, for no limit.
      */
     unsigned max_shared_recomputes;
-    /** Nonzero lets callbacks name tags, and inherit those of the values they get. Default: 0. */
+    /** Nonzero lets callbacks name tags. Default: 0. */
     int tags;
     /**
      * Called at the end of each call that was not a plain hit. It must not call the cache.
@@ -244,7 +268,7 @@ typedef struct xfetch_config {
 #define XFETCH_CONFIG_INIT                                                                         \
     {                                                                                              \
         sizeof(xfetch_config), NULL, 64u << 20, 0, 0, 0, 4, 0, NULL, NULL, NULL, NULL, NULL, 0,    \
-            1000, 0, 0, NULL, 1                                                                    \
+            XFETCH_AUTO, 0, 0, NULL, 1                                                             \
     }
 
 /** Writes up to `struct_size` bytes of the default config, for languages without macros. */
@@ -370,7 +394,7 @@ XFETCH_API xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items
 /**
  * Stores a copy of `data` under the policy's TTL, jitter and stale windows. A TTL of 0 invalidates.
  *
- * @return ::XFETCH_TOO_LARGE when the backend cannot hold the value; the old one is then removed.
+ * @return ::XFETCH_TOO_LARGE when the value cannot be held; the old one is then removed.
  */
 XFETCH_API xfetch_status xfetch_set(xfetch_cache *cache, const void *key, size_t key_size,
                                     const xfetch_policy *policy, const void *data, size_t size);
@@ -479,7 +503,10 @@ XFETCH_API void xfetch_job_set_ttl(xfetch_job *job, uint64_t ttl_ms, uint64_t ma
  */
 XFETCH_API xfetch_status xfetch_job_tag(xfetch_job *job, const void *tag, size_t tag_size);
 
-/** The value being replaced, valid as long as the job; or NULL. `size` may be NULL. */
+/**
+ * The value being replaced, valid as long as the job; or NULL. `size` may be NULL. An expired value
+ * is there for as long as a stale window or `keep_ms` keeps it. The result inherits its tags.
+ */
 XFETCH_API const void *xfetch_job_previous(const xfetch_job *job, size_t *size);
 
 /** What is left of `recompute_ms`. At 0 the result will not be stored: give up. */
@@ -527,7 +554,7 @@ typedef struct xfetch_counters {
     uint64_t shared_waits;     /**< Times that a call found `max_shared_recomputes` reached. */
     uint64_t tag_misses;       /**< Reads of a value whose tag had been invalidated or lost. */
     uint64_t tag_overflows;    /**< Results not stored for having over 4,096 tags. */
-    uint64_t tag_overruns;     /**< Results not stored for outlasting 4,096 writes of tags. */
+    uint64_t tag_overruns;     /**< Results not stored for outlasting the journal of tags. */
 } xfetch_counters;
 
 /** Counters ready for xfetch_stats(). */

@@ -1,5 +1,4 @@
 /* The entry points of async.h. loop.c does the driving. */
-#include "api/frame.h"
 #include "api/hit.h"
 #include "api/loop.h"
 #include "api/write.h"
@@ -12,21 +11,20 @@ enum {
 };
 
 static xfetch_async *create(xfetch_cache *cache) {
-    xfetch_async *async = xf_alloc(&cache->engine.store.allocator, sizeof *async);
+    xfetch_async *async = xf_alloc(&cache->engine.store.env.allocator, sizeof *async);
     if (!async)
         return NULL;
     *async = (xfetch_async){.cache = cache,
-                            .allocator = cache->engine.store.allocator,
-                            .generation = cache->fork.generation,
+                            .allocator = cache->engine.store.env.allocator,
+                            .generation = cache->engine.fork.generation,
                             .pid = getpid(),
-                            .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .armed_ns = XF_NEVER,
                             .references = 1};
     if (!xf_alarm_open(&async->alarm)) {
-        xf_free(&cache->engine.store.allocator, async);
+        xf_free(&cache->engine.store.env.allocator, async);
         return NULL;
     }
-    xf_cond_init(&async->changed);
+    xf_monitor_init(&async->monitor);
     xf_list_init(&async->calls);
     xf_list_init(&async->spares);
     xf_list_init(&async->posted);
@@ -91,7 +89,7 @@ static XF_NOINLINE xfetch_status after_miss(xfetch_async *async, xf_miss *miss,
         xf_miss_pass_on(miss, NULL);
         return XFETCH_CLOSED;
     }
-    xfetch_call *get = xf_call_new(async, &policy, xf_enclosing_driver(async->cache));
+    xfetch_call *get = xf_call_new(async, &policy, NULL, true);
     xf_request *request = get ? xf_driver_add(&get->driver, XF_GET, miss->key, &get->policy) : NULL;
     xf_miss_pass_on(miss, request);
     xfetch_status status = !request            ? XFETCH_NO_MEMORY
@@ -156,8 +154,9 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
                  xf_usual_call(async->cache, key, key_size);
     xf_memory *records = XF_LIKELY(usual) ? xf_quick_records(async->cache) : NULL;
     /* The generation may be read only now, when no other thread can be recovering from a fork. */
-    if (XF_LIKELY(records) && XF_LIKELY(async->generation == async->cache->fork.generation)) {
-        xf_key hashed = xf_store_key(&async->cache->engine.store, key, key_size);
+    if (XF_LIKELY(records) &&
+        XF_LIKELY(async->generation == async->cache->engine.fork.generation)) {
+        xf_key hashed = xf_key_of(xf_env_of(&async->cache->engine), key, key_size);
         xfetch_value value;
         xfetch_status status;
         if (XF_LIKELY(
@@ -167,6 +166,40 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
     return get_in_full(async, key, key_size, policy, start, done, arg, call);
 }
 
+xfetch_status xfetch_async_get_many(xfetch_async *async, xfetch_item *items, size_t count,
+                                    const xfetch_policy *policy, xfetch_start_many_fn *start,
+                                    xfetch_done_many_fn *done, void *arg, xfetch_call **call) {
+    if (call)
+        *call = NULL;
+    xfetch_policy full;
+    xf_items batch;
+    xf_guard guard;
+    xfetch_status status =
+        xf_items_check(async ? async->cache : NULL, items, count, start && done, policy, &full);
+    if (status == XFETCH_OK)
+        status = xf_items_look(&batch, async->cache, items, count, &full);
+    if (status != XFETCH_OK)
+        return status;
+    if ((status = check_handle(async)) == XFETCH_OK)
+        status = xf_enter(async->cache, &guard);
+    xfetch_call *get = status == XFETCH_OK ? xf_call_new(async, &full, &batch, true) : NULL;
+    if (get) {
+        get->start_many = start;
+        get->done_many = done;
+        get->arg = arg;
+        xf_items_add_requests(&get->batch, &get->driver, &get->policy);
+        if (call)
+            *call = get;
+        xf_call_launch(get);
+    }
+    if (status == XFETCH_OK)
+        xf_leave(&guard);
+    if (get)
+        return XFETCH_OK;
+    xf_free(&async->allocator, batch.requests);
+    return xf_items_withdraw(&batch, status == XFETCH_OK ? XFETCH_NO_MEMORY : status);
+}
+
 void xfetch_async_cancel(xfetch_call *call) {
     if (call && !xf_loop_forked(call->async))
         xf_call_cancel(call);
@@ -174,23 +207,23 @@ void xfetch_async_cancel(xfetch_call *call) {
 
 /* ---- Writes ---- */
 
-static xfetch_status mutate(xfetch_async *async, const void *data, size_t size, xf_write write,
-                            xfetch_done_fn *done, void *arg) {
+static xfetch_status mutate(xfetch_async *async, const xf_write_call *write, xfetch_done_fn *done,
+                            void *arg) {
     xf_key key;
     xfetch_policy policy;
     xf_guard guard;
     xfetch_status status = done ? check_handle(async) : XFETCH_INVALID;
     if (status == XFETCH_OK)
-        status = xf_check_call(async->cache, data, size, write.policy, &key, &policy);
+        status = xf_write_check(async->cache, write, &key, &policy);
     if (status == XFETCH_OK)
         status = xf_enter(async->cache, &guard);
     if (status != XFETCH_OK)
         return status;
 
-    xfetch_call *call = xf_call_new(async, &policy, NULL);
+    xfetch_call *call = xf_call_new(async, &policy, NULL, true);
     xf_request *request =
         call ? xf_driver_add(&call->driver, XF_MUTATION, key, &call->policy) : NULL;
-    status = request ? xf_write_prepare(&write, request) : XFETCH_NO_MEMORY;
+    status = request ? xf_write_prepare(write, request) : XFETCH_NO_MEMORY;
     if (status == XFETCH_OK) {
         call->done = done;
         call->arg = arg;
@@ -205,28 +238,39 @@ static xfetch_status mutate(xfetch_async *async, const void *data, size_t size, 
 xfetch_status xfetch_async_set(xfetch_async *async, const void *key, size_t key_size,
                                const xfetch_policy *policy, const void *data, size_t size,
                                xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){XF_MUTATE_SET, policy, data, size, false}, done,
-                  arg);
+    return mutate(async,
+                  &(xf_write_call){XFETCH_EVENT_SET, key, key_size, policy, data, .size = size},
+                  done, arg);
 }
 
 xfetch_status xfetch_async_invalidate(xfetch_async *async, const void *key, size_t key_size,
                                       xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){.mutation = XF_MUTATE_REMOVE}, done, arg);
+    return mutate(async, &(xf_write_call){XFETCH_EVENT_INVALIDATE, key, .key_size = key_size}, done,
+                  arg);
+}
+
+xfetch_status xfetch_async_invalidate_value(xfetch_async *async, const void *key, size_t key_size,
+                                            const xfetch_value *seen, xfetch_done_fn *done,
+                                            void *arg) {
+    xf_write_call write = {XFETCH_EVENT_INVALIDATE, key, key_size, .only_if_seen = true,
+                           .seen = seen};
+    return mutate(async, &write, done, arg);
 }
 
 xfetch_status xfetch_async_expire(xfetch_async *async, const void *key, size_t key_size,
                                   xfetch_done_fn *done, void *arg) {
-    return mutate(async, key, key_size, (xf_write){.mutation = XF_MUTATE_EXPIRE}, done, arg);
+    return mutate(async, &(xf_write_call){XFETCH_EVENT_EXPIRE, key, .key_size = key_size}, done,
+                  arg);
 }
 
 xfetch_status xfetch_async_invalidate_tag(xfetch_async *async, const void *tag, size_t tag_size,
                                           xfetch_done_fn *done, void *arg) {
-    return mutate(async, tag, tag_size, (xf_write){.mutation = XF_MUTATE_REMOVE, .of_tag = true},
+    return mutate(async, &(xf_write_call){XFETCH_EVENT_INVALIDATE_TAG, tag, .key_size = tag_size},
                   done, arg);
 }
 
 xfetch_status xfetch_async_expire_tag(xfetch_async *async, const void *tag, size_t tag_size,
                                       xfetch_done_fn *done, void *arg) {
-    return mutate(async, tag, tag_size, (xf_write){.mutation = XF_MUTATE_EXPIRE, .of_tag = true},
-                  done, arg);
+    return mutate(async, &(xf_write_call){XFETCH_EVENT_EXPIRE_TAG, tag, .key_size = tag_size}, done,
+                  arg);
 }

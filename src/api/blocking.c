@@ -1,18 +1,14 @@
 #include "api/blocking.h"
 
-#include "api/frame.h"
-
 static xf_blocking *call_of(xf_driver *driver) {
     return XF_CONTAINER(driver, xf_blocking, driver);
 }
 
 static void notify(xf_driver *driver) {
-    const xf_blocking *call = call_of(driver);
-    if (call->changed)
-        pthread_cond_signal(call->changed);
+    xf_monitor_wake_one(&driver->monitor);
 }
 
-static const xf_host host = {XF_ON_THREAD, notify, NULL};
+static const xf_front_end on_thread = {XF_ON_THREAD, notify, NULL};
 
 xfetch_status xf_blocking_begin(xf_blocking *call, xfetch_cache *cache, xf_callback callback,
                                 xf_driven *requests) {
@@ -22,14 +18,13 @@ xfetch_status xf_blocking_begin(xf_blocking *call, xfetch_cache *cache, xf_callb
     call->callback = callback;
     call->abandon = NULL;
     call->memory = NULL;
-    call->changed = NULL;
-    xf_driver_init(&call->driver, &host, cache, xf_enclosing_driver(cache), requests);
+    xf_driver_init(&call->driver, &on_thread, &cache->engine, true, requests);
     return XFETCH_OK;
 }
 
 void xf_blocking_end(xf_blocking *call) {
     xf_driver_destroy(&call->driver);
-    xf_free(&call->guard.cache->engine.store.allocator, call->memory);
+    xf_free(&call->guard.cache->engine.store.env.allocator, call->memory);
     xf_leave(&call->guard);
 }
 
@@ -58,48 +53,46 @@ static void unwind(xf_driver *driver) {
     xf_blocking_end(call);
 }
 
-static void stop_sleeping(xf_blocking *call) {
-    pthread_cond_destroy(call->changed);
-    call->changed = NULL;
-    pthread_mutex_unlock(&call->driver.mutex);
-}
-
 static void cancelled_asleep(void *arg) {
-    xf_blocking *call = arg;
+    xf_driver *driver = arg;
     xf_cancel_hold();
-    stop_sleeping(call);
-    unwind(&call->driver);
+    xf_monitor_unlock(&driver->monitor);
+    unwind(driver);
 }
 
-/* Most calls never come here, so they never pay for a condition variable. */
-static void sleep_until_woken(xf_blocking *call, int cancel_state) {
-    xf_driver *driver = &call->driver;
-    pthread_cond_t changed;
-    xf_cond_init(&changed);
-    pthread_mutex_lock(&driver->mutex);
-    call->changed = &changed;
-    pthread_cleanup_push(cancelled_asleep, call);
+static XF_NOINLINE void sleep_until_woken(xf_driver *driver, int cancel_state) {
+    xf_monitor_lock(&driver->monitor);
+    pthread_cleanup_push(cancelled_asleep, driver);
     xf_cancel_restore(cancel_state);
     if (driver->idle)
-        xf_cond_wait_until(&changed, &driver->mutex, xf_driver_wake_ns(driver));
+        xf_monitor_wait(&driver->monitor, xf_driver_wake_ns(driver));
     xf_cancel_hold();
     pthread_cleanup_pop(0);
-    stop_sleeping(call);
+    xf_monitor_unlock(&driver->monitor);
+}
+
+static void queue_refreshes(xf_blocking *call) {
+    if (call->policy.strategy & (XFETCH_BACKGROUND | XFETCH_DETACH))
+        xf_queue_refreshes(&call->guard.cache->scheduler, &call->driver, &call->policy,
+                           call->callback);
 }
 
 static void drive(xf_blocking *call, int cancel_state) {
     for (xf_progress progress; (progress = xf_driver_advance(&call->driver)) != XF_ALL_DONE;)
         if (progress == XF_JOBS_READY)
             xf_run_callback(&call->driver, &call->callback, cancel_state, unwind);
+        else if (progress == XF_HANDING_OFF)
+            queue_refreshes(call);
         else
-            sleep_until_woken(call, cancel_state);
+            sleep_until_woken(&call->driver, cancel_state);
 }
 
 void xf_blocking_run(xf_blocking *call) {
-    drive(call, call->guard.cancel_state);
     xf_driver *driver = &call->driver;
-    if (driver->parent)
-        xf_driver_pass_tags_up(driver, driver->parent);
-    if (driver->caller.seeker.returning_round > 0 && !xf_driver_forked(driver))
-        xf_place_await_return(&driver->cache->engine.store.places, &driver->caller.seeker);
+    drive(call, call->guard.cancel_state);
+    if (driver->in_callback)
+        xf_driver_pass_up(driver);
+    if (driver->caller.turn.seeker.returning_round > 0 && !xf_driver_forked(driver))
+        xf_place_await_return(&driver->engine->limits.places, &driver->caller.turn.seeker);
+    queue_refreshes(call);
 }

@@ -1,9 +1,9 @@
-/* The host for a call that blocks its thread. Cancellation is let in only while the call is parked
- * and while its callback runs. */
+/* The front end for a call that blocks its thread. Cancellation is let in only while the call is
+ * parked and while its callback runs. */
 #ifndef XF_API_BLOCKING_H
 #define XF_API_BLOCKING_H
 
-#include "api/callback.h"
+#include "api/cache.h"
 
 typedef struct xf_blocking {
     xf_guard guard;
@@ -12,15 +12,14 @@ typedef struct xf_blocking {
     /* NULL, or frees what else the call holds if it is unwound. Every request is done by then. */
     void (*abandon)(struct xf_blocking *call);
     xf_driver driver;
-    void *memory;            /* NULL, or a block to free at the end */
-    pthread_cond_t *changed; /* while it sleeps; under the driver's mutex */
+    void *memory; /* NULL, or a block to free at the end */
 } xf_blocking;
 
 /* Enters the cache. The caller fills in `policy`. On XFETCH_CLOSED there is nothing to end. */
 xfetch_status xf_blocking_begin(xf_blocking *call, xfetch_cache *cache, xf_callback callback,
                                 xf_driven *requests);
 
-/* Drives every request to its end. */
+/* Drives every request to its end, and queues the refreshes that they ask for. */
 void xf_blocking_run(xf_blocking *call);
 
 /* Destroys the requests and leaves the cache. */

@@ -2,39 +2,12 @@
 #ifndef XF_API_CACHE_H
 #define XF_API_CACHE_H
 
-#include "base/fork.h"
-#include "base/workers.h"
-#include "engine/engine.h"
-
-/* The work that nobody waits for. See background.h. */
-typedef struct xf_background {
-    xf_workers workers;
-    atomic_size_t backlog; /* refreshes that have yet to start their callback */
-
-    pthread_mutex_t mutex; /* guards the rest, and the tasks' states; taken after a driver's */
-    pthread_cond_t drained;
-    xf_link line; /* tasks that hold nothing, and wait for their turn */
-    size_t unfinished, active;
-    uint64_t callback_ns; /* a running average */
-} xf_background;
-
-/* The keys that are kept warm. See schedule.c. */
-typedef struct xf_schedules {
-    pthread_mutex_t
-        mutex; /* guards the rest, and each schedule's flags; taken before the timers' */
-    pthread_cond_t callback_ended;
-    xf_table table;
-} xf_schedules;
+#include "api/scheduler.h"
 
 struct xfetch_cache {
-    xf_fork_guard fork;
     xf_engine engine;
-    xf_background background;
-    xf_schedules schedules;
+    xf_scheduler scheduler;
 };
-
-/* Sets up what lies outside the engine: at open, and again in a forked child. */
-void xf_cache_start(xfetch_cache *cache);
 
 /* Rebuilds the cache if this process has been forked since its last use. */
 void xf_cache_recover(xfetch_cache *cache);
@@ -50,19 +23,27 @@ typedef struct xf_guard {
 xfetch_status xf_enter(xfetch_cache *cache, xf_guard *guard);
 void xf_leave(const xf_guard *guard);
 
-/* Returns once no guard is held. */
-void xf_await_calls(xfetch_cache *cache);
-
-/* Makes a NULL key of no bytes into an empty one. */
-static inline xfetch_status xf_check_key(const void **key, size_t key_size) {
-    if (!*key && key_size > 0)
+/* For a tag or a prefix, which may be any bytes. It makes NULL of no bytes into an empty string. */
+static inline xfetch_status xf_check_bytes(const void **data, size_t size) {
+    if (!*data && size > 0)
         return XFETCH_INVALID;
-    if (!*key)
-        *key = "";
-    return key_size > XFETCH_MAX_KEY_SIZE ? XFETCH_TOO_LARGE : XFETCH_OK;
+    if (!*data)
+        *data = "";
+    return size > XFETCH_MAX_KEY_SIZE ? XFETCH_TOO_LARGE : XFETCH_OK;
 }
 
-/* Begins most calls: checks the cache, copies the policy, and checks and hashes the key. */
+/* The same for a key, which must not be one of the library's own. It also hashes it. */
+static inline xfetch_status xf_check_key(xfetch_cache *cache, const void *data, size_t size,
+                                         xf_key *key) {
+    xfetch_status status = cache ? xf_check_bytes(&data, size) : XFETCH_INVALID;
+    if (status == XFETCH_OK && xf_is_reserved_key(data, size))
+        status = XFETCH_INVALID;
+    if (status == XFETCH_OK)
+        *key = xf_key_of(xf_env_of(&cache->engine), data, size);
+    return status;
+}
+
+/* Begins most calls: copies the policy, and checks that and the key. */
 xfetch_status xf_check_call(xfetch_cache *cache, const void *data, size_t size,
                             const xfetch_policy *given, xf_key *key, xfetch_policy *policy);
 

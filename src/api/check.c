@@ -3,7 +3,6 @@
 #include "api/cache.h"
 #include "backends/common/report.h"
 #include "base/random.h"
-#include "store/reserved.h"
 
 #include <inttypes.h>
 
@@ -21,15 +20,16 @@ typedef struct probe {
 
 static bool try_write(probe *p) {
     const xfetch_lease *l = &p->lease;
-    return p->store->methods.set(p->store->backend, l->key, l->key_size, l->record.data,
-                                 l->record.size, KEEP_MS) == XFETCH_OK;
+    return p->store->backend.methods.set(p->store->backend.given, l->key, l->key_size,
+                                         l->record.data, l->record.size, KEEP_MS) == XFETCH_OK;
 }
 
 /* XFETCH_OK means that it read the probe's own record. */
 static xfetch_status read_key(probe *p) {
     const xfetch_lease *l = &p->lease;
     xfetch_record record = {0};
-    xfetch_status status = p->store->methods.get(p->store->backend, l->key, l->key_size, &record);
+    xfetch_status status =
+        p->store->backend.methods.get(p->store->backend.given, l->key, l->key_size, &record);
     if (status == XFETCH_OK &&
         (record.size != l->record.size || memcmp(record.data, l->record.data, record.size) != 0))
         status = XFETCH_BACKEND_FAILED;
@@ -47,26 +47,27 @@ static bool try_reading_back(probe *p) {
 
 static bool lease_works(probe *p, void (*method)(xfetch_backend *, xfetch_lease *const *, size_t)) {
     xfetch_lease lease = p->lease;
-    if (method != p->store->methods.commit)
+    if (method != p->store->backend.methods.commit)
         lease.record = (xfetch_record){0};
-    method(p->store->backend, &(xfetch_lease *){&lease}, 1);
+    method(p->store->backend.given, &(xfetch_lease *){&lease}, 1);
     return lease.answer == XFETCH_LEASE_OK;
 }
 
 static bool try_lease(probe *p) {
-    const xfetch_backend_methods *methods = &p->store->methods;
+    const xfetch_backend_methods *methods = &p->store->backend.methods;
     return !methods->acquire || (lease_works(p, methods->acquire) &&
                                  lease_works(p, methods->renew) && lease_works(p, methods->commit));
 }
 
 static bool try_expire(probe *p) {
-    return !p->store->methods.expire || p->store->methods.expire(p->store->backend, p->lease.key,
-                                                                 p->lease.key_size) == XFETCH_OK;
+    return !p->store->backend.methods.expire ||
+           p->store->backend.methods.expire(p->store->backend.given, p->lease.key,
+                                            p->lease.key_size) == XFETCH_OK;
 }
 
 static bool try_remove(probe *p) {
-    return p->store->methods.remove(p->store->backend, p->lease.key, p->lease.key_size) ==
-               XFETCH_OK &&
+    return p->store->backend.methods.remove(p->store->backend.given, p->lease.key,
+                                            p->lease.key_size) == XFETCH_OK &&
            try_first_read(p);
 }
 
@@ -102,7 +103,8 @@ static void try_operations(probe *p) {
         }
     }
     xf_report_finding(&p->findings, XFETCH_LOG_INFO, "operations", "reads, writes%s work",
-                      p->store->methods.acquire ? ", leases and invalidations" : " and removals");
+                      p->store->backend.methods.acquire ? ", leases and invalidations"
+                                                        : " and removals");
     measure_delay(p);
 }
 
@@ -110,15 +112,15 @@ static void examine(xf_store *store, xf_findings findings) {
     uint64_t secrets[2];
     xf_random_secrets(secrets, 2);
     char room[XF_RESERVED_KEY_SIZE];
-    xf_key key = xf_reserved_key(store, XF_KEY_PROBE, secrets[0], room);
+    xf_reserved_name(XF_KEY_PROBE, secrets[0], room);
     alignas(max_align_t) unsigned char record[XF_RECORD_OVERHEAD + XF_RECORD_CHECKSUM_SIZE];
-    xf_header header = {.ttl_ms = KEEP_MS, .written_ns = xf_store_record_ns(store)};
+    xf_header header = {.ttl_ms = KEEP_MS, .written_ns = xf_backend_now_ns(&store->backend)};
     xf_record_seal(record, 0, &header, true);
 
     probe p = {.store = store,
                .findings = findings,
-               .lease = {.key = key.data,
-                         .key_size = key.size,
+               .lease = {.key = room,
+                         .key_size = sizeof room,
                          .token = secrets[1] | 1,
                          .lease_ms = KEEP_MS,
                          .force = 1,
@@ -126,8 +128,8 @@ static void examine(xf_store *store, xf_findings findings) {
                          .record = {.data = record, .size = sizeof record},
                          .keep_ms = KEEP_MS}};
     try_operations(&p);
-    if (store->methods.check)
-        store->methods.check(store->backend, findings.report, findings.arg);
+    if (store->backend.methods.check)
+        store->backend.methods.check(store->backend.given, findings.report, findings.arg);
 }
 
 /* Passes findings on, and notes whether one was an error. */
@@ -148,7 +150,7 @@ xfetch_status xfetch_check(xfetch_cache *cache, xfetch_finding_fn *report, void 
     relay r = {{report, arg}, cache && report ? xf_enter(cache, &guard) : XFETCH_INVALID};
     if (r.status != XFETCH_OK)
         return r.status;
-    if (cache->engine.store.memory)
+    if (cache->engine.store.backend.memory)
         report(XFETCH_LOG_INFO, "backend", "values stay in this process's memory", arg);
     else
         examine(&cache->engine.store, (xf_findings){pass_on, &r});

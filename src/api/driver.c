@@ -8,25 +8,29 @@ static xf_driven *driven_of(xf_link *link) {
 }
 
 static void read_clock(xf_driver *driver) {
-    driver->now = xf_store_now(&driver->cache->engine.store);
+    driver->now = xf_engine_now(driver->engine);
 }
 
 static void wake(xf_caller *caller, xf_request *request) {
     xf_driver *driver = XF_CONTAINER(caller, xf_driver, caller);
     xf_link *link = request ? &XF_CONTAINER(request, xf_driven, request)->woken_link : NULL;
-    pthread_mutex_lock(&driver->mutex);
+    xf_monitor_lock(&driver->monitor);
     if (!link)
         driver->all_woken = true;
     else if (xf_list_empty(link))
         xf_list_append(&driver->woken, link);
     if (driver->idle)
-        driver->host->notify(driver);
+        driver->front_end->notify(driver);
     driver->idle = false;
-    pthread_mutex_unlock(&driver->mutex);
+    xf_monitor_unlock(&driver->monitor);
 }
 
 void xf_driver_wake(xf_driver *driver) {
     wake(&driver->caller, NULL);
+}
+
+static void wake_for_turn(xf_turn *turn) {
+    wake(XF_CONTAINER(turn, xf_caller, turn), NULL);
 }
 
 void xf_driver_cancel(xf_driver *driver) {
@@ -35,80 +39,137 @@ void xf_driver_cancel(xf_driver *driver) {
     xf_driver_wake(driver);
 }
 
+/* ---- Nesting ---- */
+
+/* The library's only thread-local variable. It is NULL outside a callback. */
+static _Thread_local const xf_frame *innermost;
+
+void xf_frame_push(xf_frame *frame, xf_driver *driver, const atomic_bool *ended) {
+    *frame = (xf_frame){driver, driver->engine, innermost, ended};
+    innermost = frame;
+}
+
+void xf_frame_pop(const xf_frame *frame) {
+    innermost = frame->outer;
+}
+
+xf_driver *xf_enclosing_driver(const xf_engine *engine) {
+    const xf_frame *frame = innermost;
+    while (XF_UNLIKELY(frame) &&
+           ((engine && frame->engine != engine) || (frame->ended && atomic_load(frame->ended))))
+        frame = frame->outer;
+    return frame ? frame->driver : NULL;
+}
+
+void xf_pass_up(const xf_engine *engine, const xf_view *view, xf_lineage lineage) {
+    xf_driver *nearest = xf_enclosing_driver(NULL), *parent = xf_enclosing_driver(engine);
+    if (parent) {
+        xf_tags_inherit(&parent->inherited, &engine->store.env.allocator, view, false);
+        xf_tags_descend(&parent->inherited, lineage);
+    }
+    if (nearest != parent)
+        xf_tags_descend(&nearest->inherited,
+                        (xf_lineage){.taint = lineage.taint == XF_TAINT_DISCARDED ? lineage.taint
+                                                                                  : XF_UNTAINTED,
+                                     .stale = lineage.stale});
+}
+
+void xf_driver_pass_up(const xf_driver *driver) {
+    for (size_t i = 0; i < driver->count; i++) {
+        const xf_request *request = &driver->requests[i].request;
+        const xf_view *view = &request->outcome.view;
+        xf_lineage lineage = request->outcome.lineage;
+        lineage.stale |=
+            request->outcome.source == XFETCH_FROM_STALE || view->expiry & XFETCH_RECORD_EXPIRED;
+        if ((request->kind == XF_GET || request->kind == XF_PEEK) && view->header)
+            xf_pass_up(driver->engine, view, lineage);
+    }
+}
+
 /* ---- Setting up ---- */
 
-void xf_driver_init(xf_driver *driver, const xf_host *host, xfetch_cache *cache, xf_driver *parent,
-                    xf_driven *requests) {
-    driver->caller = (xf_caller){.wake = wake, .kind = host->kind, .nested = parent != NULL};
-    driver->host = host;
-    driver->cache = cache;
-    driver->generation = cache->fork.generation;
-    driver->blocks = !host->resume;
-    driver->copies = parent ? parent->nested_copies : XF_ANY_COPIES;
-    driver->parent = parent;
-    driver->inherited = (xf_tag_set){0};
+/* A copy that goes into a stored value would be served for that value's whole TTL. So nested calls
+ * use none, unless an outage keeps every result of the same cache out of its backend. */
+void xf_driver_init(xf_driver *driver, const xf_front_end *front_end, xf_engine *engine,
+                    bool may_nest, xf_driven *requests) {
+    memset(driver, 0, offsetof(xf_driver, front_end));
+    driver->caller.wake = wake;
+    driver->caller.kind = front_end->kind;
+    driver->caller.turn.wake = wake_for_turn;
+    driver->copies = XF_ANY_COPIES;
+    xf_driver *nearest = may_nest ? xf_enclosing_driver(NULL) : NULL;
+    if (nearest) {
+        driver->parent = xf_enclosing_driver(engine);
+        driver->in_callback = true;
+        driver->caller.turn.nested = driver->parent != NULL;
+        driver->copies = nearest == driver->parent ? nearest->nested_copies : XF_NO_COPIES;
+    }
+    driver->front_end = front_end;
+    driver->engine = engine;
+    driver->generation = engine->fork.generation;
+    driver->blocks = !front_end->resume;
     driver->requests = requests;
-    driver->count = 0;
-    driver->unfinished = 0;
-    driver->now_is_current = false;
-    driver->parked = (xf_heap){0};
-    driver->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     driver->all_woken = false;
     driver->idle = false;
+    xf_monitor_init(&driver->monitor);
     xf_list_init(&driver->woken);
     xf_list_init(&driver->ready);
     for (size_t i = 0; i <= XF_PARK; i++)
         xf_list_init(&driver->wanting[i]);
 }
 
-xf_request *xf_driver_add(xf_driver *driver, xf_kind kind, xf_key key,
-                          const xfetch_policy *policy) {
-    xf_driven *added = &driver->requests[driver->count];
-    xf_request *request = &added->request;
-    if (xf_request_init(request, &driver->cache->engine, &driver->caller, kind, key, policy) !=
-        XFETCH_OK)
+/* Prepares the next request, which does not count until it is enlisted. */
+static xf_request *prepare(xf_driver *driver, xf_kind kind, xf_key key,
+                           const xfetch_policy *policy) {
+    xf_request *request = &driver->requests[driver->count].request;
+    if (xf_request_init(request, driver->engine, &driver->caller, kind, key, policy) != XFETCH_OK)
         return NULL;
-    if (kind == XF_BACKGROUND && !xf_reserve(request)) {
-        xf_request_destroy(request);
-        return NULL;
-    }
     bool only_serves = kind == XF_GET || kind == XF_PEEK || kind == XF_BACKGROUND;
-    request->op.copies =
+    request->op.read.copies =
         only_serves && !(policy->strategy & XFETCH_DIRECT) ? driver->copies : XF_NO_COPIES;
-    request->needs_fresh = driver->caller.nested && request->op.tags;
+    request->needs_fresh = driver->in_callback;
     for (const xf_driver *outer = driver->parent; outer; outer = outer->parent)
         request->in_cycle |= xf_is_recomputing(&outer->caller, request);
-    added->parked.owner = NULL;
-    xf_list_init(&added->woken_link);
-    xf_list_append(&driver->ready, &added->link);
-    driver->count++;
-    driver->unfinished++;
     return request;
 }
 
-size_t xf_driver_refreshes_wanted(const xf_driver *gets) {
-    size_t count = 0;
-    for (size_t i = 0; i < gets->count; i++)
-        count += gets->requests[i].request.outcome.wants_refresh;
-    return count;
+static void enlist(xf_driver *driver) {
+    xf_driven *added = &driver->requests[driver->count++];
+    added->parked.owner = NULL;
+    xf_list_init(&added->woken_link);
+    xf_list_append(&driver->ready, &added->link);
+    driver->unfinished++;
 }
 
-void xf_driver_add_refreshes(xf_driver *driver, const xf_driver *gets,
-                             const xfetch_policy *policy) {
+xf_request *xf_driver_add(xf_driver *driver, xf_kind kind, xf_key key,
+                          const xfetch_policy *policy) {
+    xf_request *request = prepare(driver, kind, key, policy);
+    if (request)
+        enlist(driver);
+    return request;
+}
+
+/* Work that callers have detached goes on however long they are prepared to wait for it. */
+void xf_driver_add_refreshes(xf_driver *driver, xf_driver *gets, xfetch_policy *policy) {
+    if (policy->strategy & XFETCH_DETACH)
+        policy->wait_ms = XFETCH_FOREVER;
     for (size_t i = 0; i < gets->count; i++) {
-        const xf_request *get = &gets->requests[i].request;
-        xf_request *refresh = get->outcome.wants_refresh
-                                  ? xf_driver_add(driver, XF_BACKGROUND, get->op.key, policy)
-                                  : NULL;
-        if (refresh)
-            refresh->replaces_id = get->replaces_id;
+        xf_request *get = &gets->requests[i].request;
+        if (!get->outcome.wants_refresh)
+            continue;
+        get->outcome.wants_refresh = false;
+        xf_request *refresh = prepare(driver, get->kind == XF_REFRESH ? XF_REFRESH : XF_BACKGROUND,
+                                      get->op.access.key, policy);
+        if (refresh && xf_reserve(refresh, get))
+            enlist(driver);
+        else if (refresh)
+            xf_request_destroy(refresh);
     }
 }
 
 void xf_driver_destroy(xf_driver *driver) {
     for (size_t i = 0; i < driver->count; i++)
         xf_request_destroy(&driver->requests[i].request);
-    pthread_mutex_destroy(&driver->mutex);
 }
 
 /* ---- Parking ---- */
@@ -127,12 +188,12 @@ static void unpark_all(xf_driver *driver) {
 }
 
 /* Readies the requests that are woken or due, and returns whether there are any. If there are none
- * and `park` is set, the next wake goes to the host. */
+ * and `park` is set, the next wake goes to the front end. */
 static bool collect(xf_driver *driver, bool park) {
     read_clock(driver);
     while (xf_driver_wake_ns(driver) <= driver->now.steady_ns)
         unpark(driver, XF_CONTAINER(driver->parked.first, xf_driven, parked));
-    pthread_mutex_lock(&driver->mutex);
+    xf_monitor_lock(&driver->monitor);
     for (xf_link *link; (link = xf_list_pop(&driver->woken));)
         unpark(driver, XF_CONTAINER(link, xf_driven, woken_link));
     if (driver->all_woken)
@@ -140,7 +201,7 @@ static bool collect(xf_driver *driver, bool park) {
     driver->all_woken = false;
     bool any = !xf_list_empty(&driver->ready);
     driver->idle = park && !any;
-    pthread_mutex_unlock(&driver->mutex);
+    xf_monitor_unlock(&driver->monitor);
     return any;
 }
 
@@ -157,42 +218,22 @@ static bool clear_to_run(xf_driver *driver) {
     return true;
 }
 
-/* A copy that goes into a stored value would be served for that value's whole TTL. So nested calls
- * use none, unless an outage keeps every result out of the backend. */
 static void ready_jobs(xf_driver *driver) {
     driver->nested_copies = XF_OUTAGE_COPIES;
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
-        if (driven_of(link)->request.op.token != XF_TOKEN_OUTAGE)
+        if (driven_of(link)->request.op.grant.token != XF_TOKEN_OUTAGE)
             driver->nested_copies = XF_NO_COPIES;
 }
 
 /* There is no telling which of a batch's jobs a nested get was for, so each inherits all. */
 static void hand_down_tags(xf_driver *driver, bool to_jobs) {
     const xf_allocator *allocator = &driver->requests->request.job.allocator;
-    if (!driver->requests->request.op.tags)
+    if (XF_LIKELY(xf_tags_are_empty(&driver->inherited)))
         return;
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
         if (to_jobs)
             xf_tags_merge(&driven_of(link)->request.job.tags, allocator, &driver->inherited);
     xf_tags_clear(&driver->inherited, allocator);
-}
-
-void xf_driver_inherit(xf_driver *heir, const xf_view *view, xfetch_source source, xf_taint taint) {
-    const xf_store *store = &heir->cache->engine.store;
-    if (!store->config.tags || !view->header)
-        return;
-    xf_tags_inherit(&heir->inherited, &store->allocator, view);
-    xf_tags_taint(&heir->inherited, taint);
-    heir->inherited.stale |= source == XFETCH_FROM_STALE || view->expiry & XFETCH_RECORD_EXPIRED;
-}
-
-void xf_driver_pass_tags_up(const xf_driver *driver, xf_driver *heir) {
-    for (size_t i = 0; heir && i < driver->count; i++) {
-        const xf_request *request = &driver->requests[i].request;
-        const xf_outcome *outcome = &request->outcome;
-        if (request->kind == XF_GET || request->kind == XF_PEEK)
-            xf_driver_inherit(heir, &outcome->view, outcome->source, outcome->taint);
-    }
 }
 
 size_t xf_driver_jobs(xf_driver *driver, xfetch_job **jobs) {
@@ -207,7 +248,7 @@ static void disown(xf_driver *driver) {
     for (size_t i = 0; i < driver->count; i++) {
         xf_request *request = &driver->requests[i].request;
         if (request->state == XF_RUNNING) {
-            xf_view_move(&request->outcome.view, &request->op.result);
+            xf_view_move(&request->outcome.view, &request->op.grant.result);
             request->outcome.source = XFETCH_FROM_RECOMPUTE;
         } else if (request->state != XF_FINISHED) {
             request->outcome.status = XFETCH_CLOSED;
@@ -226,8 +267,10 @@ void xf_driver_end_jobs(xf_driver *driver, int code) {
     if (!forked) /* a child has no backend to ask until it recovers */
         read_clock(driver);
     hand_down_tags(driver, true);
-    XF_LIST_EACH (link, &driver->wanting[XF_RUN])
-        xf_request_end_job(&driven_of(link)->request, code, driver->now);
+    XF_LIST_EACH (link, &driver->wanting[XF_RUN]) {
+        xf_request *request = &driven_of(link)->request;
+        xf_request_end_job(request, code != 0 ? code : request->job.code, driver->now);
+    }
     if (forked)
         disown(driver);
     else
@@ -242,25 +285,61 @@ void xf_driver_drop_jobs(xf_driver *driver) {
     leave_jobs(driver);
 }
 
+typedef struct running {
+    xf_frame frame;
+    void (*unwind)(xf_driver *driver);
+} running;
+
+/* The library is built with -fexceptions, so with glibc an exception runs this handler too. */
+static void left_callback(void *arg) {
+    const running *run = arg;
+    xf_cancel_hold();
+    xf_frame_pop(&run->frame);
+    run->unwind(run->frame.driver);
+}
+
+static void call(running *run, const xf_callback *callback, int cancel_state, int *code) {
+    xfetch_job *job;
+    size_t count = xf_driver_jobs(run->frame.driver, callback->many ? callback->jobs : &job);
+    pthread_cleanup_push(left_callback, run);
+    xf_cancel_restore(cancel_state);
+    *code = callback->many ? callback->many(callback->jobs, count, callback->arg)
+                           : callback->one(job, callback->arg);
+    xf_cancel_hold();
+    pthread_cleanup_pop(0);
+}
+
+void xf_run_callback(xf_driver *driver, const xf_callback *callback, int cancel_state,
+                     void (*unwind)(xf_driver *driver)) {
+    running run = {.unwind = unwind};
+    int code;
+    xf_frame_push(&run.frame, driver, NULL);
+    call(&run, callback, cancel_state, &code);
+    xf_frame_pop(&run.frame);
+    xf_driver_end_jobs(driver, code);
+}
+
 /* ---- I/O ---- */
 
-static void io_done(xf_op *op) {
-    xf_driver *driver = XF_CONTAINER(XF_CONTAINER(op, xf_request, op)->caller, xf_driver, caller);
+static void io_done(xf_runner *runner) {
+    xf_caller *caller = XF_CONTAINER(runner, xf_request, op.access.runner)->caller;
+    xf_driver *driver = XF_CONTAINER(caller, xf_driver, caller);
     if (atomic_fetch_sub(&driver->away, 1) == 1)
-        driver->host->resume(driver);
+        driver->front_end->resume(driver);
 }
 
 /* Returns false when the driver is away. */
-static bool perform(xf_driver *driver, xf_action action) {
-    xf_stage *done = driver->blocks ? NULL : io_done;
+static XF_NOINLINE bool perform(xf_driver *driver, xf_action action) {
+    void (*done)(xf_runner *) = driver->blocks ? NULL : io_done;
     xf_batch batch;
-    xf_batch_init(&batch, &driver->cache->engine.store, driver->now);
+    xf_batch_init(&batch, &driver->engine->store.backend, driver->now);
     atomic_init(&driver->away, 1);
     for (xf_link *link; (link = xf_list_pop(&driver->wanting[action]));) {
         xf_list_append(&driver->ready, link);
         if (done)
             atomic_fetch_add(&driver->away, 1);
-        xf_batch_start(&batch, &driven_of(link)->request.op, xf_routine_of(action), done);
+        xf_batch_start(&batch, &driven_of(link)->request.op.access.runner, xf_routine_of(action),
+                       done);
     }
     xf_batch_run(&batch);
     driver->now = batch.now;
@@ -302,6 +381,10 @@ xf_progress xf_driver_advance(xf_driver *driver) {
             action++;
         if (xf_is_io(action) && !perform(driver, action))
             return XF_AWAY;
+        if (action == XF_DETACH) {
+            xf_list_splice(&driver->ready, &driver->wanting[XF_DETACH]);
+            return XF_HANDING_OFF;
+        }
         if (action == XF_RUN && clear_to_run(driver)) {
             ready_jobs(driver);
             return XF_JOBS_READY;

@@ -1,7 +1,9 @@
-/* xfetch_get, xfetch_peek and xfetch_release. */
+/* The blocking reads, and what can be done with a value. */
 #include "api/blocking.h"
 #include "api/hit.h"
-#include "api/refresh.h"
+#include "api/items.h"
+
+#include <xfetch/origin.h>
 
 /* A call's arguments. Most matter only after a miss, and here they take up no register until then.
  * A peek has no callback. */
@@ -12,6 +14,12 @@ typedef struct get_call {
     xfetch_recompute_fn *recompute;
     void *arg;
 } get_call;
+
+static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
+    if (value)
+        *value = (xfetch_value){0};
+    return XFETCH_INVALID;
+}
 
 static XF_NOINLINE xfetch_status after_miss(const get_call *get, xf_miss *miss,
                                             xfetch_value *value) {
@@ -27,17 +35,18 @@ static XF_NOINLINE xfetch_status after_miss(const get_call *get, xf_miss *miss,
     if (status != XFETCH_OK)
         return status;
     xf_blocking_run(call);
-    xf_refresh_later(call);
     status = xf_request_answer(request, call->driver.now.record_ns, value);
     xf_blocking_end(call);
     return status;
 }
 
-/* For any store and any record, once the arguments are checked and the key is hashed. */
+/* For any store and any record, once the policy is checked and the key is hashed. */
 static XF_NOINLINE xfetch_status get_in_full(const get_call *get, xfetch_value *value) {
     const xfetch_policy *policy = get->policy ? get->policy : &xf_default_policy;
     xfetch_status status;
     xf_miss miss;
+    if (XF_UNLIKELY(xf_is_reserved_key(get->key.data, get->key.size)))
+        return refuse(value);
     if (xf_hit(get->cache, get->key, get->recompute ? policy : NULL, value, &status, &miss))
         return status;
     return after_miss(get, &miss, value);
@@ -45,7 +54,7 @@ static XF_NOINLINE xfetch_status get_in_full(const get_call *get, xfetch_value *
 
 static XF_NOINLINE xfetch_status get_from_backend(get_call *get, const xfetch_policy *policy,
                                                   xfetch_value *value) {
-    get->key = xf_store_key(&get->cache->engine.store, get->key.data, get->key.size);
+    get->key = xf_key_of(xf_env_of(&get->cache->engine), get->key.data, get->key.size);
     xfetch_status status;
     if (xf_hit_near(get->cache, get->key, policy, value, &status))
         return status;
@@ -72,17 +81,11 @@ static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *p
     xf_memory *records = xf_quick_records(cache);
     if (XF_UNLIKELY(!records))
         return get_from_backend(get, policy, value);
-    get->key.hash = xf_store_key(&cache->engine.store, key, key_size).hash;
+    get->key.hash = xf_key_of(xf_env_of(&cache->engine), key, key_size).hash;
     xfetch_status status;
     if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, value, &status)))
         return status;
     return get_in_full(get, value);
-}
-
-static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
-    if (value)
-        *value = (xfetch_value){0};
-    return XFETCH_INVALID;
 }
 
 /* There are two copies of the look, so that in one the default policy is a constant. */
@@ -110,6 +113,50 @@ xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,
         return XFETCH_INVALID;
     get_call get = {.cache = cache, .key = {key, key_size, 0}};
     return look(&get, NULL, value);
+}
+
+/* ---- Batches ---- */
+
+typedef struct batch_call {
+    xf_blocking call;
+    xf_items batch;
+} batch_call;
+
+static void abandon(xf_blocking *call) {
+    xf_items_withdraw(&XF_CONTAINER(call, batch_call, call)->batch, XFETCH_CANCELLED);
+}
+
+xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items, size_t count,
+                              const xfetch_policy *policy, xfetch_recompute_many_fn *recompute,
+                              void *arg) {
+    batch_call self;
+    xf_blocking *call = &self.call;
+    xf_items *batch = &self.batch;
+    xfetch_status status = xf_items_check(cache, items, count, recompute, policy, &call->policy);
+    if (status == XFETCH_OK)
+        status = xf_items_look(batch, cache, items, count, &call->policy);
+    if (status != XFETCH_OK || batch->misses == 0)
+        return status;
+    xf_callback callback = {.many = recompute, .arg = arg, .jobs = batch->jobs};
+    status = xf_blocking_begin(call, cache, callback, batch->requests);
+    if (status != XFETCH_OK) {
+        xf_free(&xf_env_of(&cache->engine)->allocator, batch->requests);
+        return xf_items_withdraw(batch, status);
+    }
+    call->memory = batch->requests;
+    call->abandon = abandon;
+    xf_items_add_requests(batch, &call->driver, &call->policy);
+    call->driver.now.record_ns = batch->began_ns; /* in case no request could be added */
+    xf_blocking_run(call);
+    xf_items_answer(batch, &call->driver, call->driver.now.record_ns);
+    xf_blocking_end(call);
+    return XFETCH_OK;
+}
+
+/* ---- Values ---- */
+
+const char *xfetch_value_message(const xfetch_value *value) {
+    return value && value->error != 0 && value->private_[2] ? value->private_[2] : "";
 }
 
 void xfetch_release(xfetch_value *value) {

@@ -2,11 +2,7 @@
  * copy or counter. */
 #include "api/cache.h"
 #include "backends/common/report.h"
-#include "engine/request.h"
-#include "store/marker.h"
-#include "store/read.h"
-#include "store/reserved.h"
-#include "store/tag.h"
+#include "engine/flight.h"
 
 enum {
     KEYS_AT_ONCE = 64, /* one round trip's worth of a list */
@@ -29,37 +25,21 @@ static xfetch_inspection inspection_of(const void *key, size_t key_size) {
 
 /* `count` is KEYS_AT_ONCE at most. Each inspection must then go to take_record. */
 static void read_keys(xf_store *store, xfetch_inspection *inspections, size_t count) {
-    if (store->methods.inspect && count > 0) {
-        xfetch_inspection *pointers[KEYS_AT_ONCE];
-        for (size_t i = 0; i < count; i++)
-            pointers[i] = &inspections[i];
-        store->methods.inspect(store->backend, pointers, count);
-        return;
-    }
-    for (size_t i = 0; i < count; i++) {
-        xfetch_read *read = &inspections[i].read;
-        uint64_t hash = xf_store_key(store, read->key, read->key_size).hash;
-        if (!store->memory)
-            read->status =
-                store->methods.get(store->backend, read->key, read->key_size, &read->record);
-        else if (xf_memory_look(store->memory, hash, read->key, read->key_size, &read->record))
-            read->status = XFETCH_OK;
-        else
-            read->status = XFETCH_NOT_FOUND;
-    }
+    xfetch_inspection *pointers[KEYS_AT_ONCE];
+    for (size_t i = 0; i < count; i++)
+        pointers[i] = &inspections[i];
+    xf_backend_inspect(&store->backend, pointers, count);
 }
 
 /* Leaves `view` empty for a key that has no record, or a damaged one. */
 static xfetch_status take_record(xf_store *store, xfetch_inspection *inspection, xf_view *view) {
     xfetch_read *read = &inspection->read;
     const xfetch_record *record = &read->record;
-    if (read->status == XFETCH_OK && store->memory)
-        *view = xf_memory_view(&read->record);
-    else if (read->status == XFETCH_OK && inspection->left_out > 0 &&
-             xf_record_is_well_formed(record->data, record->size))
+    if (read->status == XFETCH_OK && inspection->left_out > 0 &&
+        xf_record_is_well_formed(record->data, record->size))
         *view = xf_view_of(record, xf_record_value_size(record->data, record->size, true));
     else if (read->status == XFETCH_OK &&
-             xf_view_check(&store->allocator, &read->record, view) == XFETCH_NO_MEMORY)
+             xf_backend_decode(&store->backend, &read->record, view) == XFETCH_NO_MEMORY)
         return XFETCH_NO_MEMORY;
     if (xf_was_read(read->status))
         return XFETCH_OK;
@@ -78,7 +58,7 @@ typedef struct tag_list {
 static xfetch_status read_tags(xf_store *store, xf_record_tags tags, tag_list *list) {
     if (tags.count == 0)
         return XFETCH_OK;
-    list->keys = xf_alloc_zeroed(&store->allocator,
+    list->keys = xf_alloc_zeroed(&store->env.allocator,
                                  tags.count * (sizeof *list->keys + sizeof *list->states));
     if (!list->keys)
         return XFETCH_NO_MEMORY;
@@ -91,8 +71,8 @@ static xfetch_status read_tags(xf_store *store, xf_record_tags tags, tag_list *l
         size_t count = (size_t)xf_min(tags.count - list->count, KEYS_AT_ONCE);
         for (size_t i = 0; i < count; i++) {
             uint64_t hash = xf_record_tag_at(tags, list->count + i).hash;
-            xf_key key = xf_reserved_key(store, XF_KEY_TAG, hash, rooms[i]);
-            inspections[i] = inspection_of(key.data, key.size);
+            xf_reserved_name(XF_KEY_TAG, hash, rooms[i]);
+            inspections[i] = inspection_of(rooms[i], sizeof rooms[i]);
         }
         read_keys(store, inspections, count);
         for (size_t i = 0; i < count; i++, list->count++) {
@@ -108,7 +88,7 @@ static xfetch_status read_tags(xf_store *store, xf_record_tags tags, tag_list *l
 static void free_tags(xf_store *store, tag_list *list) {
     for (size_t i = 0; i < list->count; i++)
         xf_view_drop(&list->keys[i]);
-    xf_free(&store->allocator, list->keys);
+    xf_free(&store->env.allocator, list->keys);
 }
 
 /* ---- One key ---- */
@@ -122,7 +102,8 @@ static void describe_result(xf_view *view, const tag_list *tags, uint64_t now_ns
     const void *header = view->header;
     bool killed = xf_check_against(view, tags->keys) == XF_TAGS_DEAD;
     uint64_t expiry_ns = killed ? 0 : xf_view_expiry_ns(view);
-    uint64_t death_ns = killed ? 0 : xf_after_ms(expiry_ns, xf_record_stale_ms(header));
+    uint64_t death_ns =
+        killed ? 0 : xf_after_ms(expiry_ns, xf_record_window_ms(header, view->size));
     bool fresh = !killed && xf_view_left_ns(view, now_ns) > 0;
     state->freshness = fresh               ? XFETCH_KEY_FRESH
                        : now_ns < death_ns ? XFETCH_KEY_STALE
@@ -139,18 +120,7 @@ static void describe_result(xf_view *view, const tag_list *tags, uint64_t now_ns
 
 /* A recompute that holds no lease shows only here. */
 static void describe_own_recompute(xf_engine *engine, xf_key key, xfetch_key_state *state) {
-    xf_shard *shard = &engine->shards[xf_shard_of(key.hash)];
-    xf_node like = xf_key_node(key);
-    uint64_t began_ns = XF_NEVER;
-    xf_lock(&shard->mutex);
-    for (xf_node *node = xf_table_find(&shard->requests, &like); node;
-         node = xf_table_match(node->next, &like)) {
-        const xf_request *request = XF_CONTAINER(node, xf_request, node);
-        xf_flight_phase phase = request->flight.phase;
-        if (request->state == XF_RUNNING && (phase == XF_OPEN || phase == XF_PRIVATE))
-            began_ns = xf_min(began_ns, request->job_began.steady_ns);
-    }
-    xf_unlock(&shard->mutex);
+    uint64_t began_ns = xf_running_since_ns(engine, key);
     if (began_ns == XF_NEVER)
         return;
     state->held = 1;
@@ -159,34 +129,39 @@ static void describe_own_recompute(xf_engine *engine, xf_key key, xfetch_key_sta
 }
 
 static void describe_own_failures(xf_store *store, xf_key key, xfetch_key_state *state) {
-    xf_op op = {.store = store, .key = key};
-    xf_is_backing_off(&op, xf_store_now(store));
-    state->failures = op.failure.count;
-    state->error = op.failure.error;
-    state->backoff_ms = op.failure.backoff_ms;
+    xf_key_user user;
+    xf_failure failure = {0};
+    xf_time now = xf_backend_now(&store->backend);
+    xf_key_user_init(&user, &store->busy, key);
+    xf_lock(&user.shard->mutex);
+    xf_failure_recall(&user, &failure, now);
+    xf_unlock(&user.shard->mutex);
+    state->failures = failure.count;
+    state->error = failure.error;
+    state->backoff_ms = failure.backoff_ms;
 }
 
 static xfetch_key_state describe(xf_engine *engine, const xfetch_inspection *inspection,
                                  xf_view *view, const tag_list *tags) {
     xf_store *store = &engine->store;
     const xfetch_read *read = &inspection->read;
-    xf_key key = xf_store_key(store, read->key, read->key_size);
+    xf_key key = xf_key_of(&store->env, read->key, read->key_size);
     xfetch_key_state state = {.key = key.data,
                               .key_size = key.size,
                               .held = inspection->held,
                               .holder = inspection->holder,
-                              .failures = inspection->failures,
+                              .failures = inspection->failures & XF_MOST_FAILURES,
                               .error = inspection->error,
                               .backoff_ms = inspection->backoff_ms};
     if (state.holder.pid == 0)
         describe_own_recompute(engine, key, &state);
-    if (!store->methods.inspect)
+    if (!store->backend.methods.inspect)
         describe_own_failures(store, key, &state);
 
     if (xf_is_marker(view))
         state.freshness = XFETCH_KEY_UNSTORABLE;
     else if (view->header)
-        describe_result(view, tags, xf_store_record_ns(store), &state);
+        describe_result(view, tags, xf_backend_now_ns(&store->backend), &state);
     else if (read->status == XFETCH_OK)
         state.freshness = XFETCH_KEY_DAMAGED;
     state.size += view->header ? inspection->left_out : 0;
@@ -215,14 +190,16 @@ static xfetch_status visit_key(visitor *v, xfetch_inspection *inspection) {
 
 static xfetch_status begin(xfetch_cache *cache, const void **key, size_t key_size,
                            xfetch_visit_fn *visit, xf_guard *guard) {
-    xfetch_status status = cache && visit ? xf_check_key(key, key_size) : XFETCH_INVALID;
+    xfetch_status status = cache && visit ? xf_check_bytes(key, key_size) : XFETCH_INVALID;
     return status == XFETCH_OK ? xf_enter(cache, guard) : status;
 }
 
 xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, size_t key_size,
                              xfetch_visit_fn *visit, void *arg) {
     xf_guard guard;
-    xfetch_status status = begin(cache, &key, key_size, visit, &guard);
+    xfetch_status status = key && xf_is_reserved_key(key, key_size)
+                               ? XFETCH_INVALID
+                               : begin(cache, &key, key_size, visit, &guard);
     if (status != XFETCH_OK)
         return status;
     xfetch_inspection inspection = inspection_of(key, key_size);
@@ -231,8 +208,8 @@ xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, size_t key_si
     if (inspection.left_out > 0) { /* Only the whole value shows whether it is damaged. */
         xf_record_drop(&inspection.read.record);
         inspection.left_out = 0;
-        inspection.read.status =
-            store->methods.get(store->backend, key, key_size, &inspection.read.record);
+        inspection.read.status = store->backend.methods.get(store->backend.given, key, key_size,
+                                                            &inspection.read.record);
     }
     status = visit_key(&(visitor){&cache->engine, visit, arg, false}, &inspection);
     xf_leave(&guard);
@@ -285,11 +262,7 @@ static int collect(const void *key, size_t key_size, void *arg) {
 }
 
 static xfetch_status list(xf_store *store, listing *l) {
-    xfetch_status status = XFETCH_UNSUPPORTED;
-    if (store->memory)
-        status = xf_memory_list(store->memory, collect, l);
-    else if (store->methods.list)
-        status = store->methods.list(store->backend, collect, l);
+    xfetch_status status = xf_backend_list(&store->backend, collect, l);
     visit_collected(l);
     return status == XFETCH_OK ? l->status : status;
 }
@@ -301,7 +274,7 @@ xfetch_status xfetch_list(xfetch_cache *cache, const void *prefix, size_t prefix
     if (status != XFETCH_OK)
         return status;
     xf_store *store = &cache->engine.store;
-    listing *l = xf_alloc_zeroed(&store->allocator, sizeof *l);
+    listing *l = xf_alloc_zeroed(&store->env.allocator, sizeof *l);
     status = XFETCH_NO_MEMORY;
     if (l) {
         l->visitor = (visitor){&cache->engine, visit, arg, false};
@@ -309,7 +282,7 @@ xfetch_status xfetch_list(xfetch_cache *cache, const void *prefix, size_t prefix
         l->prefix_size = prefix_size;
         status = list(store, l);
     }
-    xf_free(&store->allocator, l);
+    xf_free(&store->env.allocator, l);
     xf_leave(&guard);
     return status;
 }

@@ -1,8 +1,8 @@
 /* What a callback may do with its job. */
-#include "engine/job.h"
-
 #include "api/cache.h"
 #include "base/message.h"
+
+#include <xfetch/origin.h>
 
 static xfetch_status note(xfetch_job *job, xfetch_status status) {
     if (job->fault == XFETCH_OK)
@@ -67,16 +67,48 @@ xfetch_status xfetch_job_tag(xfetch_job *job, const void *tag, size_t tag_size) 
                xf_quote(job->key, job->key_size).text);
         return note(job, XFETCH_INVALID);
     }
-    xfetch_status status = xf_check_key(&tag, tag_size);
+    xfetch_status status = xf_check_bytes(&tag, tag_size);
     if (status == XFETCH_OK && !xf_tags_name(&job->tags, &job->allocator, tag, tag_size))
         status = XFETCH_NO_MEMORY;
     return note(job, status);
 }
 
+/* No job is really constant, and the result has to know that it may be made from this value. */
 const void *xfetch_job_previous(const xfetch_job *job, size_t *size) {
+    const xf_view *previous = job ? job->previous : NULL;
     if (size)
-        *size = job ? job->previous_size : 0;
-    return job ? job->previous : NULL;
+        *size = previous ? previous->size : 0;
+    if (!previous)
+        return NULL;
+    ((xfetch_job *)job)->used_previous = true;
+    return xf_view_value(previous);
+}
+
+xfetch_status xfetch_job_keep(xfetch_job *job) {
+    size_t size;
+    const void *previous = xfetch_job_previous(job, &size);
+    if (!previous)
+        return job ? XFETCH_NOT_FOUND : XFETCH_INVALID;
+    return xfetch_job_set(job, previous, size);
+}
+
+void xfetch_job_fail(xfetch_job *job, unsigned flags, uint64_t retry_after_ms,
+                     const char *message) {
+    if (!job || job->fail_flags == XF_BAD_FAIL_FLAGS)
+        return;
+    if (flags > (XFETCH_FAIL_FINAL | XFETCH_FAIL_ORIGIN) || retry_after_ms > XFETCH_FOREVER) {
+        job->fail_flags = XF_BAD_FAIL_FLAGS;
+        job->fault = XFETCH_INVALID;
+        return;
+    }
+    job->fail_flags = flags;
+    job->retry_after_ms = retry_after_ms;
+    size_t length = message ? strnlen(message, XF_MESSAGE_SIZE - 1) : 0;
+    /* The bytes of a character after its first, three at most, start with the bits 10. */
+    for (size_t least = xf_span(3, length); length > least && (message[length] & 0xc0) == 0x80;)
+        length--;
+    memcpy(job->message, length > 0 ? message : "", length);
+    job->message[length] = 0;
 }
 
 uint64_t xfetch_job_remaining_ms(const xfetch_job *job) {

@@ -1,8 +1,5 @@
 #include "api/loop.h"
 
-#include "api/background.h"
-#include "api/frame.h"
-
 #include <unistd.h>
 
 enum {
@@ -28,14 +25,14 @@ static void post_locked(xfetch_call *call) {
     xf_list_append(&async->posted, &call->post_link);
     if (async->armed_ns > at_once_ns)
         arm(async, at_once_ns);
-    pthread_cond_signal(&async->changed);
+    xf_monitor_wake_one(&async->monitor);
 }
 
 static void post(xf_driver *driver) {
     xfetch_async *async = call_of(driver)->async;
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     post_locked(call_of(driver));
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
 }
 
 /* ---- Memory ---- */
@@ -57,6 +54,7 @@ static void free_spares(xfetch_async *async) {
 void xf_call_free(xfetch_call *call) {
     xfetch_async *async = call->async;
     xf_driver_destroy(&call->driver);
+    xf_free(&async->allocator, call->batch.requests);
     if (async->closing || xf_list_empty(&async->calls) || async->spare_count == MOST_SPARES) {
         xf_free(&async->allocator, call);
         return;
@@ -73,16 +71,16 @@ static void resume(xf_driver *driver) {
     xf_progress progress = xf_driver_advance(driver);
     if (progress == XF_AWAY)
         return;
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     call->returned = true;
     call->returned_with = progress;
     post_locked(call);
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
 }
 
-static const xf_host host = {XF_ON_LOOP, post, resume};
+static const xf_front_end on_loop = {XF_ON_LOOP, post, resume};
 
-/* Steps a call on the loop's thread. Returns true when it wants a callback. */
+/* Steps a call on the loop's thread. Returns true when it wants more of the loop. */
 static bool advance(xfetch_call *call) {
     xfetch_async *async = call->async;
     xf_heap_remove(&async->parked, &call->parked);
@@ -91,14 +89,15 @@ static bool advance(xfetch_call *call) {
         return call->progress != XF_AWAY;
     uint64_t wake_ns = xf_driver_wake_ns(&call->driver);
     xf_heap_set(&async->parked, &call->parked, wake_ns);
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     if (wake_ns < async->armed_ns)
         arm(async, wake_ns);
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
     return false;
 }
 
-xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, xf_driver *parent) {
+xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, const xf_items *batch,
+                         bool may_nest) {
     xfetch_call *call =
         async->spare_count > 0 ? take_spare(async) : xf_alloc(&async->allocator, sizeof *call);
     if (!call)
@@ -106,9 +105,13 @@ xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, xf_dr
     memset(&call->async, 0, sizeof *call - offsetof(xfetch_call, async));
     call->async = async;
     call->policy = *policy;
-    xf_driver_init(&call->driver, &host, async->cache, parent, &call->only);
+    if (batch)
+        call->batch = *batch;
+    xf_driver_init(&call->driver, &on_loop, &async->cache->engine, may_nest,
+                   batch ? batch->requests : &call->only);
     /* Only a job of the same loop is sure to tell this call when it ends. */
-    if (parent && (parent->host != &host || call_of(parent)->async != async))
+    xf_driver *parent = call->driver.parent;
+    if (parent && (parent->front_end != &on_loop || call_of(parent)->async != async))
         call->driver.parent = NULL;
     xf_list_init(&call->inner);
     xf_list_init(&call->inner_link);
@@ -141,40 +144,79 @@ static void release_inner_calls(xfetch_call *call) {
 
 /* ---- Answers ---- */
 
-static void fire_done(xfetch_call *call, xfetch_status status, xfetch_value *value) {
+static bool owes_answer(const xfetch_call *call) {
+    return call->done || call->done_many;
+}
+
+/* With XFETCH_OK, the answers are those of the requests. */
+static void fire_done(xfetch_call *call, xfetch_status status) {
     xfetch_done_fn *done = call->done;
+    xfetch_done_many_fn *done_many = call->done_many;
+    xf_items *batch = &call->batch;
+    uint64_t now_ns = xf_backend_now_ns(&call->driver.engine->store.backend);
+    xfetch_value value = {0};
     call->done = NULL;
-    done(status, value, call->arg);
+    call->done_many = NULL;
+    if (done) {
+        if (status == XFETCH_OK)
+            status = xf_request_answer(&call->only.request, now_ns, &value);
+        done(status == XFETCH_CANCELLED && !call->cancelled ? XFETCH_CLOSED : status, &value,
+             call->arg);
+        return;
+    }
+    if (status == XFETCH_OK && call->async->closing && batch->misses > 0)
+        status = XFETCH_CLOSED;
+    if (status == XFETCH_OK)
+        xf_items_answer(batch, &call->driver, now_ns);
+    else
+        xf_items_withdraw(batch, status);
+    done_many(status, batch->items, batch->count, call->arg);
 }
 
 static void leave_backlog(xfetch_call *call) {
     if (call->in_backlog)
-        xf_backlog_leave(call->async->cache);
+        xf_backlog_leave(&call->async->cache->scheduler);
     call->in_backlog = false;
 }
 
-static void refresh_later(const xfetch_call *get) {
-    xfetch_async *async = get->async;
-    if (xf_driver_refreshes_wanted(&get->driver) == 0 || async->closing ||
-        !xf_backlog_enter(async->cache))
+/* Returns NULL without memory. */
+static xfetch_call *new_refresh(const xfetch_call *get, size_t count) {
+    if (get->start)
+        return xf_call_new(get->async, &get->policy, NULL, false);
+    const xf_allocator *allocator = &get->async->allocator;
+    xf_items room = {.requests = xf_alloc(allocator, count * (sizeof(xf_driven) + sizeof(void *)))};
+    if (!room.requests)
+        return NULL;
+    room.jobs = (void *)(room.requests + count);
+    xfetch_call *refresh = xf_call_new(get->async, &get->policy, &room, false);
+    if (!refresh)
+        xf_free(allocator, room.requests);
+    return refresh;
+}
+
+static void start_refreshes(xfetch_call *get) {
+    xf_scheduler *scheduler = &get->async->cache->scheduler;
+    size_t count = xf_driver_refreshes_wanted(&get->driver);
+    if (count == 0 || get->async->closing || get->cancelled || !xf_backlog_enter(scheduler))
         return;
-    xfetch_call *refresh = xf_call_new(async, &get->policy, NULL);
+    xfetch_call *refresh = new_refresh(get, count);
     if (refresh)
         xf_driver_add_refreshes(&refresh->driver, &get->driver, &refresh->policy);
     if (!refresh || refresh->driver.count == 0) {
-        xf_backlog_leave(async->cache);
+        xf_backlog_leave(scheduler);
         if (refresh)
             xf_call_free(refresh);
         return;
     }
-    refresh->in_backlog = true;
+    refresh->in_backlog = refresh->in_background = true;
     refresh->start = get->start;
+    refresh->start_many = get->start_many;
     refresh->arg = xf_retain_arg(&get->policy, get->arg);
     xf_call_launch(refresh);
 }
 
 static void dispose(xfetch_call *call) {
-    if (call->only.request.kind == XF_BACKGROUND)
+    if (call->in_background)
         xf_release_arg(&call->policy, call->arg);
     xf_call_free(call);
 }
@@ -188,51 +230,40 @@ static void retire(void *arg) {
     xf_list_remove(&call->listed);
     if (xf_list_empty(&async->calls))
         free_spares(async);
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     xf_list_remove(&call->post_link);
     bool orphaned = call->in_job && !call->finished;
     call->orphaned = orphaned;
     async->references += orphaned;
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
     if (!orphaned)
         dispose(call);
-}
-
-static void deliver(xfetch_call *call) {
-    xf_request *request = &call->only.request;
-    xfetch_value value;
-    xfetch_status status =
-        xf_request_answer(request, xf_store_record_ns(request->op.store), &value);
-    fire_done(call, status == XFETCH_CANCELLED ? XFETCH_CLOSED : status, &value);
 }
 
 static void leave_frame(void *frame) {
     xf_frame_pop(frame);
 }
 
-/* The `done` of a nested get often makes the next one. That must pass its tags up, use no near copy
- * and borrow its place, like the first. A cache without those features behaves as in 1.0. */
-static bool nests_through_done(const xfetch_config *config) {
-    return config->tags || config->near_ms > 0 || config->max_shared_recomputes > 0;
+/* A get whose parent is not a job of this loop can still reach one that is dispatching the loop. */
+static void deliver(xfetch_call *call) {
+    if (call->driver.in_callback)
+        xf_driver_pass_up(&call->driver);
+    fire_done(call, XFETCH_OK);
 }
 
+/* The `done` of a nested call often makes the next one, which is nested just as the first was. */
 static void deliver_within(xfetch_call *call, xf_driver *parent) {
     xf_frame frame;
-    xf_frame_push(&frame, parent, parent->cache);
-    frame.ended = &call_of(parent)->finished;
+    xf_frame_push(&frame, parent, &call_of(parent)->finished);
     pthread_cleanup_push(leave_frame, &frame);
     deliver(call);
     pthread_cleanup_pop(1);
 }
 
-/* A get whose parent is not a job of this loop can still reach one that is dispatching the loop. */
 static void answer(xfetch_call *call) {
-    xf_driver *driver = &call->driver, *parent = driver->parent;
-    refresh_later(call);
-    if (driver->caller.nested)
-        xf_driver_pass_tags_up(driver, parent ? parent : xf_enclosing_driver(driver->cache));
-    if (parent && nests_through_done(&driver->cache->engine.store.config))
-        deliver_within(call, parent);
+    start_refreshes(call);
+    if (call->driver.parent)
+        deliver_within(call, call->driver.parent);
     else
         deliver(call);
 }
@@ -241,7 +272,7 @@ static void answer(xfetch_call *call) {
 static void complete(xfetch_call *call) {
     leave_backlog(call);
     pthread_cleanup_push(retire, call);
-    if (call->done)
+    if (owes_answer(call))
         answer(call);
     pthread_cleanup_pop(1);
 }
@@ -255,20 +286,26 @@ static void start_was_left(void *arg) {
     xf_frame_pop(frame);
     if (xf_loop_forked(call->async))
         return;
-    pthread_mutex_lock(&call->async->mutex);
+    xf_monitor_lock(&call->async->monitor);
     call->in_job = call->finished;
-    pthread_mutex_unlock(&call->async->mutex);
+    xf_monitor_unlock(&call->async->monitor);
     if (!call->in_job)
         xf_call_cancel(call);
 }
 
 static void start_job(xfetch_call *call) {
     xf_frame frame;
+    xfetch_job *only, **jobs = call->start ? &only : call->batch.jobs;
+    size_t count = xf_driver_jobs(&call->driver, jobs);
     leave_backlog(call);
     call->in_job = true;
-    xf_frame_push(&frame, &call->driver, call->async->cache);
+    call->jobs_out = count;
+    xf_frame_push(&frame, &call->driver, NULL);
     pthread_cleanup_push(start_was_left, &frame);
-    call->start(&call->only.request.job, call->arg);
+    if (call->start)
+        call->start(*jobs, call->arg);
+    else
+        call->start_many(jobs, count, call->arg);
     pthread_cleanup_pop(0);
     xf_frame_pop(&frame);
 }
@@ -280,15 +317,17 @@ static bool tend_job(xfetch_call *call) {
         start_job(call);
         return false;
     }
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     bool finished = call->finished;
-    pthread_mutex_unlock(&async->mutex);
-    if (finished)
-        xf_driver_end_jobs(&call->driver, call->code);
-    else if (!call->in_job || async->closing)
+    xf_monitor_unlock(&async->monitor);
+    if (finished) {
+        xf_driver_end_jobs(&call->driver, 0);
+        call->in_job = call->finished = false; /* A batch may have more jobs later. */
+    } else if (!call->in_job || async->closing) {
         xf_driver_drop_jobs(&call->driver);
-    else
+    } else {
         return false;
+    }
     release_inner_calls(call);
     return true;
 }
@@ -296,16 +335,19 @@ static bool tend_job(xfetch_call *call) {
 /* ---- The loop ---- */
 
 static void tend(xfetch_call *call) {
-    if (call->cancelled && call->done) {
+    if (call->cancelled && owes_answer(call)) {
         post(&call->driver); /* the rest waits for the next turn, in case `done` does not return */
-        fire_done(call, XFETCH_CANCELLED, &(xfetch_value){0});
+        fire_done(call, XFETCH_CANCELLED);
         return;
     }
     if (call->progress == XF_AWAY)
         return;
-    while (call->progress != XF_ALL_DONE)
+    while (call->progress != XF_ALL_DONE) {
+        if (call->progress == XF_HANDING_OFF)
+            start_refreshes(call);
         if ((call->progress == XF_JOBS_READY && !tend_job(call)) || !advance(call))
             return;
+    }
     complete(call);
 }
 
@@ -316,14 +358,14 @@ typedef struct turn {
 
 static xfetch_call *next_in_turn(turn *now) {
     xfetch_async *async = now->async;
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     xf_link *link = xf_list_pop(&now->calls);
     xfetch_call *call = link ? XF_CONTAINER(link, xfetch_call, post_link) : NULL;
     if (call && call->returned) {
         call->returned = false;
         call->progress = call->returned_with;
     }
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
     return call;
 }
 
@@ -332,10 +374,10 @@ static void end_turn(void *arg) {
     xfetch_async *async = now->async;
     if (xf_loop_forked(async))
         return;
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     xf_list_splice(&async->posted, &now->calls);
     arm(async, xf_list_empty(&async->posted) ? xf_heap_next_ns(&async->parked) : at_once_ns);
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
 }
 
 static void run_turn(turn *now) {
@@ -348,12 +390,12 @@ void xf_loop_turn(xfetch_async *async) {
     turn now = {.async = async};
     xf_list_init(&now.calls);
     uint64_t now_ns = xf_now_ns();
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     async->armed_ns = 0;
     for (xf_deadline *due; (due = xf_heap_pop(&async->parked, now_ns));)
         post_locked(XF_CONTAINER(due, xfetch_call, parked));
     xf_list_splice(&now.calls, &async->posted);
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
 
     pthread_cleanup_push(end_turn, &now);
     run_turn(&now);
@@ -361,14 +403,12 @@ void xf_loop_turn(xfetch_async *async) {
 }
 
 static void drop_reference(xfetch_async *async) {
-    pthread_mutex_lock(&async->mutex);
+    xf_monitor_lock(&async->monitor);
     bool last = --async->references == 0;
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
     if (!last)
         return;
     xf_allocator allocator = async->allocator;
-    pthread_cond_destroy(&async->changed);
-    pthread_mutex_destroy(&async->mutex);
     xf_free(&allocator, async);
 }
 
@@ -377,10 +417,10 @@ void xf_loop_close(xfetch_async *async) {
     XF_LIST_EACH (link, &async->calls)
         interrupt(XF_CONTAINER(link, xfetch_call, listed));
     while (!xf_list_empty(&async->calls) && !xf_loop_forked(async)) {
-        pthread_mutex_lock(&async->mutex);
+        xf_monitor_lock(&async->monitor);
         while (xf_list_empty(&async->posted))
-            pthread_cond_wait(&async->changed, &async->mutex);
-        pthread_mutex_unlock(&async->mutex);
+            xf_monitor_wait(&async->monitor, XF_NEVER);
+        xf_monitor_unlock(&async->monitor);
         xf_loop_turn(async);
     }
     xf_alarm_close(&async->alarm);
@@ -391,17 +431,18 @@ void xf_loop_close(xfetch_async *async) {
 void xfetch_async_finish(xfetch_job *job, int error) {
     if (!job)
         return;
-    xfetch_call *call = XF_CONTAINER(job, xfetch_call, only.request.job);
+    xfetch_call *call =
+        XF_CONTAINER(XF_CONTAINER(job, xf_request, job)->caller, xfetch_call, driver.caller);
     xfetch_async *async = call->async;
     if (async->pid != getpid())
         return;
-    pthread_mutex_lock(&async->mutex);
-    bool orphaned = call->orphaned;
-    call->finished = true;
-    call->code = error;
-    if (!orphaned)
+    xf_monitor_lock(&async->monitor);
+    job->code = error;
+    call->finished = --call->jobs_out == 0;
+    bool orphaned = call->finished && call->orphaned;
+    if (call->finished && !orphaned)
         post_locked(call);
-    pthread_mutex_unlock(&async->mutex);
+    xf_monitor_unlock(&async->monitor);
     if (orphaned) {
         dispose(call);
         drop_reference(async);

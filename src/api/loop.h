@@ -1,4 +1,4 @@
-/* The host for an event loop.
+/* The front end for an event loop.
  *
  * A call is in one place at a time: on the loop's thread, away in the store, parked, or in a job.
  * Other threads reach the loop only by posting a call to `posted`. The descriptor is an alarm, set
@@ -9,7 +9,7 @@
 #ifndef XF_API_LOOP_H
 #define XF_API_LOOP_H
 
-#include "api/driver.h"
+#include "api/items.h"
 #include "os/alarm.h"
 
 #include <xfetch/async.h>
@@ -19,9 +19,13 @@ struct xfetch_call {
     xf_driven only;
     xfetch_async *async;
     xfetch_policy policy;
-    xfetch_start_fn *start;
-    xfetch_done_fn *done; /* NULL once fired, and for a background refresh */
+    xfetch_start_fn *start; /* or the next, for a batch */
+    xfetch_start_many_fn *start_many;
+    xfetch_done_fn *done; /* or the next. Both are NULL once fired, and for a background refresh. */
+    xfetch_done_many_fn *done_many;
     void *arg;
+    bool in_background;
+    xf_items batch; /* whose block it owns, if it has more requests than `only` */
 
     /* The loop's thread alone uses these. */
     xf_link listed; /* in `calls`, and then perhaps in `spares` */
@@ -29,16 +33,16 @@ struct xfetch_call {
     xf_link inner, inner_link;
     xf_deadline parked;
     xf_progress progress;
-    bool in_job; /* started, and the loop has yet to hear of its finish */
+    bool in_job; /* started, and the loop has yet to hear of the last finish */
     bool in_backlog, cancelled;
 
     /* Under the handle's mutex. */
     xf_link post_link;
     bool returned; /* from the store, and having got as far as `returned_with` */
     xf_progress returned_with;
-    atomic_bool finished; /* which a frame also reads */
+    size_t jobs_out;
+    atomic_bool finished; /* all of those. A frame also reads it. */
     bool orphaned;        /* the handle has closed, so its finish frees it */
-    int code;
 };
 
 struct xfetch_async {
@@ -54,15 +58,15 @@ struct xfetch_async {
     xf_link spares; /* the blocks of calls that have ended */
     size_t spare_count;
 
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
+    xf_monitor monitor; /* guards the rest */
     xf_link posted;
     uint64_t armed_ns; /* when the descriptor fires; 0 during a dispatch, whose end sets it */
     size_t references; /* the user's, and one per orphaned call */
 };
 
-/* A call with no request yet, which nothing else knows of. `parent` may be NULL. */
-xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, xf_driver *parent);
+/* A call with no request yet, which nothing else knows of. `batch` may be NULL. */
+xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, const xf_items *batch,
+                         bool may_nest);
 void xf_call_free(xfetch_call *call);
 
 /* Takes a new call's first steps. It fires no callback. */
@@ -72,7 +76,7 @@ void xf_call_cancel(xfetch_call *call);
 
 /* Whether this is a forked child, which must leave the handle alone. */
 static inline bool xf_loop_forked(const xfetch_async *async) {
-    return xf_forked_since(&async->cache->fork, async->generation);
+    return xf_forked_since(&async->cache->engine.fork, async->generation);
 }
 
 /* Runs the calls that are posted or due. */

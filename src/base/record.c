@@ -6,6 +6,8 @@ enum {
     SECTION_HEADER_SIZE = 8,
     SECTION_END = 0, /* the types */
     SECTION_TAGS = XF_RECORD_SECTION_TAGS,
+    SECTION_WINDOW = 2,
+    WINDOW_SIZE = 8,
     REQUIRED = 1 /* a flag: a reader that does not know the type must refuse the record */
 };
 
@@ -84,7 +86,8 @@ static bool sections_are_sound(const unsigned char *record, size_t end) {
             return false;
         if (here.type == SECTION_TAGS ? tagged || here.size % XF_RECORD_TAG_SIZE != 0 ||
                                             here.size / XF_RECORD_TAG_SIZE > XF_MOST_TAGS
-                                      : here.flags & REQUIRED)
+            : here.type == SECTION_WINDOW ? here.size != WINDOW_SIZE
+                                          : here.flags & REQUIRED)
             return false;
         tagged |= here.type == SECTION_TAGS;
         at = next_section(at, here);
@@ -97,16 +100,48 @@ size_t xf_record_tagged_size(size_t value_size, size_t tag_count) {
            SECTION_HEADER_SIZE + XF_RECORD_CHECKSUM_SIZE;
 }
 
-unsigned char *xf_record_begin_tagged(unsigned char *record, const void *plain, size_t value_size,
-                                      size_t tag_count) {
-    size_t at = first_section(value_size);
-    section tags = {SECTION_TAGS, REQUIRED, tag_count * XF_RECORD_TAG_SIZE};
+size_t xf_record_sections_size(const void *record, size_t value_size) {
+    return xf_record_is_plain(record)
+               ? 0
+               : find_section(record, value_size, SECTION_END) - first_section(value_size);
+}
+
+/* Copies a record of either version, adds a section, and returns the place for its data. */
+static unsigned char *add_section(unsigned char *record, const void *from, size_t value_size,
+                                  section added) {
+    size_t sections = xf_record_sections_size(from, value_size);
+    size_t at = first_section(value_size) + sections;
     memset(record + at - 8, 0, 8);
-    memcpy(record, plain, XF_RECORD_OVERHEAD + value_size);
+    memcpy(record, from, sections > 0 ? at : XF_RECORD_OVERHEAD + value_size);
     record[0] = XF_RECORD_SECTIONED;
-    put_section(record + at, tags);
-    put_section(record + next_section(at, tags), (section){SECTION_END, 0, value_size});
+    put_section(record + at, added);
+    put_section(record + next_section(at, added), (section){SECTION_END, 0, value_size});
     return record + at + SECTION_HEADER_SIZE;
+}
+
+unsigned char *xf_record_begin_tagged(unsigned char *record, const void *from, size_t value_size,
+                                      size_t tag_count) {
+    return add_section(record, from, value_size,
+                       (section){SECTION_TAGS, REQUIRED, tag_count * XF_RECORD_TAG_SIZE});
+}
+
+size_t xf_record_retained_size(size_t value_size) {
+    return xf_record_tagged_size(value_size, 0) + WINDOW_SIZE;
+}
+
+void xf_record_retain(unsigned char *record, const void *plain, size_t value_size, uint64_t keep_ms,
+                      bool checksum) {
+    section window = {SECTION_WINDOW, REQUIRED, WINDOW_SIZE};
+    xf_store_le(add_section(record, plain, value_size, window), 8, xf_record_stale_ms(plain));
+    xf_store_le(record + 7, 5, xf_min(keep_ms, XF_RECORD_MAX_MS));
+    xf_record_finish_tagged(record, xf_record_retained_size(value_size), checksum);
+}
+
+uint64_t xf_record_window_ms(const void *record, size_t value_size) {
+    size_t at = xf_record_is_plain(record) ? 0 : find_section(record, value_size, SECTION_WINDOW);
+    if (at == 0 || section_at(record, at).type != SECTION_WINDOW)
+        return xf_record_stale_ms(record);
+    return xf_min(xf_record_field(record, at + SECTION_HEADER_SIZE, 8), xf_record_stale_ms(record));
 }
 
 void xf_record_put_tag(unsigned char *tags, size_t index, xf_record_tag tag) {

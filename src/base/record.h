@@ -7,7 +7,8 @@
  * A record that leaves the process ends with an 8-byte checksum. It skips the expiry, which a
  * backend rewrites in place; the expiry is checked against the TTL instead.
  *
- * Version 2 is written only for a record with tags. After the zero byte it has padding to a
+ * Version 2 is written only for a record with tags, or one that is kept for longer than it may be
+ * served. After the zero byte it has padding to a
  * multiple of 8, then sections, and always room for the checksum. A section is a type (2), flags
  * (2), a size (4), and that many bytes, padded likewise. The last section has type 0 and no bytes,
  * and its size field holds the size of the value. */
@@ -62,13 +63,24 @@ bool xf_record_verify(const void *record, size_t size);
 /* The same, but for the checksum. */
 bool xf_record_is_well_formed(const void *record, size_t size);
 
-/* A record with tags is made in three steps. Allocate the size that the first gives. Begin it as a
- * copy of a plain record, which gives the place to put the tags. Then finish it. */
+/* A record with tags is made in three steps. Allocate the size that the first gives, and that of
+ * any sections that the record already has. Begin it as a copy of that record, which gives the
+ * place to put the tags. Then finish it. */
 size_t xf_record_tagged_size(size_t value_size, size_t tag_count);
-unsigned char *xf_record_begin_tagged(unsigned char *record, const void *plain, size_t value_size,
+size_t xf_record_sections_size(const void *record, size_t value_size);
+unsigned char *xf_record_begin_tagged(unsigned char *record, const void *from, size_t value_size,
                                       size_t tag_count);
 void xf_record_put_tag(unsigned char *tags, size_t index, xf_record_tag tag);
 void xf_record_finish_tagged(unsigned char *record, size_t size, bool checksum);
+
+/* Makes a copy of a plain record that is kept for `keep_ms` after its expiry. Backends read that
+ * from `stale_ms`, so the time for which it may be served moves to a section. */
+size_t xf_record_retained_size(size_t value_size);
+void xf_record_retain(unsigned char *record, const void *plain, size_t value_size, uint64_t keep_ms,
+                      bool checksum);
+
+/* How long after its expiry a record may be served. */
+uint64_t xf_record_window_ms(const void *record, size_t value_size);
 
 /* These two are for a sound record of version 2. */
 xf_record_tags xf_record_find_tags(const void *record, size_t value_size);

@@ -1,18 +1,10 @@
 #include "base/reserved.h"
 
-#include <string.h>
-
-static const char prefix[] = "\xff"
-                             "xfetch:",
-                  digits[] = "0123456789abcdef";
+static const char prefix[] = XF_RESERVED_PREFIX, digits[] = "0123456789abcdef";
 
 enum {
     PREFIX_SIZE = sizeof prefix - 1
 };
-
-bool xf_is_reserved_key(const void *data, size_t size) {
-    return size == XF_RESERVED_KEY_SIZE && memcmp(data, prefix, PREFIX_SIZE) == 0;
-}
 
 bool xf_reserved_number(const void *data, size_t size, xf_reserved_kind kind, uint64_t *number) {
     const char *text = data;

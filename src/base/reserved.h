@@ -7,11 +7,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef enum xf_reserved_kind {
     XF_KEY_TAG = 't',
     XF_KEY_JOURNAL = 'j',
-    XF_KEY_JOURNAL_CHUNK = 'c',
+    XF_KEY_JOURNAL_PAGE = 'l',
+    XF_KEY_FAILURE = 'f',
     XF_KEY_PLACE = 'p',
     XF_KEY_CROWDED = 'w',
     XF_KEY_PROBE = 'x', /* which xfetch_check writes and removes */
@@ -22,7 +24,14 @@ enum {
     XF_RESERVED_KEY_SIZE = 25
 };
 
-bool xf_is_reserved_key(const void *data, size_t size);
+#define XF_RESERVED_PREFIX                                                                         \
+    "\xff"                                                                                         \
+    "xfetch:"
+
+static inline bool xf_is_reserved_key(const void *data, size_t size) {
+    return size == XF_RESERVED_KEY_SIZE &&
+           memcmp(data, XF_RESERVED_PREFIX, sizeof XF_RESERVED_PREFIX - 1) == 0;
+}
 
 /* Whether a key is of this kind. If so, it fills in the number. */
 bool xf_reserved_number(const void *data, size_t size, xf_reserved_kind kind, uint64_t *number);

@@ -1,37 +1,51 @@
 #include "engine/flight.h"
 
-#include "base/check.h"
-
-static xf_request *request_of(xf_node *node) {
-    return node ? XF_CONTAINER(node, xf_request, node) : NULL;
-}
-
 static xf_request *waiter_of(xf_link *link) {
     return XF_CONTAINER(link, xf_request, waiter_link);
 }
 
-static xf_request *first_peer(const xf_request *request) {
-    xf_assert_held(&request->shard->mutex);
-    return request_of(xf_table_find(&request->shard->requests, &request->node));
+static xf_request *listed_after(const xf_busy_key *entry, const xf_link *link) {
+    return link->next != &entry->flights ? XF_CONTAINER(link->next, xf_request, flight.link) : NULL;
 }
 
+static xf_request *first_listed(const xf_busy_key *entry) {
+    return entry ? listed_after(entry, &entry->flights) : NULL;
+}
+
+static xf_busy_key *entry_of(const xf_request *request) {
+    const xf_key_user *user = &request->op.access.user;
+    return user->entry ? user->entry : xf_busy_find(request->shard, &user->room.node);
+}
+
+#define EACH_LISTED(peer, key)                                                                     \
+    for (xf_request * (peer) = first_listed(key); (peer);                                          \
+         (peer) = listed_after((peer)->op.access.user.entry, &(peer)->flight.link))
+
 /* The listed requests with the key of `request`, which may itself be among them. */
-#define EACH_PEER(peer, request)                                                                   \
-    for (xf_request * (peer) = first_peer(request); (peer);                                        \
-         (peer) = request_of(xf_table_match((peer)->node.next, &(request)->node)))
+#define EACH_PEER(peer, request) EACH_LISTED (peer, entry_of(request))
 
 static void relist(xf_request *request) {
-    xf_assert_held(&request->shard->mutex);
+    xf_key_user *user = &request->op.access.user;
     bool wanted = request->flight.phase != XF_NO_FLIGHT || request->reserved;
-    if (wanted && !request->node.owner)
-        xf_table_add(&request->shard->requests, &request->node, &request->engine->store.allocator);
-    else if (!wanted && request->node.owner)
-        xf_table_remove(&request->shard->requests, &request->node);
+    if (wanted && !request->listed) {
+        xf_list_append(&xf_key_use(user)->flights, &request->flight.link);
+    } else if (!wanted && request->listed) {
+        xf_list_remove(&request->flight.link);
+        xf_key_leave(user);
+    }
+    request->listed = wanted;
 }
 
 static void wake(xf_request *request) {
     request->caller->wake(request->caller, request);
 }
+
+static void look_again(xf_request *request) {
+    request->look_again = true;
+    wake(request);
+}
+
+static void lose_lease(xf_lease *lease);
 
 /* ---- Joining and leaving ---- */
 
@@ -45,17 +59,18 @@ xf_request *xf_flight_find(xf_request *request) {
 }
 
 void xf_flight_lead(xf_request *request) {
-    request->flight.phase = request->op.shared ? XF_OPEN : XF_PRIVATE;
+    request->flight.phase = request->op.grant.shared ? XF_OPEN : XF_PRIVATE;
     request->flight.started = 0;
     request->flight.inherited_status = XFETCH_OK;
-    request->op.lost = xf_flight_lose_lease;
-    request->reserved = false;
+    request->op.grant.lease.lost = lose_lease;
     relist(request);
 }
 
 void xf_flight_join(xf_request *request, xf_request *leader) {
     request->leader = leader;
     xf_list_append(&leader->flight.waiters, &request->waiter_link);
+    if (leader->state == XF_POLLING && !leader->wait.polls_eagerly)
+        look_again(leader);
 }
 
 void xf_flight_leave(xf_request *request) {
@@ -65,7 +80,7 @@ void xf_flight_leave(xf_request *request) {
 
 void xf_flight_wake_nested(xf_request *leader) {
     XF_LIST_EACH (link, &leader->flight.waiters)
-        if (waiter_of(link)->caller->nested)
+        if (waiter_of(link)->caller->turn.nested)
             wake(waiter_of(link));
 }
 
@@ -80,8 +95,6 @@ static void dismiss_all(xf_request *leader) {
 }
 
 void xf_flight_abandon(xf_request *leader) {
-    if (leader->flight.phase == XF_NO_FLIGHT)
-        return;
     dismiss_all(leader);
     leader->flight.phase = XF_NO_FLIGHT;
     relist(leader);
@@ -96,21 +109,27 @@ static bool accepts(const xf_request *waiter, const xf_request *leader, uint64_t
         return waiter->began < leader->flight.started;
     if (leader->outcome.status != XFETCH_OK)
         return true;
-    bool is_copy = leader->flight.started == 0 && leader->op.from_copy;
-    return waiter->began < stamp && !(is_copy && waiter->op.copies == XF_NO_COPIES);
+    bool was_found = leader->flight.started == 0;
+    if (was_found && ((leader->op.read.from_copy && waiter->op.read.copies == XF_NO_COPIES) ||
+                      waiter->asked_ns >= xf_too_old_ns(waiter->policy, &leader->outcome.view)))
+        return false;
+    return waiter->began < stamp;
 }
 
 /* Without memory to share the record, the waiter reads it for itself. */
 static void relay(xf_request *waiter, xf_request *leader) {
     xf_outcome *from = &leader->outcome, *to = &waiter->outcome;
     if (from->status != XFETCH_OK ||
-        xf_view_share(&leader->engine->store.allocator, &from->view, &to->view)) {
+        xf_view_share(&leader->job.allocator, &from->view, &to->view)) {
         waiter->answered = true;
         to->status = from->status;
         to->error = from->error;
         to->stored = from->stored;
-        to->taint = from->taint;
+        to->lineage = from->lineage;
+        to->final = from->final;
         to->late = from->late;
+        if (from->error != 0)
+            memcpy(waiter->job.message, leader->job.message, strlen(leader->job.message) + 1);
     }
     dismiss(waiter);
 }
@@ -132,7 +151,7 @@ static bool leads_and_waits(const xf_request *request) {
 void xf_flight_land(xf_request *leader, uint64_t stamp) {
     const xf_outcome *outcome = &leader->outcome;
     offer(leader, &leader->flight, stamp);
-    if (leader->op.shared)
+    if (leader->op.grant.shared)
         EACH_PEER (peer, leader) {
             /* Waiters that have moved to another flight are still owed any value that is good for
              * them. A failure that comes so late only stops them from moving a second time. */
@@ -143,6 +162,7 @@ void xf_flight_land(xf_request *leader, uint64_t stamp) {
             } else if (leader->flight.phase == XF_OVERRUN && peer->flight.phase == XF_OPEN) {
                 peer->flight.inherited_status = outcome->status;
                 peer->flight.inherited_error = outcome->error;
+                peer->flight.inherited_final = outcome->final;
             }
         }
     xf_flight_abandon(leader);
@@ -161,7 +181,7 @@ static void lose_key(xf_request *leader, xf_flight_phase phase) {
 
 bool xf_key_is_stuck(const xf_request *request) {
     const xf_engine *engine = request->engine;
-    uint64_t limit = xf_max(engine->store.config.workers / 2, 1), on_workers = 0;
+    uint64_t limit = xf_max(engine->store.env.config.workers / 2, 1), on_workers = 0;
     bool stuck = false;
     EACH_PEER (peer, request) {
         stuck |= peer->flight.stuck;
@@ -176,7 +196,8 @@ bool xf_key_is_stuck(const xf_request *request) {
 static bool count_overrun(xf_request *leader) {
     bool first = !leader->outcome.late;
     leader->outcome.late = true;
-    leader->shard->counters.overruns += first;
+    if (first)
+        XF_COUNT(xf_env_of(leader->engine), overruns);
     return first;
 }
 
@@ -188,6 +209,8 @@ static void pass_on_inherited_failure(const xf_flight *flight) {
         waiter->answered = true;
         waiter->outcome.status = flight->inherited_status;
         waiter->outcome.error = flight->inherited_error;
+        waiter->outcome.final = flight->inherited_final;
+        waiter->job.message[0] = 0;
     }
 }
 
@@ -210,11 +233,6 @@ bool xf_flight_end_job(xf_request *leader) {
     if (leader->now.steady_ns >= leader->job.deadline_ns)
         leader->saw_overrun = count_overrun(leader);
     return leader->outcome.late;
-}
-
-static void look_again(xf_request *request) {
-    request->look_again = true;
-    wake(request);
 }
 
 /* A waiter that the doomed result is good for stays, so that it cannot be starved by further
@@ -241,11 +259,11 @@ static void revoke(xf_request *leader, bool may_have_value) {
 void xf_flights_revoke(const xf_request *mutator) {
     EACH_PEER (peer, mutator)
         if (peer->flight.phase != XF_NO_FLIGHT)
-            revoke(peer, mutator->op.mutation == XF_MUTATE_SET);
+            revoke(peer, mutator->op.read.write.mutation == XF_MUTATE_SET);
 }
 
-void xf_flight_lose_lease(xf_op *op) {
-    xf_request *leader = XF_CONTAINER(op, xf_request, op);
+static void lose_lease(xf_lease *lease) {
+    xf_request *leader = XF_CONTAINER(lease, xf_request, op.grant.lease);
     xf_lock(&leader->shard->mutex);
     if (leader->state == XF_RUNNING && leader->flight.phase != XF_OVERRUN)
         revoke(leader, true);
@@ -261,16 +279,26 @@ bool xf_is_reserved(const xf_request *request) {
     return false;
 }
 
-void xf_unreserve(xf_request *request) {
-    request->reserved = false;
-    relist(request);
+xf_request *xf_find_detached(const xf_request *request) {
+    EACH_PEER (peer, request)
+        if (peer->reserved && peer->detached)
+            return peer;
+    return NULL;
 }
 
-bool xf_reserve(xf_request *request) {
+/* The get joins under the same mutex, or the work could be over before it began to wait. */
+bool xf_reserve(xf_request *request, xf_request *get) {
     xf_lock(&request->shard->mutex);
-    bool reserved = !xf_is_reserved(request);
+    request->detached = get->state == XF_DETACHING;
+    request->replaces_id = get->replaces_id;
+    xf_request *earlier = request->detached ? xf_find_detached(request) : NULL;
+    bool reserved = request->detached ? !earlier : !xf_is_reserved(request);
     request->reserved = reserved;
     relist(request);
+    if (request->detached) {
+        get->state = XF_WAITING;
+        xf_flight_join(get, earlier ? earlier : request);
+    }
     xf_unlock(&request->shard->mutex);
     return reserved;
 }
@@ -284,20 +312,29 @@ bool xf_is_recomputing(const xf_caller *caller, const xf_request *request) {
     return found;
 }
 
-/* ---- Word from outside ---- */
-
-static void tell_shard(xf_shard *shard, const xf_node *key, void (*tell)(xf_request *leader)) {
-    xf_table *table = &shard->requests;
+uint64_t xf_running_since_ns(xf_engine *engine, xf_key key) {
+    xf_shard *shard = xf_shard_of(&engine->store.busy, key.hash);
+    xf_node like = xf_key_node(key);
+    uint64_t began_ns = XF_NEVER;
     xf_lock(&shard->mutex);
-    for (xf_node *node = key ? xf_table_find(table, key) : xf_table_next(table, NULL); node;
-         node = key ? xf_table_match(node->next, key) : xf_table_next(table, node))
-        tell(request_of(node));
+    EACH_LISTED (peer, xf_busy_find(shard, &like))
+        if (peer->state == XF_RUNNING && peer->flight.phase <= XF_PRIVATE)
+            began_ns = xf_min(began_ns, peer->job_began.steady_ns);
     xf_unlock(&shard->mutex);
+    return began_ns;
 }
 
+/* ---- Word from outside ---- */
+
 static void tell_all(xf_engine *engine, void (*tell)(xf_request *leader)) {
-    for (size_t i = 0; i < XF_SHARDS; i++)
-        tell_shard(&engine->shards[i], NULL, tell);
+    xf_shard *shards = engine->store.busy.shards;
+    for (xf_shard *shard = shards; shard < shards + XF_SHARDS; shard++) {
+        xf_lock(&shard->mutex);
+        for (xf_node *node = NULL; (node = xf_table_next(&shard->keys, node));)
+            EACH_LISTED (peer, XF_CONTAINER(node, xf_busy_key, node))
+                tell(peer);
+        xf_unlock(&shard->mutex);
+    }
 }
 
 /* A hint that crosses an acquire is kept, since the answer on its way may be out of date. */
@@ -314,8 +351,12 @@ void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) 
         tell_all(engine, hint);
         return;
     }
-    xf_node like = xf_key_node(xf_store_key(&engine->store, key, key_size));
-    tell_shard(&engine->shards[xf_shard_of(like.hash)], &like, hint);
+    xf_node like = xf_key_node(xf_key_of(xf_env_of(engine), key, key_size));
+    xf_shard *shard = xf_shard_of(&engine->store.busy, like.hash);
+    xf_lock(&shard->mutex);
+    EACH_LISTED (peer, xf_busy_find(shard, &like))
+        hint(peer);
+    xf_unlock(&shard->mutex);
 }
 
 static void revoke_for_clear(xf_request *request) {

@@ -1,5 +1,5 @@
 /* How the requests for one key find each other. A request that leads a flight, or is reserved, is
- * in its shard's table. The rules that these comments cite are at the top of step.c. */
+ * listed in its key's entry. The rules that these comments cite are at the top of step.c. */
 #ifndef XF_ENGINE_FLIGHT_H
 #define XF_ENGINE_FLIGHT_H
 
@@ -36,20 +36,23 @@ void xf_flights_revoke(const xf_request *mutator);
 /* Whether another callback for this key on a worker would take too many of them. */
 bool xf_key_is_stuck(const xf_request *request);
 
-/* Whether a background refresh of the key has been queued and has yet to lead. */
+/* Whether a background refresh of the key has been queued and has yet to run. */
 bool xf_is_reserved(const xf_request *request);
-void xf_unreserve(xf_request *request);
+
+/* Such a request that callers with XFETCH_DETACH may wait for, or NULL. */
+xf_request *xf_find_detached(const xf_request *request);
 
 /* These take the mutex themselves. */
 
-/* Makes a new XF_BACKGROUND request the key's only one. On false, destroy it without a step. */
-bool xf_reserve(xf_request *request);
+/* Makes a new request the only one that does the background work which `get` wants. A get that
+ * is detaching then waits for that work. On false, destroy the request without a step. */
+bool xf_reserve(xf_request *request, xf_request *get);
 
 /* Whether `caller` is running a callback for the request's key. */
 bool xf_is_recomputing(const xf_caller *caller, const xf_request *request);
 
-/* The `lost` of a leader's operation. */
-void xf_flight_lose_lease(xf_op *op);
+/* When the key's oldest callback that may still store its result began, or XF_NEVER. */
+uint64_t xf_running_since_ns(xf_engine *engine, xf_key key);
 
 /* The host's `wake`: pollers of one key, or of all with NULL, ask for their lease again. */
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size);

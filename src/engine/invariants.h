@@ -10,7 +10,7 @@ static inline xf_action xf_action_of_state(const xf_request *request) {
         [XF_STARTING] = XF_PARK,   [XF_READING] = XF_READ,      [XF_WAITING] = XF_PARK,
         [XF_QUEUED] = XF_PARK,     [XF_ACQUIRING] = XF_ACQUIRE, [XF_POLLING] = XF_PARK,
         [XF_PLACING] = XF_PARK,    [XF_RUNNING] = XF_RUN,       [XF_COMMITTING] = XF_COMMIT,
-        [XF_MUTATING] = XF_MUTATE, [XF_FINISHED] = XF_DONE};
+        [XF_MUTATING] = XF_MUTATE, [XF_DETACHING] = XF_DETACH,  [XF_FINISHED] = XF_DONE};
     return request->wait.rereading ? XF_READ : actions[request->state];
 }
 
@@ -23,12 +23,11 @@ static inline void xf_check_request(const xf_request *request, xf_action action)
     bool has_token = state >= XF_PLACING && state <= XF_COMMITTING;
     xf_assert_held(&request->shard->mutex);
     XF_ASSERT(action == xf_action_of_state(request));
-    XF_ASSERT(request->op.depth == 0);
 
     XF_ASSERT(leads == (flight->phase != XF_NO_FLIGHT));
-    XF_ASSERT(leads || xf_list_empty(&flight->waiters));
+    XF_ASSERT(leads || request->reserved || xf_list_empty(&flight->waiters));
     XF_ASSERT(has_token || flight->phase < XF_REVOKED);
-    XF_ASSERT((leads || request->reserved) == (request->node.owner != NULL));
+    XF_ASSERT((leads || request->reserved) == request->listed);
     XF_ASSERT((state == XF_WAITING) == (request->leader != NULL));
     XF_ASSERT((state == XF_WAITING) == !xf_list_empty(&request->waiter_link));
     XF_ASSERT(!request->answered || state == XF_FINISHED);
@@ -39,8 +38,8 @@ static inline void xf_check_request(const xf_request *request, xf_action action)
     XF_ASSERT(!wait->counts_as_poller || leads);
     XF_ASSERT(!wait->counts_as_waiter || (state != XF_RUNNING && state != XF_FINISHED));
     XF_ASSERT(!flight->stuck || state == XF_RUNNING);
-    XF_ASSERT(has_token ||
-              (xf_list_empty(&request->op.local.claim_link) && !request->op.lease.renewing));
+    XF_ASSERT(has_token || (!request->op.grant.has_bookmark && !request->op.grant.lease.renewing));
+    XF_ASSERT(request->op.access.user.uses == request->listed);
 }
 
 #endif

@@ -1,45 +1,93 @@
 #include "engine/outcome.h"
 
 #include "engine/flight.h"
-#include "engine/policy.h"
 
+/* ---- What a waiting request holds ---- */
+
+bool xf_waiter_enter(xf_request *request) {
+    xf_engine *engine = request->engine;
+    xf_caller *caller = request->caller;
+    if (request->wait.counts_as_waiter)
+        return true;
+    if (caller->waiting == 0 && caller->kind == XF_ON_WORKER) {
+        atomic_fetch_add(&engine->queued_waiters, 1);
+    } else if (caller->waiting == 0) {
+        size_t waiters = atomic_load(&engine->waiters),
+               most = xf_env_of(engine)->config.max_waiters;
+        do {
+            if (most > 0 && waiters >= most)
+                return false;
+        } while (!atomic_compare_exchange_weak(&engine->waiters, &waiters, waiters + 1));
+    }
+    caller->waiting++;
+    request->wait.counts_as_waiter = true;
+    return true;
+}
+
+void xf_waiter_leave(xf_request *request) {
+    xf_engine *engine = request->engine;
+    xf_caller *caller = request->caller;
+    if (request->wait.counts_as_waiter && --caller->waiting == 0)
+        atomic_fetch_sub(caller->kind == XF_ON_WORKER ? &engine->queued_waiters : &engine->waiters,
+                         1);
+    request->wait.counts_as_waiter = false;
+}
+
+/* When a scout has found news by itself, the others' keys probably have some too. */
 void xf_stop_polling(xf_request *request) {
-    if (request->wait.counts_as_poller)
-        atomic_fetch_sub(&request->engine->pollers, 1);
-    request->wait.counts_as_poller = false;
+    xf_caller *caller = request->caller;
+    if (!request->wait.counts_as_poller)
+        return;
+    atomic_fetch_sub(&request->engine->pollers, 1);
+    atomic_fetch_sub(&request->engine->eager_pollers, request->wait.polls_eagerly);
+    request->wait.counts_as_poller = request->wait.polls_eagerly = false;
+    if (caller->scout != request)
+        return;
+    caller->scout = NULL;
+    caller->rounds += !request->wait.hinted;
+    caller->wake(caller, NULL);
 }
 
 void xf_drop_limits(xf_request *request) {
-    xf_engine *engine = request->engine;
-    xf_permit_drop(&engine->admission, request->caller, &request->wait.claims_permit);
-    xf_place_drop(&engine->store.places, request->caller, &request->wait.claims_place);
+    xf_limits *limits = &request->engine->limits;
+    xf_permit_drop(limits, &request->caller->turn, &request->wait.claims_permit);
+    xf_place_drop(limits, &request->caller->turn, &request->wait.claims_place);
 }
 
 void xf_let_go(xf_request *request) {
-    xf_flight_leave(request);
+    if (request->leader)
+        xf_flight_leave(request);
     xf_flight_abandon(request);
     xf_stop_polling(request);
     xf_drop_limits(request);
 }
 
+/* ---- Endings ---- */
+
 xf_action xf_finish(xf_request *request, xfetch_source source) {
     request->state = XF_FINISHED;
     request->outcome.source = source;
+    request->reserved = false;
     xf_let_go(request);
-    xf_unreserve(request);
-    xf_waiter_leave(&request->engine->admission, request->caller, &request->wait.counts_as_waiter);
-
-    xfetch_counters *counters = &request->shard->counters;
-    bool ran = request->flight.started != 0;
-    counters->stale_answers += request->kind == XF_GET && source == XFETCH_FROM_STALE;
-    counters->recomputes_saved +=
-        request->first_read == XF_MISSED && request->outcome.view.header && !ran;
+    xf_waiter_leave(request);
+    if (request->kind == XF_GET && source == XFETCH_FROM_STALE)
+        XF_COUNT(xf_env_of(request->engine), stale_answers);
+    if (request->flight.started == 0 && request->first_read == XF_MISSED &&
+        request->outcome.view.header)
+        XF_COUNT(xf_env_of(request->engine), recomputes_saved);
     return XF_DONE;
 }
 
+void xf_take_read(xf_request *request) {
+    xf_outcome *outcome = &request->outcome;
+    xf_view_move(&outcome->view, &request->op.read.view);
+    if (request->op.read.is_kept)
+        outcome->lineage.kept_ns = xf_view_expiry_ns(&outcome->view);
+}
+
 xf_action xf_finish_with_read(xf_request *request) {
-    xf_view_move(&request->outcome.view, &request->op.view);
-    if (xf_view_left_ns(&request->outcome.view, request->now.record_ns) == 0)
+    xf_take_read(request);
+    if (!xf_is_fresh(request, &request->outcome.view))
         return xf_finish(request, XFETCH_FROM_STALE);
     return xf_finish(request, xf_request_waited(request) ? XFETCH_FROM_WAIT : XFETCH_FROM_CACHE);
 }
@@ -47,20 +95,28 @@ xf_action xf_finish_with_read(xf_request *request) {
 xf_action xf_finish_failed(xf_request *request, xfetch_status status) {
     request->outcome.status = status;
     if (request->kind == XF_GET && !xf_is_interruption(status) && status != XFETCH_CYCLE &&
-        xf_servable_on_error(request->policy, &request->op.view, request->now.record_ns))
+        !request->outcome.final &&
+        xf_servable_on_error(request->policy, &request->op.read.view, request->now.record_ns))
         return xf_finish_with_read(request);
     return xf_finish(request, XFETCH_FROM_NONE);
 }
 
+/* Quick jobs are counted by lane, so that threads that miss all the time share no cache line. */
 void xf_count_job(xf_request *request) {
-    xfetch_counters *counters = &request->shard->counters;
-    counters->recomputing--;
-    if (xf_is_interruption(request->outcome.status))
+    xf_engine *engine = request->engine;
+    xf_lane_state *own = &engine->lane[request->lane];
+    if (xf_is_interruption(request->outcome.status)) {
+        atomic_fetch_add(&engine->dropped_jobs, 1);
         return;
-    counters->failures += request->outcome.status != XFETCH_OK;
-    counters->recompute_ns += request->job_ns;
+    }
+    if (request->outcome.status != XFETCH_OK)
+        XF_COUNT(xf_env_of(engine), failures);
+    xf_lane_add(&own->recompute_ns, request->lane, request->job_ns);
     size_t bucket = 0;
     while (bucket < XFETCH_HISTOGRAM_SIZE - 1 && request->job_ns > (XF_MS / 4) << 2 * bucket)
         bucket++;
-    counters->recompute_histogram[bucket]++;
+    if (bucket == 0)
+        xf_lane_add(&own->quick_jobs, request->lane, 1);
+    else
+        atomic_fetch_add(&xf_env_of(engine)->counts[XF_COUNTER(recompute_histogram) + bucket], 1);
 }

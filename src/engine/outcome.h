@@ -19,6 +19,13 @@ void xf_let_go(xf_request *request);
 void xf_drop_limits(xf_request *request);
 void xf_stop_polling(xf_request *request);
 
+/* Whether the request may wait, under max_waiters. Calling either twice is harmless. */
+bool xf_waiter_enter(xf_request *request);
+void xf_waiter_leave(xf_request *request);
+
+/* Makes the record that the request read its outcome. */
+void xf_take_read(xf_request *request);
+
 /* Whether a status means that the caller left, rather than that anything failed. */
 static inline bool xf_is_interruption(xfetch_status status) {
     return status == XFETCH_CLOSED || status == XFETCH_CANCELLED;

@@ -22,9 +22,10 @@ bool xf_policy_read(const xfetch_policy *given, xfetch_policy *policy) {
     return xf_sized_read(policy, sizeof *policy, given) && xf_policy_valid(policy);
 }
 
-bool xf_refreshes_early(const xfetch_policy *policy, const void *record, uint64_t left_ns,
+bool xf_refreshes_early(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns,
                         double draw) {
-    return -(double)xf_record_delta_ns(record) * policy->beta * log(draw) >= (double)left_ns;
+    return -(double)xf_record_delta_ns(view->header) * policy->beta * log(draw) >=
+           (double)xf_view_left_ns(view, now_ns);
 }
 
 static uint64_t stale_window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
@@ -38,23 +39,26 @@ static uint64_t error_window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
 }
 
 /* A window of 0 is tested apart: a record expired by a clock ahead of ours ends "in the future". */
-static bool within(const xf_view *view, uint64_t window_ms, uint64_t now_ns) {
-    window_ms = xf_min(window_ms, xf_record_stale_ms(view->header));
-    return xf_view_left_ns(view, now_ns) > 0 ||
-           (window_ms > 0 && now_ns < xf_after_ms(xf_view_expiry_ns(view), window_ms));
+static bool within(const xfetch_policy *policy, const xf_view *view, uint64_t window_ms,
+                   uint64_t now_ns) {
+    uint64_t expiry_ns = xf_min(xf_view_expiry_ns(view), xf_too_old_ns(policy, view));
+    window_ms = xf_min(window_ms, xf_record_window_ms(view->header, view->size));
+    return (xf_view_left_ns(view, now_ns) > 0 && now_ns < expiry_ns) ||
+           (window_ms > 0 && now_ns < xf_after_ms(expiry_ns, window_ms));
 }
 
 bool xf_servable(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns) {
     return view->header &&
-           within(view, stale_window_ms(policy, xf_record_ttl_ms(view->header)), now_ns);
+           within(policy, view, stale_window_ms(policy, xf_record_ttl_ms(view->header)), now_ns);
 }
 
 bool xf_servable_on_error(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns) {
     return view->header &&
-           within(view, error_window_ms(policy, xf_record_ttl_ms(view->header)), now_ns);
+           within(policy, view, error_window_ms(policy, xf_record_ttl_ms(view->header)), now_ns);
 }
 
-uint64_t xf_due_ns(const xf_view *view, uint64_t period_ms) {
+uint64_t xf_due_ns(const xfetch_policy *policy, const xf_view *view, uint64_t period_ms) {
+    period_ms = xf_min(period_ms, policy->max_age_ms);
     if (period_ms != XFETCH_AUTO)
         return xf_after_ms(xf_record_written_ns(view->header), period_ms);
     /* Early enough for a recompute twice as slow as the last, but never in the TTL's first half. */

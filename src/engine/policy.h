@@ -20,17 +20,13 @@ static inline bool xf_between_zero_and(double number, double most) {
     return XF_LIKELY(bits <= most_bits) || bits << 1 == 0;
 }
 
-/* The size of a policy in release 1.0. Only these fields are looked at on a hit, so that a program
- * stays on the hit path however the struct grows. */
-#define XF_FIRST_POLICY_SIZE (offsetof(xfetch_policy, release) + sizeof(void (*)(void *)))
-
-/* For a policy of XF_FIRST_POLICY_SIZE at least. */
 static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
     uint64_t durations = policy->ttl_ms | policy->stale_ms | policy->stale_if_error_ms |
-                         policy->not_found_ttl_ms | policy->wait_ms | policy->backoff_ms;
+                         policy->not_found_ttl_ms | policy->wait_ms | policy->backoff_ms |
+                         policy->max_age_ms | policy->keep_ms;
     return XF_LIKELY(durations <= XFETCH_FOREVER) && XF_LIKELY((int64_t)policy->recompute_ms > 0) &&
            XF_LIKELY(policy->strategy & (XFETCH_LOCK | XFETCH_EARLY | XFETCH_STALE)) &&
-           XF_LIKELY(policy->strategy < 2 * XFETCH_DIRECT) &&
+           XF_LIKELY(policy->strategy < 2 * XFETCH_DETACH) &&
            xf_between_zero_and(policy->beta, DBL_MAX) && xf_between_zero_and(policy->jitter, 1) &&
            (XF_LIKELY(!policy->retain) ? XF_LIKELY(!policy->release) : policy->release != NULL);
 }
@@ -40,24 +36,43 @@ extern const xfetch_policy xf_default_policy;
 /* Copies a caller's policy, of any version or NULL. Returns false when it is invalid. */
 bool xf_policy_read(const xfetch_policy *given, xfetch_policy *policy);
 
-/* Whether a record is in the first half of its TTL, and the policy leaves it alone there. With one
- * refresher at a time, a busy key would otherwise be refreshed without pause. */
-static inline bool xf_too_young_to_refresh(const xfetch_policy *policy, uint64_t age_ns,
-                                           uint64_t left_ns) {
-    return XF_LIKELY(xf_policy_locks(policy)) && XF_LIKELY(left_ns > age_ns);
+/* When a record becomes too old for the policy's `max_age_ms`. */
+static XF_ALWAYS_INLINE uint64_t xf_too_old_ns(const xfetch_policy *policy, const xf_view *view) {
+    return XF_LIKELY(policy->max_age_ms == XFETCH_FOREVER)
+               ? XF_NEVER
+               : xf_after_ms(xf_add(xf_record_written_ns(view->header), 1), policy->max_age_ms);
 }
 
-/* Whether any draw could refresh an older record, which stays fresh for `left_ns`. */
-static inline bool xf_may_refresh_early(const xfetch_policy *policy, const void *record,
-                                        uint64_t left_ns) {
-    /* A draw has 53 bits, so -ln(U) is below 37. */
-    return policy->strategy & XFETCH_EARLY &&
-           (double)(int64_t)left_ns <=
-               37 * policy->beta * (double)(int64_t)xf_record_delta_ns(record);
+typedef enum xf_standing {
+    XF_EXPIRED,
+    XF_DUE, /* fresh, but a draw may choose its reader to refresh it */
+    XF_HIT
+} xf_standing;
+
+/* The rule for a hit. `now_ns` may be up to `lag_ns` behind, and the answer is the worst that the
+ * true time could give. A peek has no policy.
+ *
+ * With a lock, the first half of a TTL is left alone. A busy key with one refresher at a time would
+ * otherwise be refreshed without pause. After that, a draw has 53 bits, so -ln(U) is below 37. */
+static XF_ALWAYS_INLINE xf_standing xf_standing_of(const xfetch_policy *policy, const xf_view *view,
+                                                   uint64_t now_ns, uint64_t lag_ns) {
+    uint64_t age_ns = xf_span(xf_record_written_ns(view->header), now_ns);
+    uint64_t left_ns = xf_view_left_ns(view, now_ns);
+    if (policy && XF_UNLIKELY(policy->max_age_ms != XFETCH_FOREVER) &&
+        now_ns + lag_ns >= xf_too_old_ns(policy, view))
+        return XF_EXPIRED;
+    if (policy && XF_LIKELY(xf_policy_locks(policy)) && XF_LIKELY(left_ns > age_ns + 2 * lag_ns))
+        return XF_HIT;
+    if (XF_UNLIKELY(left_ns <= lag_ns))
+        return XF_EXPIRED;
+    bool could_win = policy && policy->strategy & XFETCH_EARLY &&
+                     (double)(int64_t)(left_ns - lag_ns) <=
+                         37 * policy->beta * (double)(int64_t)xf_record_delta_ns(view->header);
+    return XF_UNLIKELY(could_win) ? XF_DUE : XF_HIT;
 }
 
 /* The XFetch rule, `now - delta * beta * ln(U) >= expiry`, for a draw U in (0,1]. */
-bool xf_refreshes_early(const xfetch_policy *policy, const void *record, uint64_t left_ns,
+bool xf_refreshes_early(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns,
                         double draw);
 
 /* Whether a record may be served while another caller recomputes it. */
@@ -67,7 +82,7 @@ bool xf_servable(const xfetch_policy *policy, const xf_view *view, uint64_t now_
 bool xf_servable_on_error(const xfetch_policy *policy, const xf_view *view, uint64_t now_ns);
 
 /* When a schedule with this period, or XFETCH_AUTO, replaces a record. */
-uint64_t xf_due_ns(const xf_view *view, uint64_t period_ms);
+uint64_t xf_due_ns(const xfetch_policy *policy, const xf_view *view, uint64_t period_ms);
 
 /* A new record's TTL and stale window. The origin's TTL and cap may be XFETCH_AUTO; `draw`, in
  * (0,1], is for jitter. */

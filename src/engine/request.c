@@ -1,12 +1,14 @@
 #include "engine/request.h"
 
-#include "engine/policy.h"
 #include "engine/value.h"
+
+#include <xfetch/inspect.h>
+#include <xfetch/origin.h>
 
 xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller *caller,
                               xf_kind kind, xf_key key, const xfetch_policy *policy) {
     /* A callback may reuse the caller's buffer, and a job's key ends in a zero. */
-    const xf_allocator *allocator = &engine->store.allocator;
+    const xf_allocator *allocator = &xf_env_of(engine)->allocator;
     char *copy = key.size < sizeof request->short_key ? request->short_key
                                                       : xf_alloc(allocator, key.size + 1);
     if (!copy)
@@ -14,16 +16,15 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
     key.data = memcpy(copy, key.data, key.size);
     copy[key.size] = 0;
 
-    memset(request, 0, offsetof(xf_request, short_key));
+    memset(request, 0, offsetof(xf_request, op));
     request->engine = engine;
-    request->shard = &engine->shards[xf_shard_of(key.hash)];
+    request->shard = xf_shard_of(&engine->store.busy, key.hash);
     request->caller = caller;
     request->policy = policy;
     request->kind = kind;
     request->event_kind = kind == XF_GET    ? XFETCH_EVENT_GET
                           : kind == XF_PEEK ? XFETCH_EVENT_PEEK
                                             : XFETCH_EVENT_REFRESH;
-    request->node = xf_key_node(key);
     xf_list_init(&request->flight.waiters);
     xf_list_init(&request->waiter_link);
 
@@ -31,20 +32,22 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
     job->allocator = *allocator;
     job->key = copy;
     job->key_size = key.size;
-    if (engine->store.memory && engine->store.memory->adopts) {
+    if (engine->store.backend.memory && engine->store.backend.memory->adopts) {
         job->draft.key = copy;
         job->draft.key_size = key.size;
     }
     job->ttl_ms = XFETCH_AUTO;
     job->max_stale_ms = XFETCH_AUTO;
-    job->may_tag = engine->store.config.tags;
-    job->log = engine->store.config.log;
+    job->retry_after_ms = XFETCH_AUTO;
+    job->may_tag = engine->store.env.config.tags;
+    job->log = engine->store.env.config.log;
 
     xf_op *op = &request->op;
     xf_op_init(op, &engine->store, key);
-    op->shared = kind != XF_GET || xf_policy_locks(policy);
-    op->force = kind == XF_REFRESH;
-    op->tags = job->may_tag ? &job->tags : NULL;
+    op->grant.shared = kind != XF_GET || xf_policy_locks(policy);
+    op->grant.force = kind == XF_REFRESH;
+    op->grant.tags = &job->tags;
+    job->message = op->grant.failure.message;
     return XFETCH_OK;
 }
 
@@ -64,69 +67,106 @@ void xf_request_adopt(xf_request *request, xf_view *view) {
     request->state = XF_READING;
 }
 
-xf_stage *xf_routine_of(xf_action action) {
-    static xf_stage *const routines[] = {[XF_MUTATE] = xf_store_mutate,
-                                         [XF_COMMIT] = xf_store_commit,
-                                         [XF_READ] = xf_store_get,
-                                         [XF_ACQUIRE] = xf_store_acquire};
+xf_routine *xf_routine_of(xf_action action) {
+    static xf_routine *const routines[] = {[XF_MUTATE] = xf_store_mutate,
+                                           [XF_COMMIT] = xf_store_commit,
+                                           [XF_READ] = xf_store_get,
+                                           [XF_ACQUIRE] = xf_store_acquire};
     return routines[action];
 }
 
-/* Makes the job's draft into the operation's result, and returns whether it has a TTL. */
-static bool seal(xf_request *request, uint64_t delta_ns, xf_time now) {
+/* Makes the job's draft into the operation's result. It gives XFETCH_NOT_FOUND for one that has no
+ * TTL, and so is not to be stored. */
+static xfetch_status seal(xf_request *request, uint64_t delta_ns, xf_time now) {
     xfetch_job *job = &request->job;
+    const xfetch_policy *policy = request->policy;
+    xf_view *result = &request->op.grant.result;
+    bool checksum = !request->engine->store.backend.memory;
     xf_header header = {
         .not_found = job->not_found, .delta_ns = delta_ns, .written_ns = now.record_ns};
-    double draw = request->policy->jitter > 0 ? xf_engine_draw(request->engine) : 0;
-    xf_choose_lifetime(request->policy, job->ttl_ms, job->max_stale_ms, draw, &header);
-    request->op.result = xf_store_seal(request->op.store, &job->draft, &header);
-    return header.ttl_ms > 0;
+    double draw = policy->jitter > 0 ? xf_engine_draw(request->engine) : 0;
+    xf_choose_lifetime(policy, job->ttl_ms, job->max_stale_ms, draw, &header);
+    *result = xf_draft_seal(&job->draft, &header, checksum);
+    if (header.ttl_ms == 0)
+        return XFETCH_NOT_FOUND;
+    if (policy->keep_ms <= header.stale_ms || header.not_found ||
+        xf_view_retain(result, &job->allocator, policy->keep_ms, checksum))
+        return XFETCH_OK;
+    xf_view_drop(result);
+    return XFETCH_NO_MEMORY;
 }
 
+/* A value that is too large still takes the old one away. */
 xfetch_status xf_request_set_value(xf_request *request, const void *data, size_t size,
                                    xf_time now) {
+    xf_write *write = &request->op.read.write;
     xfetch_status status = xf_draft_fill(&request->job.draft, &request->job.allocator, data, size);
     if (status == XFETCH_OK)
-        request->op.mutation = seal(request, 0, now) ? XF_MUTATE_SET : XF_MUTATE_REMOVE;
-    return status;
+        status = seal(request, 0, now);
+    if (status == XFETCH_TOO_LARGE)
+        request->outcome.stored = status;
+    write->mutation = status == XFETCH_OK ? XF_MUTATE_SET : XF_MUTATE_REMOVE;
+    write->record = &request->op.grant.result;
+    return status == XFETCH_NO_MEMORY ? status : XFETCH_OK;
 }
 
+/* A backend may keep a record for longer than it was asked to, but the callback must not depend on
+ * which backend that is. */
 void xf_request_begin_job(xf_request *request) {
-    const xf_view *old = &request->op.view;
+    const xf_view *old = &request->op.read.view;
     xfetch_job *job = &request->job;
     request->job_began = request->now;
     job->deadline_ns = xf_after_ms(request->now.steady_ns, request->policy->recompute_ms);
-    if (old->header && !xf_record_not_found(old->header)) {
-        job->previous = xf_view_value(old);
-        job->previous_size = old->size;
-    }
+    job->message[0] = 0;
+    if (old->header && !xf_record_not_found(old->header) &&
+        request->now.record_ns < xf_view_death_ns(old) &&
+        (xf_view_left_ns(old, request->now.record_ns) > 0 || xf_record_stale_ms(old->header) > 0))
+        job->previous = old;
 }
 
 /* A backend's clock may be corrected at any time, so it times a job only where a test drives it. */
 static uint64_t job_ns(const xf_request *request, xf_time now) {
-    if (request->engine->store.config.now_ns)
+    if (request->engine->store.env.config.now_ns)
         return xf_span(request->job_began.record_ns, now.record_ns);
     return xf_span(request->job_began.steady_ns, now.steady_ns);
 }
 
+/* A result may be made from the previous value in any way, so it has that one's tags. */
 void xf_request_end_job(xf_request *request, int code, xf_time now) {
-    const xfetch_job *job = &request->job;
+    xfetch_job *job = &request->job;
     xf_outcome *outcome = &request->outcome;
     if (outcome->status != XFETCH_OK) /* dropped from inside the callback */
         return;
     outcome->error = code;
     request->job_ns = job_ns(request, now);
-    if (code == 0 && job->fault != XFETCH_OK)
+    if (job->fault != XFETCH_OK && (code == 0 || job->fail_flags == XF_BAD_FAIL_FLAGS)) {
         outcome->status = job->fault;
-    else if (code != 0 || !job->draft.bytes)
+    } else if (code != 0 || !job->draft.bytes) {
         outcome->status = XFETCH_RECOMPUTE_FAILED;
-    else
-        request->op.commit =
-            seal(request, request->job_ns, now) ? XFETCH_COMMIT_STORE : XFETCH_COMMIT_REMOVE;
+        outcome->final = request->op.grant.failure.final = job->fail_flags & XFETCH_FAIL_FINAL;
+    } else {
+        if (job->used_previous)
+            xf_tags_inherit(&job->tags, &job->allocator, job->previous, true);
+        xfetch_status status = seal(request, request->job_ns, now);
+        request->op.grant.commit = status == XFETCH_OK ? XFETCH_COMMIT_STORE : XFETCH_COMMIT_REMOVE;
+        outcome->status = status == XFETCH_NO_MEMORY ? status : XFETCH_OK;
+    }
 }
 
 void xf_request_drop_job(xf_request *request, xfetch_status why) {
     request->outcome.status = why;
+}
+
+/* The message's buffer takes over the value's pin. Without memory, the message is lost. */
+static XF_NOINLINE void attach_message(const xfetch_job *job, xfetch_value *value) {
+    xfetch_record buffer;
+    size_t size = strlen(job->message) + 1;
+    unsigned char *text = xf_record_new(&job->allocator, size, &buffer);
+    if (!text)
+        return;
+    ((xf_buffer *)buffer.pin)->inner = xf_value_pin(value);
+    xf_value_keep(value, buffer.release, buffer.pin);
+    value->private_[2] = memcpy(text, job->message, size);
 }
 
 xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_value *value) {
@@ -145,6 +185,8 @@ xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_
         *view = (xf_view){0};
     }
     value->error = outcome->error;
+    if (value->error != 0 && request->job.message[0])
+        attach_message(&request->job, value);
     return status;
 }
 
@@ -156,4 +198,38 @@ xfetch_status xf_status_of_refresh(const xf_outcome *outcome) {
     if (outcome->late)
         return XFETCH_TIMEOUT;
     return xf_record_not_found(outcome->view.header) ? XFETCH_NOT_FOUND : XFETCH_OK;
+}
+
+/* ---- Events ---- */
+
+static bool is_plain_hit(const xf_request *request) {
+    const xf_outcome *outcome = &request->outcome;
+    return outcome->source == XFETCH_FROM_CACHE && outcome->status == XFETCH_OK &&
+           request->first_read != XF_MISSED && request->flight.sent == 0 && !outcome->wants_refresh;
+}
+
+static xfetch_status status_of(const xf_request *request) {
+    const xf_outcome *outcome = &request->outcome;
+    if (request->kind == XF_REFRESH)
+        return xf_status_of_refresh(outcome);
+    if (!outcome->view.header)
+        return outcome->status;
+    return xf_record_not_found(outcome->view.header) ? XFETCH_NOT_FOUND : XFETCH_OK;
+}
+
+void xf_request_report(const xf_request *request) {
+    if (is_plain_hit(request))
+        return;
+    xfetch_event event = {.kind = request->event_kind,
+                          .key = request->job.key,
+                          .key_size = request->job.key_size,
+                          .status = status_of(request),
+                          .source = request->outcome.source,
+                          .error = request->outcome.error,
+                          .wait_ns = request->spent_ns[XF_PARK],
+                          .callback_ns = request->spent_ns[XF_RUN]};
+    for (xf_action action = XF_MUTATE; xf_is_io(action); action++)
+        event.backend_ns += request->spent_ns[action];
+    const xfetch_config *config = &request->engine->store.env.config;
+    config->on_event(config->user, &event);
 }

@@ -9,7 +9,65 @@
 #define XF_ENGINE_REQUEST_H
 
 #include "engine/engine.h"
-#include "engine/job.h"
+#include "engine/policy.h"
+
+typedef struct xf_request xf_request;
+
+/* Where a caller's callbacks run. */
+typedef enum xf_caller_kind {
+    XF_ON_THREAD,
+    XF_ON_LOOP,
+    XF_ON_WORKER
+} xf_caller_kind;
+
+/* Whatever drives requests: a blocking call with all its keys, a background task or an asynchronous
+ * call. Limits count callers. A caller is driven by one thread at a time. */
+typedef struct xf_caller {
+    /* Asks for another step of one request, or of all with NULL. It comes from any thread, under
+     * the engine's locks, and perhaps for a request that is not parked. */
+    void (*wake)(struct xf_caller *caller, xf_request *request);
+    xf_caller_kind kind;
+
+    /* Set while a background task is stepped with no worker to run its callback. A request that
+     * would lead then lets go of everything, and parks until it is woken. */
+    bool yielding;
+    bool postponed; /* one of them has */
+
+    size_t waiting;    /* requests that count against max_waiters */
+    xf_request *scout; /* of those that wait for other processes, the one that polls for all */
+    unsigned rounds;   /* in which all of them have been told to poll */
+    xf_turn turn;
+} xf_caller;
+
+enum {
+    XF_BAD_FAIL_FLAGS = 4
+};
+
+/* The callback's side of a recompute: what it may read, and the result that it builds. While a job
+ * runs, the engine leaves it alone, and it needs nothing from the engine. */
+struct xfetch_job {
+    xf_allocator allocator;
+    const void *key;
+    size_t key_size;
+    const xf_view *previous; /* or NULL */
+    uint64_t deadline_ns;
+    bool may_tag;
+    void (*log)(void *user, xfetch_log_level level, const char *message);
+
+    xf_draft draft;
+    bool not_found;
+    bool used_previous;
+    uint64_t ttl_ms, max_stale_ms;
+    xf_tag_set tags;
+    xfetch_status fault; /* of the first call that failed */
+
+    /* From xfetch_job_fail. */
+    unsigned fail_flags; /* or XF_BAD_FAIL_FLAGS */
+    uint64_t retry_after_ms;
+    char *message; /* room for XF_MESSAGE_SIZE bytes */
+
+    int code; /* from xfetch_async_finish */
+};
 
 typedef enum xf_kind {
     XF_GET,
@@ -17,7 +75,7 @@ typedef enum xf_kind {
     XF_REFRESH,    /* recomputes whatever is cached */
     XF_BACKGROUND, /* recomputes unless somebody has replaced the record `replaces_id` */
     XF_SCHEDULED,  /* recomputes if the record is due by `period_ms` */
-    XF_MUTATION    /* which `op.mutation` names */
+    XF_MUTATION    /* which `op.read.write` describes */
 } xf_kind;
 
 /* In the order in which a caller with many requests serves them: what holds up others comes first,
@@ -27,15 +85,17 @@ typedef enum xf_action {
     XF_COMMIT,
     XF_READ,
     XF_ACQUIRE,
-    XF_RUN,  /* run the callback on `job`, then xf_request_end_job or xf_request_drop_job */
-    XF_PARK, /* step again at `wait.wake_ns` or when woken; sooner is harmless */
-    XF_DONE  /* xf_request_answer */
+    XF_DETACH, /* start the background request that `outcome.wants_refresh` asks for */
+    XF_RUN,    /* run the callback on `job`, then xf_request_end_job or xf_request_drop_job */
+    XF_PARK,   /* step again at `wait.wake_ns` or when woken; sooner is harmless */
+    XF_DONE    /* xf_request_answer */
 } xf_action;
 
 /* step.c opens with what each of these means. */
 typedef enum xf_state {
     XF_STARTING,
     XF_READING,
+    XF_DETACHING,
     XF_WAITING,
     XF_QUEUED,
     XF_ACQUIRING,
@@ -59,6 +119,7 @@ typedef enum xf_flight_phase {
  * each waiter its outcome, so nothing needs it afterwards. */
 typedef struct xf_flight {
     xf_flight_phase phase;
+    xf_link link; /* among its key's, if its request is listed */
     xf_link waiters;
     uint64_t started;     /* the shard's sequence when the callback began; 0 before that */
     uint64_t sent;        /* the same, when the last acquire or commit was sent */
@@ -67,6 +128,7 @@ typedef struct xf_flight {
     /* How the flight before it failed, if that came too late for that one's waiters. */
     xfetch_status inherited_status;
     int inherited_error;
+    bool inherited_final;
 } xf_flight;
 
 /* What a request's first read found, which is what the counters see. */
@@ -83,7 +145,9 @@ typedef struct xf_wait {
     bool rereading;   /* it keeps its place and its state meanwhile */
     bool looked_last; /* it has made the read that comes before a timeout */
     /* What it holds, and must give back. */
-    bool claims_permit, claims_place, counts_as_waiter, counts_as_poller;
+    bool claims_permit, claims_place, counts_as_waiter, counts_as_poller, polls_eagerly;
+    bool hinted;     /* its last poll was prompted by word from the backend */
+    unsigned rounds; /* its caller's, at its last poll */
 } xf_wait;
 
 typedef struct xf_outcome {
@@ -92,10 +156,11 @@ typedef struct xf_outcome {
     xf_view view;
     xfetch_source source;
     xfetch_status stored; /* what kept the result out of the backend, if anything did */
-    xf_taint taint;       /* what keeps it from being built into a stored value */
+    xf_lineage lineage;   /* what it passes on to a value that is built from it */
+    bool final;           /* no old value may stand in for its failure */
     bool late;            /* its callback ran past recompute_ms */
     bool discarded;       /* its result had lost its token */
-    bool wants_refresh;   /* XFETCH_BACKGROUND: the caller is to start an XF_BACKGROUND request */
+    bool wants_refresh;   /* the caller is to start a request for it in the background */
     uint64_t backoff_ms;  /* what is left of a backoff that it met or began */
 } xf_outcome;
 
@@ -107,17 +172,18 @@ struct xf_request {
     const xfetch_policy *policy;
     xf_kind kind;
     bool in_cycle;    /* made from a callback that is recomputing the same key */
-    bool needs_fresh; /* its value goes into a tagged one, so a stale one is only a last resort */
+    bool detached;    /* it does the work of callers with XFETCH_DETACH, who wait for it */
+    bool needs_fresh; /* its value goes into another, so a stale one is only a last resort */
     xfetch_event_kind event_kind;
     uint64_t replaces_id, period_ms;
 
     atomic_bool cancelled;
 
     /* Under the shard's mutex, since other requests of the key read or write them. */
-    xf_node node; /* in the shard's table while it has a flight or is reserved */
+    bool listed; /* among its key's flights, while it has one or is reserved */
     xf_state state;
     uint64_t began;  /* the shard's sequence at its first step */
-    bool reserved;   /* a background refresh that has been queued and has yet to lead */
+    bool reserved;   /* a background refresh that has been queued and has yet to run */
     bool look_again; /* the key may have a fresh value by now, or a free lease */
     xf_flight flight;
     xf_request *leader; /* whose flight it waits on */
@@ -127,6 +193,8 @@ struct xf_request {
 
     /* Only its own steps, and the actions between them, touch these. */
     xf_time now;
+    unsigned lane;     /* of the thread that is stepping it */
+    uint64_t asked_ns; /* the records' clock at its first step */
     xf_first_read first_read;
     xf_wait wait;
     bool saw_overrun; /* and is to log it */
@@ -135,9 +203,10 @@ struct xf_request {
     uint64_t spent_ns[XF_DONE]; /* on each action, if there is an `on_event` hook */
     xf_action last_action;
     xfetch_job job;
-    xf_op op;
 
-    char short_key[48]; /* last, since it is not zeroed */
+    /* These are not zeroed. */
+    xf_op op;
+    char short_key[48];
 };
 
 /* Copies the key; `caller` and `policy` must outlive the request. Fails only for memory, and then
@@ -175,15 +244,39 @@ static inline bool xf_request_waited(const xf_request *request) {
 }
 
 static inline bool xf_is_io(xf_action action) {
-    return action < XF_RUN;
+    return action < XF_DETACH;
 }
 
-static inline bool xf_is_on_tag(const xf_request *request) {
-    return request->event_kind == XFETCH_EVENT_INVALIDATE_TAG ||
-           request->event_kind == XFETCH_EVENT_EXPIRE_TAG;
+static inline bool xf_is_on_tag(xfetch_event_kind kind) {
+    return kind == XFETCH_EVENT_INVALIDATE_TAG || kind == XFETCH_EVENT_EXPIRE_TAG;
+}
+
+/* Whether a policy's refreshes leave the caller's thread. */
+static inline bool xf_in_background(xf_engine *engine, const xfetch_policy *policy) {
+    return policy->strategy & XFETCH_BACKGROUND && xf_env_of(engine)->config.workers > 0;
 }
 
 /* The routine that an I/O action names. */
-xf_stage *xf_routine_of(xf_action action);
+xf_routine *xf_routine_of(xf_action action);
+
+/* Whether a record is a hit for a get with this policy. It draws only when a draw could win. */
+static inline bool xf_is_hit(xf_engine *engine, const xfetch_policy *policy, const xf_view *view,
+                             uint64_t now_ns) {
+    xf_standing standing = view->header ? xf_standing_of(policy, view, now_ns, 0) : XF_EXPIRED;
+    return standing == XF_HIT ||
+           (standing == XF_DUE &&
+            !xf_refreshes_early(policy, view, now_ns, xf_engine_draw(engine)));
+}
+
+/* Whether a record is fresh to the request. Its age is judged as of the request's start, so that
+ * one which is computed meanwhile is never too old. */
+static inline bool xf_is_fresh(const xf_request *request, const xf_view *view) {
+    return xf_view_left_ns(view, request->now.record_ns) > 0 &&
+           request->asked_ns < xf_too_old_ns(request->policy, view);
+}
+
+/* config.on_event, for a request that is done. It says nothing of a plain hit, and takes no lock.
+ */
+void xf_request_report(const xf_request *request);
 
 #endif

@@ -4,6 +4,7 @@
  * |------------|--------------------------|-----------------------|----------------------------|
  * | STARTING   | its first step, a worker |                       | READING, MUTATING          |
  * | READING    | the store's read         |                       | WAITING, QUEUED, ACQUIRING |
+ * | DETACHING  | its caller, for a worker |                       | WAITING                    |
  * | WAITING    | another request's flight | a link in its list    | READING, ACQUIRING         |
  * | QUEUED     | a permit, or a place     | a flight              | ACQUIRING                  |
  * | ACQUIRING  | the store's acquire      | a flight, a permit    | RUNNING, POLLING, PLACING  |
@@ -30,31 +31,47 @@
  * caller's next action. */
 #include "engine/step.h"
 
-#include "engine/event.h"
 #include "engine/flight.h"
 #include "engine/invariants.h"
 #include "engine/outcome.h"
-#include "engine/policy.h"
-#include "store/records.h"
 
 enum {
     /* A waiter on another process polls at an eighth of the time waited so far, within these. */
     POLL_MIN_MS = 2,
     POLL_MAX_MS = 20,
-    POLL_WATCHED_FACTOR = 5, /* when the backend also sends word */
-    POLLS_PER_MS = 10,       /* for all of a process's pollers together */
-    PATIENCE_MS = 500,       /* for a lease that keeps changing hands */
+    POLL_WATCHED_MS = 400, /* when the backend sends word, polls only notice a holder's death */
+    POLL_IDLE_MS = 2000,   /* when another request of its caller polls for it */
+    /* The least time between a process's polls, on average. */
+    POLL_GAP_US = 500,
+    POLL_WATCHED_GAP_US = 4000,
+    LEAST_QUEUEING_MS = 2000, /* that a request gets in the backend's client, whatever wait_ms is */
+    PATIENCE_MS = 500,        /* for a lease that keeps changing hands */
     STUCK_RETRY_MS = 250
 };
 
 static xf_action start(xf_request *request);
 static xf_action acquire(xf_request *request);
+static xf_action after_acquire(xf_request *request);
 
 static xf_action ask(xf_request *request, xf_state state, xf_action action) {
     request->state = state;
-    /* A commit or a write goes out even for a caller that has left. */
-    request->op.cancelled = action == XF_READ || action == XF_ACQUIRE ? &request->cancelled : NULL;
     return action;
+}
+
+static uint64_t waited_ms(const xf_request *request) {
+    return xf_request_waited(request)
+               ? xf_span(request->wait.since_ns, request->now.steady_ns) / XF_MS
+               : 0;
+}
+
+/* A read or an acquire is given up when its caller has left, or has no time left to wait. A commit
+ * or a write goes out whatever happens. */
+static xf_action ask_store(xf_request *request, xf_state state, xf_action action) {
+    xf_access *access = &request->op.access;
+    uint64_t left_ms = xf_span(waited_ms(request), request->policy->wait_ms);
+    access->cancelled = action == XF_READ || action == XF_ACQUIRE ? &request->cancelled : NULL;
+    access->give_up_ns = xf_after_ms(request->now.steady_ns, xf_max(left_ms, LEAST_QUEUEING_MS));
+    return ask(request, state, action);
 }
 
 static xfetch_status interruption(const xf_request *request) {
@@ -64,12 +81,12 @@ static xfetch_status interruption(const xf_request *request) {
 }
 
 static bool has_fresh(const xf_request *request) {
-    return xf_view_left_ns(&request->op.view, request->now.record_ns) > 0;
+    return xf_is_fresh(request, &request->op.read.view);
 }
 
 static bool can_serve(const xf_request *request) {
     return request->kind == XF_GET && (!request->needs_fresh || has_fresh(request)) &&
-           xf_servable(request->policy, &request->op.view, request->now.record_ns);
+           xf_servable(request->policy, &request->op.read.view, request->now.record_ns);
 }
 
 /* Whether nobody would miss this recompute if another were already under way. */
@@ -103,31 +120,33 @@ static xf_action postpone(xf_request *request) {
 static xf_action after_giving_token_back(xf_request *request) {
     if (request->caller->yielding)
         return postpone(request);
-    bool intact = request->flight.phase == (request->op.shared ? XF_OPEN : XF_PRIVATE);
+    bool intact = request->flight.phase == (request->op.grant.shared ? XF_OPEN : XF_PRIVATE);
     return request->wait.claims_place && intact ? acquire(request) : start_again(request);
 }
 
 static xf_action after_commit(xf_request *request) {
-    xf_op *op = &request->op;
+    xf_grant *grant = &request->op.grant;
     xf_outcome *outcome = &request->outcome;
     if (xf_is_interruption(outcome->status))
         return xf_finish_failed(request, outcome->status);
     if (request->flight.started == 0)
         return after_giving_token_back(request);
 
-    bool vouched = op->held && op->commit != XFETCH_COMMIT_KEEP;
-    outcome->stored = op->status;
-    outcome->discarded = outcome->status == XFETCH_OK && !vouched && op->status == XFETCH_OK;
-    request->shard->counters.discarded += outcome->discarded;
-    if (op->commit == XFETCH_COMMIT_FAILURE)
-        outcome->backoff_ms = op->failure.backoff_ms;
+    bool vouched = grant->held && grant->commit != XFETCH_COMMIT_KEEP;
+    outcome->stored = request->op.access.status;
+    outcome->discarded = outcome->status == XFETCH_OK && !vouched && outcome->stored == XFETCH_OK;
+    if (outcome->discarded)
+        XF_COUNT(xf_env_of(request->engine), discarded);
+    if (grant->commit == XFETCH_COMMIT_FAILURE)
+        outcome->backoff_ms = grant->failure.backoff_ms;
     if (!vouched)
-        xf_tags_taint(&request->job.tags, XF_TAINT_DISCARDED);
-    outcome->taint = outcome->status == XFETCH_OK ? request->job.tags.taint : XF_UNTAINTED;
-    xf_view_move(&outcome->view, &op->result);
+        xf_tags_taint(grant->tags, XF_TAINT_DISCARDED);
+    if (outcome->status == XFETCH_OK)
+        outcome->lineage = grant->tags->lineage;
+    xf_view_move(&outcome->view, &grant->result);
 
     xf_flight_land(request,
-                   vouched && !op->doubted ? request->flight.sent : request->flight.started);
+                   vouched && !grant->doubted ? request->flight.sent : request->flight.started);
     return outcome->status == XFETCH_OK ? xf_finish(request, XFETCH_FROM_RECOMPUTE)
                                         : xf_finish_failed(request, outcome->status);
 }
@@ -135,11 +154,14 @@ static xf_action after_commit(xf_request *request) {
 /* Rule 2: even with nothing to store. */
 static xf_action commit(xf_request *request) {
     request->flight.sent = next_in_sequence(request);
-    return ask(request, XF_COMMITTING, XF_COMMIT);
+    request->state = XF_COMMITTING;
+    return xf_commit_at_once(&request->op.grant, request->now)
+               ? after_commit(request)
+               : ask_store(request, XF_COMMITTING, XF_COMMIT);
 }
 
 static xf_action give_token_back(xf_request *request) {
-    request->op.commit = XFETCH_COMMIT_KEEP;
+    request->op.grant.commit = XFETCH_COMMIT_KEEP;
     return commit(request);
 }
 
@@ -147,32 +169,37 @@ static xf_action give_token_back(xf_request *request) {
 
 static bool starts_backoff(const xf_request *request) {
     xfetch_status status = request->outcome.status;
-    return status != XFETCH_NO_MEMORY && !xf_is_interruption(status) && request->op.shared &&
-           request->policy->backoff_ms > 0;
+    if (status == XFETCH_NO_MEMORY || xf_is_interruption(status) || !request->op.grant.shared)
+        return false;
+    uint64_t pause_ms = request->job.retry_after_ms;
+    return (pause_ms == XFETCH_AUTO ? request->policy->backoff_ms : pause_ms) > 0;
 }
 
 static xf_action commit_failure(xf_request *request) {
-    xf_failure *failure = &request->op.failure;
+    xf_failure *failure = &request->op.grant.failure;
     failure->error = request->outcome.error;
-    failure->count = (unsigned)xf_min(failure->count, UINT16_MAX) + 1;
-    failure->backoff_ms = xf_backoff_ms(request->policy, failure->count);
-    request->op.commit = XFETCH_COMMIT_FAILURE;
+    failure->count = (unsigned)xf_min(failure->count + 1, XF_MOST_FAILURES);
+    failure->backoff_ms = request->job.retry_after_ms == XFETCH_AUTO
+                              ? xf_backoff_ms(request->policy, failure->count)
+                              : request->job.retry_after_ms;
+    failure->keep_ms = xf_failure_memory_ms(request->policy);
+    request->op.grant.commit = XFETCH_COMMIT_FAILURE;
     return commit(request);
 }
 
 static xf_action after_run(xf_request *request) {
     xf_count_job(request);
     xf_drop_limits(request);
-    request->op.late = xf_flight_end_job(request);
+    request->op.grant.late = xf_flight_end_job(request);
     if (request->flight.phase == XF_REVOKED)
         return give_token_back(request);
     if (request->outcome.status == XFETCH_OK)
-        return request->op.late ? give_token_back(request) : commit(request);
+        return request->op.grant.late ? give_token_back(request) : commit(request);
     return starts_backoff(request) ? commit_failure(request) : give_token_back(request);
 }
 
 static xf_seeking claim_place(xf_request *request) {
-    return xf_place_claim(&request->engine->store.places, request->caller,
+    return xf_place_claim(&request->engine->limits, &request->caller->turn,
                           &request->wait.claims_place);
 }
 
@@ -192,39 +219,32 @@ static xf_action run(xf_request *request) {
 
     xf_flight *flight = &request->flight;
     flight->started = next_in_sequence(request);
-    flight->takeover_ns = xf_after_ms(request->now.steady_ns, request->op.hold_ms);
+    flight->takeover_ns = xf_after_ms(request->now.steady_ns, request->op.grant.hold_ms);
     xf_stop_polling(request);
-    xf_waiter_leave(&request->engine->admission, request->caller, &request->wait.counts_as_waiter);
+    xf_waiter_leave(request);
+    request->reserved = false;
     xf_request_begin_job(request);
 
-    xfetch_counters *counters = &request->shard->counters;
-    counters->recomputes++;
-    counters->recomputing++;
-    counters->early_refreshes += has_fresh(request);
+    xf_lane_add(&request->engine->lane[request->lane].recomputes, request->lane, 1);
+    if (has_fresh(request))
+        XF_COUNT(xf_env_of(request->engine), early_refreshes);
     return ask(request, XF_RUNNING, XF_RUN);
 }
 
 /* ---- Waiting ---- */
 
 static xf_action refuse(xf_request *request, xfetch_status status) {
-    xfetch_counters *counters = &request->shard->counters;
     if (status == XFETCH_TIMEOUT)
-        counters->timeouts++;
+        XF_COUNT(xf_env_of(request->engine), timeouts);
     else
-        counters->refusals++;
+        XF_COUNT(xf_env_of(request->engine), refusals);
     return xf_finish_failed(request, status);
 }
 
 static xf_action reread(xf_request *request, xf_state state) {
     request->look_again = false;
     request->wait.rereading = true;
-    return ask(request, state, XF_READ);
-}
-
-static uint64_t waited_ms(const xf_request *request) {
-    return xf_request_waited(request)
-               ? xf_span(request->wait.since_ns, request->now.steady_ns) / XF_MS
-               : 0;
+    return ask_store(request, state, XF_READ);
 }
 
 /* Parks until `until_ns`, if the request needs to, may, and has time left. Rule 5: a leader that
@@ -234,16 +254,16 @@ static xf_action park(xf_request *request, xf_state state, uint64_t until_ns) {
     bool optional = is_optional(request);
     if (can_serve(request))
         return xf_finish_with_read(request);
-    if (optional && state != XF_QUEUED)
+    if (optional && state != XF_QUEUED && !(request->detached && state == XF_POLLING))
         return xf_finish_failed(request, XFETCH_BUSY);
     if (request->policy->wait_ms == 0)
         return refuse(request, XFETCH_BUSY);
-    if (!optional &&
-        !xf_waiter_enter(&request->engine->admission, request->caller, &wait->counts_as_waiter))
+    if (!optional && !xf_waiter_enter(request))
         return refuse(request, XFETCH_OVERLOADED);
     if (!xf_request_waited(request)) {
         wait->since_ns = request->now.steady_ns;
-        request->shard->counters.waits += !optional;
+        if (!optional)
+            XF_COUNT(xf_env_of(request->engine), waits);
     }
 
     /* Rule 6. A poller's acquire has just looked, and a refresh has no use for what is there. */
@@ -271,19 +291,30 @@ static xf_action park_on_flight(xf_request *request) {
                     : xf_after_ms(request->now.steady_ns, xf_hold_ms(leader->policy)));
 }
 
+/* A caller cannot return before its last key does, so one of its requests polls eagerly, as a scout
+ * for the rest. So does any that others wait for. Many pollers each ask less often, which bounds
+ * what the whole process sends. */
 static uint64_t next_poll_ns(xf_request *request, bool watched) {
-    uint64_t now_ns = request->now.steady_ns;
-    if (!request->wait.counts_as_poller)
-        atomic_fetch_add(&request->engine->pollers, 1);
-    request->wait.counts_as_poller = true;
-    uint64_t pause_ms = xf_min(xf_max(waited_ms(request) / 8, POLL_MIN_MS), POLL_MAX_MS);
-    if (watched)
-        pause_ms *= POLL_WATCHED_FACTOR;
-    uint64_t crowded_ms = atomic_load(&request->engine->pollers) / POLLS_PER_MS;
-    if (crowded_ms <= pause_ms)
-        return xf_after_ms(now_ns, pause_ms);
-    /* Many pollers ask less often, and in the same millisecond, so that they share a write. */
-    return xf_after_ms(now_ns - now_ns % XF_MS, crowded_ms);
+    xf_engine *engine = request->engine;
+    xf_wait *wait = &request->wait;
+    if (!request->caller->scout)
+        request->caller->scout = request;
+    bool eager = request->caller->scout == request || !xf_list_empty(&request->flight.waiters);
+    atomic_fetch_add(&engine->pollers, !wait->counts_as_poller);
+    atomic_fetch_add(&engine->eager_pollers, (size_t)eager - wait->polls_eagerly);
+    wait->counts_as_poller = true;
+    wait->polls_eagerly = eager;
+    wait->rounds = request->caller->rounds;
+
+    uint64_t pause_ms = !eager ? POLL_IDLE_MS
+                        : watched
+                            ? POLL_WATCHED_MS
+                            : xf_min(xf_max(waited_ms(request) / 8, POLL_MIN_MS), POLL_MAX_MS);
+    uint64_t crowded_ms = atomic_load(eager ? &engine->eager_pollers : &engine->pollers) *
+                          (eager && !watched ? POLL_GAP_US : POLL_WATCHED_GAP_US) / 1000;
+    if (crowded_ms > pause_ms) /* A draw spreads those that began together. */
+        pause_ms += (uint64_t)(2 * (double)crowded_ms * xf_engine_draw(engine));
+    return xf_after_ms(request->now.steady_ns, pause_ms);
 }
 
 /* ---- Acquiring ---- */
@@ -302,44 +333,52 @@ static xf_action wait_for_place(xf_request *request) {
 
 /* The permit comes before the lease, so that no lease is held by a caller standing in line. */
 static xf_action acquire(xf_request *request) {
-    xf_op *op = &request->op;
+    xf_grant *grant = &request->op.grant;
     const xfetch_policy *policy = request->policy;
     if (interruption(request) != XFETCH_OK)
         return start_again(request);
     if (request->caller->yielding)
         return postpone(request);
-    if (!xf_permit_claim(&request->engine->admission, request->caller,
+    if (!xf_permit_claim(&request->engine->limits, &request->caller->turn,
                          &request->wait.claims_permit)) {
         xf_flight_wake_nested(request);
         return park(request, XF_QUEUED, XF_NEVER);
     }
     if (request->wait.claims_place && claim_place(request) != XF_PLACED)
         return wait_for_place(request);
-    op->waited = xf_request_waited(request);
+    grant->waited = xf_request_waited(request);
     /* Under max_shared_recomputes a lease also changes hands when its holder finds no place, and a
      * recompute without a token would spend a scarce place on a result that is not stored. */
-    op->impatient = op->waited && !request->engine->store.places.ours &&
-                    waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
-    op->hold_ms = xf_hold_ms(policy);
-    op->failure.keep_ms = xf_failure_memory_ms(policy);
+    grant->impatient = grant->waited && request->engine->limits.places.limit == 0 &&
+                       waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
+    grant->rereads = policy->keep_ms > 0 && request->op.read.view.header;
+    grant->hold_ms = xf_hold_ms(policy);
     request->look_again = false;
     request->flight.sent = next_in_sequence(request);
-    return ask(request, XF_ACQUIRING, XF_ACQUIRE);
+    request->state = XF_ACQUIRING;
+    return xf_acquire_at_once(grant, request->lane, request->now)
+               ? after_acquire(request)
+               : ask_store(request, XF_ACQUIRING, XF_ACQUIRE);
 }
 
 /* Rule 4: the record is vouched for by the acquire that returned it. */
 static xf_action found(xf_request *request) {
-    xf_view_move(&request->outcome.view, &request->op.view);
+    if (request->asked_ns >= xf_too_old_ns(request->policy, &request->op.read.view)) {
+        request->op.read.copies = XF_NO_COPIES; /* A kept result would be found again and again. */
+        return acquire(request);
+    }
+    xf_take_read(request);
     xf_flight_land(request, request->flight.sent);
     return xf_finish(request, xf_request_waited(request) ? XFETCH_FROM_WAIT : XFETCH_FROM_CACHE);
 }
 
 static xf_action back_off(xf_request *request) {
     xf_outcome *outcome = &request->outcome;
-    request->shard->counters.backoffs++;
+    XF_COUNT(xf_env_of(request->engine), backoffs);
     outcome->status = XFETCH_RECOMPUTE_FAILED;
-    outcome->error = request->op.failure.error;
-    outcome->backoff_ms = request->op.failure.backoff_ms;
+    outcome->error = request->op.grant.failure.error;
+    outcome->backoff_ms = request->op.grant.failure.backoff_ms;
+    outcome->final = request->op.grant.failure.final;
     xf_flight_land(request, request->flight.sent);
     return xf_finish_failed(request, outcome->status);
 }
@@ -355,13 +394,17 @@ static xf_action poll_later(xf_request *request) {
         request->look_again = true;
     }
     xf_drop_limits(request);
-    uint64_t next_ns = next_poll_ns(request, request->engine->store.methods.watch != NULL);
+    uint64_t next_ns = next_poll_ns(request, request->op.grant.watched);
     return park(request, XF_POLLING, request->look_again ? request->now.steady_ns : next_ns);
 }
 
 /* Rule 1. After waiting on another process, only another acquire says how that ended. */
 static xf_action after_acquire(xf_request *request) {
-    switch (request->op.answer) {
+    bool gave_up = atomic_load(&request->op.access.gave_up);
+    if (gave_up && request->op.grant.answer == XF_GRANTED &&
+        request->op.grant.token == XF_TOKEN_OUTAGE)
+        return refuse(request, XFETCH_TIMEOUT); /* The server is busy, and not down. */
+    switch (request->op.grant.answer) {
     case XF_GRANTED:
         return run(request);
     case XF_FOUND:
@@ -373,9 +416,14 @@ static xf_action after_acquire(xf_request *request) {
     }
 }
 
+/* When its caller has lost its scout, the first to be stepped takes that one's place. */
 static xf_action after_poll(xf_request *request) {
-    bool news = request->look_again || interruption(request) != XFETCH_OK;
-    return news || request->now.steady_ns >= request->wait.wake_ns ? acquire(request) : XF_PARK;
+    xf_wait *wait = &request->wait;
+    wait->hinted = request->look_again;
+    if (request->look_again || interruption(request) != XFETCH_OK ||
+        request->now.steady_ns >= wait->wake_ns || wait->rounds != request->caller->rounds)
+        return acquire(request);
+    return request->caller->scout ? XF_PARK : poll_later(request);
 }
 
 /* ---- Contending ---- */
@@ -383,7 +431,7 @@ static xf_action after_poll(xf_request *request) {
 static xf_action lead(xf_request *request) {
     /* A callback that hangs keeps its worker. More of them for that key would take all the rest. */
     if (request->caller->kind == XF_ON_WORKER && xf_key_is_stuck(request))
-        return is_optional(request)
+        return is_optional(request) && !request->detached
                    ? xf_finish_failed(request, XFETCH_BUSY)
                    : start_later(request, xf_after_ms(request->now.steady_ns, STUCK_RETRY_MS));
     xf_flight_lead(request);
@@ -395,7 +443,7 @@ static xf_action lead(xf_request *request) {
 /* The permit that the flight is in line for may be the one that this request has borrowed. */
 static xf_action wait_or_take_over(xf_request *request) {
     xf_request *leader = request->leader;
-    if (!request->caller->nested || leader->state != XF_QUEUED)
+    if (!request->caller->turn.nested || leader->state != XF_QUEUED)
         return park_on_flight(request);
     xf_flight_leave(request);
     xf_flight_abandon(leader);
@@ -424,13 +472,34 @@ static xf_action after_wait(xf_request *request) {
 }
 
 static xf_action serve_and_refresh_later(xf_request *request) {
-    if (xf_is_backing_off(&request->op, request->now))
+    if (xf_is_backing_off(&request->op.grant, request->now))
         return back_off(request);
     request->outcome.wants_refresh =
         !xf_is_reserved(request) && !xf_flight_find(request) &&
         (request->caller->kind == XF_ON_LOOP || !xf_key_is_stuck(request));
-    request->replaces_id = xf_view_id(&request->op.view);
+    request->replaces_id = xf_view_id(&request->op.read.view);
     return xf_finish_with_read(request);
+}
+
+/* Whether its recomputes are for another request to do. One that is nested has its parent's turn,
+ * which a worker would not. */
+static bool detaches(const xf_request *request) {
+    return request->policy->strategy & XFETCH_DETACH && !request->detached &&
+           !is_optional(request) && request->caller->kind != XF_ON_WORKER &&
+           !request->caller->turn.nested;
+}
+
+static xf_action detach(xf_request *request) {
+    request->outcome.wants_refresh = true;
+    request->replaces_id = xf_view_id(&request->op.read.view);
+    return ask(request, XF_DETACHING, XF_DETACH);
+}
+
+/* A request that did get a worker is waiting by now. */
+static xf_action after_detaching(xf_request *request) {
+    request->outcome.wants_refresh = false;
+    xfetch_status status = interruption(request);
+    return xf_finish_failed(request, status != XFETCH_OK ? status : XFETCH_OVERLOADED);
 }
 
 static xf_action contend(xf_request *request) {
@@ -440,12 +509,15 @@ static xf_action contend(xf_request *request) {
         return request->kind == XF_GET && has_fresh(request)
                    ? xf_finish_with_read(request)
                    : xf_finish_failed(request, XFETCH_CYCLE);
-    if (xf_in_background(request->engine, request->policy) && can_serve(request))
+    if ((xf_in_background(request->engine, request->policy) || detaches(request)) &&
+        can_serve(request))
         return serve_and_refresh_later(request);
 
-    xf_request *leader = request->op.shared ? xf_flight_find(request) : NULL;
-    if (!leader)
+    xf_request *leader = request->op.grant.shared ? xf_flight_find(request) : NULL;
+    if (!leader && !detaches(request))
         return lead(request);
+    if (!leader && !(leader = xf_find_detached(request)))
+        return detach(request);
     xf_flight_join(request, leader);
     return wait_or_take_over(request);
 }
@@ -454,19 +526,19 @@ static xf_action contend(xf_request *request) {
 
 /* Whether a fresh record is to be replaced all the same. A get draws once at most. */
 static bool wants_newer(const xf_request *request) {
-    const xf_view *view = &request->op.view;
+    const xf_view *view = &request->op.read.view;
     uint64_t now_ns = request->now.record_ns;
     switch (request->kind) {
     case XF_GET:
         return request->first_read == XF_WON_DRAW ||
                (request->first_read == XF_UNREAD &&
-                xf_wins_draw(request->engine, request->policy, view, now_ns));
+                !xf_is_hit(request->engine, request->policy, view, now_ns));
     case XF_PEEK:
         return false;
     case XF_BACKGROUND:
         return xf_view_id(view) == request->replaces_id;
     case XF_SCHEDULED:
-        return xf_due_ns(view, request->period_ms) <= now_ns;
+        return xf_due_ns(request->policy, view, request->period_ms) <= now_ns;
     default:
         return true;
     }
@@ -477,37 +549,41 @@ static xf_action after_read(xf_request *request) {
     bool satisfied = fresh && !wants_newer(request);
     if (request->kind <= XF_PEEK && request->first_read < XF_FRESH) {
         request->first_read = fresh ? XF_FRESH : XF_MISSED;
-        request->shard->counters.hits += fresh;
-        request->shard->counters.misses += !fresh;
+        xf_lane_state *own = &request->engine->lane[request->lane];
+        xf_lane_add(fresh ? &own->hits : &own->misses, request->lane, 1);
     }
     if (satisfied)
         return xf_finish_with_read(request);
     if (request->kind != XF_PEEK)
-        return contend(request);
-    xfetch_status status = request->op.status;
+        return atomic_load(&request->op.access.gave_up) ? refuse(request, XFETCH_TIMEOUT)
+                                                        : contend(request);
+    xfetch_status status = request->op.access.status;
     return xf_finish_failed(request, xf_was_read(status) ? XFETCH_NOT_FOUND : status);
 }
 
 /* Rule 3. The store has revoked the token. A tag's flights learn of its write when they commit. */
 static xf_action after_mutation(xf_request *request) {
-    if (!xf_is_on_tag(request))
+    if (!xf_is_on_tag(request->event_kind) &&
+        request->op.read.write.mutation != XF_MUTATE_REMOVE_IF)
         xf_flights_revoke(request);
-    request->outcome.status = request->op.status;
+    xfetch_status status = request->op.access.status;
+    request->outcome.status = status == XFETCH_OK ? request->outcome.stored : status;
     return xf_finish(request, XFETCH_FROM_NONE);
 }
 
 static xf_action start(xf_request *request) {
     if (request->kind == XF_MUTATION)
-        return ask(request, XF_MUTATING, XF_MUTATE);
+        return ask_store(request, XF_MUTATING, XF_MUTATE);
     if (interruption(request) != XFETCH_OK)
         return xf_finish_failed(request, interruption(request));
     request->look_again = false;
-    return ask(request, XF_READING, XF_READ);
+    return ask_store(request, XF_READING, XF_READ);
 }
 
 static xf_action resume(xf_request *request) {
     static xf_action (*const next[])(xf_request *) = {[XF_STARTING] = start,
                                                       [XF_READING] = after_read,
+                                                      [XF_DETACHING] = after_detaching,
                                                       [XF_WAITING] = after_wait,
                                                       [XF_QUEUED] = after_queue,
                                                       [XF_ACQUIRING] = after_acquire,
@@ -526,18 +602,32 @@ static xf_action resume(xf_request *request) {
 }
 
 /* The log hook may be slow, so it is called with the mutex free. */
-static void log_overrun(const xf_request *request) {
-    xf_warn(&request->op, "its recompute has run past recompute_ms, and will not be stored");
+static void log_overrun(xf_request *request) {
+    xf_warn(xf_env_of(request->engine), XF_COUNTER(overruns), request->op.access.key,
+            "its recompute has run past recompute_ms, and will not be stored");
+}
+
+static XF_NOINLINE void report(xf_request *request) {
+    xf_env *env = xf_env_of(request->engine);
+    if (request->outcome.discarded && !request->outcome.late)
+        xf_warn(env, XF_COUNTER(discarded), request->op.access.key,
+                "its result is not stored, since it or something that it depends on was written "
+                "during the recompute");
+    if (env->config.on_event)
+        xf_request_report(request);
 }
 
 xf_action xf_step(xf_request *request, xf_time now) {
-    bool reports = request->engine->store.config.on_event != NULL;
-    if (reports)
-        xf_event_note_time(request, now);
+    bool has_hook = xf_env_of(request->engine)->config.on_event != NULL;
+    if (has_hook && request->began != 0)
+        request->spent_ns[request->last_action] += xf_span(request->now.steady_ns, now.steady_ns);
+    request->lane = xf_own_lane(request->engine);
     xf_lock(&request->shard->mutex);
     request->now = now;
-    if (request->began == 0)
+    if (request->began == 0) {
         request->began = next_in_sequence(request);
+        request->asked_ns = now.record_ns;
+    }
     xf_action action = resume(request);
     xf_check_request(request, action);
     bool saw_overrun = request->saw_overrun;
@@ -546,8 +636,8 @@ xf_action xf_step(xf_request *request, xf_time now) {
     if (saw_overrun)
         log_overrun(request);
     request->last_action = action;
-    if (reports && action == XF_DONE)
-        xf_event_report(request);
+    if (action == XF_DONE && (has_hook || request->outcome.discarded))
+        report(request);
     return action;
 }
 

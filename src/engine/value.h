@@ -1,4 +1,5 @@
-/* A value is a record as its reader sees it. It keeps the record's pin in its private words. */
+/* A value is a record as its reader sees it. Its first two private words are the record's pin.
+ * With an error, the third is the failure's message or NULL. A not-found has its id in the rest. */
 #ifndef XF_ENGINE_VALUE_H
 #define XF_ENGINE_VALUE_H
 
@@ -17,8 +18,23 @@ static inline xfetch_record xf_value_pin(const xfetch_value *value) {
     return record;
 }
 
-/* Lets go of a not-found's record, and keeps what the value says about it. */
-xfetch_status xf_value_not_found(xfetch_value *value);
+/* Lets go of a not-found's record, and keeps what the value says about it, with its id. */
+static XF_NOINLINE XF_UNUSED xfetch_status xf_value_not_found(xfetch_value *value) {
+    xfetch_record record = xf_value_pin(value);
+    memcpy(&value->private_[3],
+           (const char *)value->data - XFETCH_RECORD_HEADER_SIZE + XFETCH_RECORD_ID_OFFSET, 8);
+    xf_record_drop(&record);
+    xf_value_keep(value, NULL, NULL);
+    value->data = NULL;
+    value->size = 0;
+    return XFETCH_NOT_FOUND;
+}
+
+/* The id of the record that an answer came from. */
+static inline uint64_t xf_value_id(const xfetch_value *value) {
+    return value->data ? xf_record_id((const char *)value->data - XFETCH_RECORD_HEADER_SIZE)
+                       : xf_load_le(&value->private_[3], 8);
+}
 
 /* A coarse clock, or another machine's, may put the write in the future. The value must still not
  * seem to have more than its TTL left. */

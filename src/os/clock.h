@@ -5,6 +5,7 @@
 #include "os/os.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -64,24 +65,44 @@ static inline uint64_t xf_boot_ns(void) {
 typedef struct xf_boot_clock {
     _Atomic uint64_t tick;
     _Atomic uint64_t boot_ns; /* never falls, and was read after `tick` began */
+    _Atomic uint64_t lead_ns; /* the least by which that clock is ahead of xf_now_ns */
 } xf_boot_clock;
 
+/* A cheap number that changes with each tick of the system's clock, and after a suspension. Linux
+ * has no coarse form of xf_boot_ns, so a reading of that is reused until this changes. */
+static inline uint64_t xf_coarse_tick(void) {
+#if XF_OS_LINUX
+    struct timespec date;
+    clock_gettime(CLOCK_REALTIME_COARSE, &date);
+    return (uint64_t)date.tv_sec + (uint64_t)date.tv_nsec;
+#else
+    return 0;
+#endif
+}
+
+static inline bool xf_boot_clock_is_current(xf_boot_clock *clock, uint64_t tick) {
+    return XF_OS_LINUX && atomic_load(&clock->tick) == tick;
+}
+
+/* Returns the new reading. */
 #if XF_OS_LINUX
 uint64_t xf_boot_clock_update(xf_boot_clock *clock, uint64_t tick);
+#else
+#define xf_boot_clock_update(clock, tick) ((void)(clock), (void)(tick), xf_boot_ns())
 #endif
 
-/* A cheaper reading of xf_boot_ns, which is never ahead of it. Linux has no such clock. But its
- * coarse date changes with each tick and after a suspension, so a reading is reused until then. */
+/* A cheaper reading of xf_boot_ns, which is never ahead of it. */
 static inline uint64_t xf_boot_coarse_ns(xf_boot_clock *clock) {
-#if XF_OS_LINUX
-    uint64_t tick = xf_clock_ns(CLOCK_REALTIME_COARSE);
-    if (__builtin_expect(atomic_load(&clock->tick) != tick, 0))
-        return xf_boot_clock_update(clock, tick);
-    return atomic_load(&clock->boot_ns);
-#else
-    (void)clock;
-    return xf_boot_ns();
-#endif
+    uint64_t tick = xf_coarse_tick();
+    return xf_boot_clock_is_current(clock, tick) ? atomic_load(&clock->boot_ns)
+                                                 : xf_boot_clock_update(clock, tick);
+}
+
+/* What xf_boot_ns was when xf_now_ns gave `now_ns` a moment ago. It spares a second precise clock.
+ */
+static inline uint64_t xf_boot_at(xf_boot_clock *clock, uint64_t now_ns) {
+    uint64_t coarse_ns = xf_boot_coarse_ns(clock);
+    return XF_OS_LINUX ? now_ns + atomic_load(&clock->lead_ns) : coarse_ns;
 }
 
 #endif

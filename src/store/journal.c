@@ -1,378 +1,593 @@
 #include "store/journal.h"
 
-#include "store/records.h"
-#include "store/reserved.h"
-#include "store/store.h"
+#ifndef XF_JOURNAL_PAGE /* The simulation shortens the journal. */
+#define XF_JOURNAL_PAGE 512
+#define XF_JOURNAL_PAGES 2048
+#endif
 
 enum {
-    CHUNK = XF_JOURNAL_CHUNK,
-    CHUNKS = XF_JOURNAL_LENGTH / CHUNK,
-    HEAD_ENTRIES = 2 * CHUNK,
-    PAGE_HEADER_SIZE = 16,
+    LENGTH = XF_JOURNAL_PAGE * XF_JOURNAL_PAGES,
+    OFFSET_BITS = 24, /* a position is a page's number, and then an entry's within it */
+    PAGE_HEADER_SIZE = XFETCH_RECORD_HEADER_SIZE + 16,
+    HEAD_WORDS = 65,
     KEEP_MS = 24 * 60 * 60 * 1000,
-    MOST_SWAPS = 64
+    MOST_TRIES = 4,
+    MOST_SWAPS = 16
 };
 
-/* An entry is a tag's hash, whose lowest bit is cleared for an expire. */
-enum {
-    HARD = 1
-};
-
-void xf_journal_init(xf_journal *journal, uint64_t *ring) {
-    journal->ring = ring;
-    xf_list_init(&journal->reads.waiting);
-    xf_list_init(&journal->reads.served);
-    xf_list_init(&journal->appends.waiting);
-    xf_list_init(&journal->appends.served);
+static bool is_in_backend(const xf_journal *journal) {
+    return xf_backend_has_leases(journal->records->backend);
 }
 
-static bool is_in_backend(const xf_op *op) {
-    return op->store->methods.perform != NULL;
+static xf_bookmark *bookmark_of(xf_link *link) {
+    return XF_CONTAINER(link, xf_bookmark, link);
 }
 
-static void weigh_entry(xf_op *op, uint64_t entry) {
-    if (xf_tags_have(op->tags, entry | HARD))
-        xf_raise_verdict(op, entry & HARD ? XF_TAGS_DEAD : XF_TAGS_EXPIRED);
+/* ---- Entries ---- */
+
+/* The four quarters of a sound entry add up to all ones, without carries. */
+static uint64_t parity_of(uint64_t entry) {
+    return (entry ^ entry >> 16 ^ entry >> 32 ^ entry >> 48) & 0xffff;
 }
 
-/* Whether entries that the operation has yet to see have already been overwritten. */
-static bool is_overrun(xf_op *op, uint64_t sequence) {
-    if (sequence - op->journal.sequence <= XF_JOURNAL_LENGTH)
+/* The top 47 bits of the tag's hash, a bit for an invalidation, and 16 bits of parity. */
+static uint64_t entry_for(uint64_t hash, bool hard) {
+    uint64_t entry = hash >> 17 << 17 | (uint64_t)hard << 16;
+    return entry | (parity_of(entry) ^ 0xffff);
+}
+
+typedef struct xf_tag_write {
+    uint64_t entry; /* 0 in an empty slot */
+    uint64_t position;
+} xf_tag_write;
+
+static xf_tag_write *slot_for(const xf_env *env, const xf_tag_writes *writes, uint64_t entry) {
+    size_t mask = writes->size - 1, at = (size_t)xf_hash(&env->hasher, &entry, sizeof entry) & mask;
+    while (writes->slots[at].entry != 0 && writes->slots[at].entry != entry)
+        at = (at + 1) & mask;
+    return &writes->slots[at];
+}
+
+static void forget_writes(const xf_env *env, xf_tag_writes *writes) {
+    xf_free(&env->allocator, writes->slots);
+    *writes = (xf_tag_writes){0};
+}
+
+/* Makes room for as many again as there are from `oldest` on, and forgets the others. */
+static bool make_room(const xf_env *env, xf_tag_writes *writes, uint64_t oldest) {
+    xf_tag_writes kept = {.size = 16};
+    for (size_t i = 0; i < writes->size; i++)
+        kept.count += writes->slots[i].entry != 0 && writes->slots[i].position >= oldest;
+    while (kept.size < 3 * kept.count)
+        kept.size *= 2;
+    if (!(kept.slots = xf_alloc_zeroed(&env->allocator, kept.size * sizeof *kept.slots)))
         return false;
-    XF_COUNT(op->store, tag_overruns);
-    xf_raise_verdict(op, XF_TAGS_DEAD);
+    for (size_t i = 0; i < writes->size; i++)
+        if (writes->slots[i].entry != 0 && writes->slots[i].position >= oldest)
+            *slot_for(env, &kept, writes->slots[i].entry) = writes->slots[i];
+    forget_writes(env, writes);
+    *writes = kept;
     return true;
 }
 
-/* ---- Pages: the head and the chunks ---- */
+/* Returns false without memory. */
+static bool note_write(const xf_env *env, xf_tag_writes *writes, xf_tag_write write,
+                       uint64_t oldest) {
+    if (3 * writes->count >= 2 * writes->size && !make_room(env, writes, oldest))
+        return false;
+    xf_tag_write *slot = slot_for(env, writes, write.entry);
+    writes->count += slot->entry == 0;
+    *slot = (xf_tag_write){write.entry, xf_max(write.position, slot->position)};
+    return true;
+}
 
-/* The entries from `first` up to `end`. */
+static xf_verdict weigh(const xf_env *env, const xf_tag_writes *writes,
+                        const xf_bookmark *bookmark) {
+    xf_verdict verdict = XF_TAGS_CURRENT;
+    XF_EACH_TAG (tag, bookmark->tags)
+        for (int hard = 0; hard <= 1 && writes->count > 0; hard++) {
+            const xf_tag_write *write = slot_for(env, writes, entry_for(tag->hash, hard));
+            if (write->entry != 0 && write->position >= bookmark->position)
+                xf_raise_verdict(&verdict, hard ? XF_TAGS_DEAD : XF_TAGS_EXPIRED);
+        }
+    return verdict;
+}
+
+/* ---- The head and the pages ---- */
+
 typedef struct page {
-    uint64_t epoch; /* 0 when there is no such page */
-    uint64_t first, end;
-    const unsigned char *entries;
+    uint64_t number, id; /* the id is 0 when there is no such page */
 } page;
 
-static page page_of(const xf_view *view) {
-    if (!view->header || view->size < PAGE_HEADER_SIZE || view->size % 8 != 0)
+/* The head has the shape that release 1.1 gives its journal: an epoch, a count of entries, and the
+ * last 63 of them. So the two can share a server. Each write here changes the epoch, which voids
+ * the recomputes of that release. Each write there makes the count overflow, and the head void. */
+static page named_by(const xf_view *head) {
+    if (!head->header || head->size != HEAD_WORDS * 8)
         return (page){0};
-    const unsigned char *value = xf_view_value(view);
-    uint64_t count = (view->size - PAGE_HEADER_SIZE) / 8, end = xf_load_le(value + 8, 8);
-    if (count > HEAD_ENTRIES || count > end || (end - count) % CHUNK != 0)
-        return (page){0};
-    return (page){xf_load_le(value, 8), end - count, end, value + PAGE_HEADER_SIZE};
+    const unsigned char *words = xf_view_value(head);
+    return xf_load_le(words + 8, 8) == UINT64_MAX
+               ? (page){xf_load_le(words + 16, 8), xf_load_le(words + 24, 8)}
+               : (page){0};
 }
 
-static uint64_t entry_of(page from, uint64_t sequence) {
-    return xf_load_le(from.entries + (sequence - from.first) * 8, 8);
+static void draft_head(xf_access *head, page newest) {
+    unsigned char words[HEAD_WORDS * 8] = {0};
+    xf_store_le(words, 8, xf_new_token(head->user.shard));
+    xf_store_le(words + 8, 8, UINT64_MAX);
+    xf_store_le(words + 16, 8, newest.number);
+    xf_store_le(words + 24, 8, newest.id);
+    xf_draft_own(head, words, sizeof words, xf_after_ms(xf_access_now(head).record_ns, KEEP_MS));
 }
 
-static void weigh_page(xf_op *op, page from) {
-    for (uint64_t at = xf_max(from.first, op->journal.sequence); at < from.end; at++)
-        weigh_entry(op, entry_of(from, at));
+/* A page is a record's header, its own id, the id of the page before, and the entries. It has no
+ * checksum, since it grows. It is read into `fetched`, where all but the header is the value. */
+static uint64_t word_of(const xf_view *page_view, size_t index) {
+    bool whole = page_view->header && page_view->size % 8 == 0 && page_view->size / 8 > index;
+    return whole ? xf_load_le((const unsigned char *)xf_view_value(page_view) + 8 * index, 8) : 0;
 }
 
-/* A page on its way to the backend. */
-typedef struct draft_page {
-    unsigned char bytes[PAGE_HEADER_SIZE + HEAD_ENTRIES * 8];
-    size_t size;
-} draft_page;
-
-static void add_entry(draft_page *draft, uint64_t entry) {
-    xf_store_le(draft->bytes + draft->size, 8, entry);
-    xf_store_le(draft->bytes + 8, 8, xf_load_le(draft->bytes + 8, 8) + 1);
-    draft->size += 8;
+static size_t entries_in(const xf_view *page_view) {
+    return page_view->size / 8 - 2;
 }
 
-static void copy_entries(draft_page *draft, page from, uint64_t first, uint64_t end) {
-    xf_store_le(draft->bytes, 8, from.epoch);
-    xf_store_le(draft->bytes + 8, 8, first);
-    draft->size = PAGE_HEADER_SIZE;
-    for (uint64_t at = first; at < xf_min(end, from.end); at++)
-        add_entry(draft, entry_of(from, at));
+static bool read_page(xf_runner *runner) {
+    xf_access *access = xf_access_of(runner);
+    XF_BEGIN(runner);
+    xf_view_drop(&access->fetched);
+    xf_prepare_request(access, XFETCH_OP_GET);
+    xf_send(runner);
+    XF_WAIT;
+    xfetch_record *record = &xf_reply(access)->lease.record;
+    access->status = xf_tally(access, xf_reply(access)->status);
+    access->fetched_id = access->status == XFETCH_OK ? xf_lent_id(record) : 0;
+    if (access->status == XFETCH_OK && record->size >= PAGE_HEADER_SIZE)
+        access->fetched = xf_view_of(record, record->size - XFETCH_RECORD_HEADER_SIZE);
+    else if (access->status == XFETCH_OK)
+        xf_record_drop(record);
+    XF_END;
 }
 
-static uint64_t keep_until_ns(const xf_op *op) {
-    return xf_after_ms(op->batch->now.record_ns, KEEP_MS);
+/* Drafts a page whose value is `words` and then `last`. */
+static void draft_page(xf_access *access, const void *words, size_t size, uint64_t last) {
+    uint64_t until_ns = xf_after_ms(xf_access_now(access).record_ns, KEEP_MS);
+    xf_draft_own(access, NULL, size + 8, until_ns);
+    if (!access->outgoing.header)
+        return;
+    unsigned char *value = (unsigned char *)xf_view_value(&access->outgoing);
+    xf_store_le((unsigned char *)memcpy(value, words, size) + size, 8, last);
+    access->outgoing_size = XFETCH_RECORD_HEADER_SIZE + size + 8;
 }
 
-/* ---- Taking turns ---- */
-
-static xf_op *op_of(xf_link *link) {
-    return XF_CONTAINER(link, xf_op, link);
+/* Returns the new page's id. */
+static uint64_t draft_empty_page(xf_access *access, uint64_t previous_id) {
+    unsigned char id[8];
+    xf_store_le(id, 8, xf_new_token(access->user.shard));
+    draft_page(access, id, sizeof id, previous_id);
+    return xf_load_le(id, 8);
 }
 
-/* A routine that returns when the operation has been served, or is to lead. Even the first leader
- * yields once, so that the rest of its batch can join it. */
-static void join_queue(xf_op *op, xf_journal_queue *queue) {
-    xf_journal *journal = &op->store->journal;
+static void aim_at_page(xf_access *access, uint64_t number) {
+    xf_access_aim(access, XF_KEY_JOURNAL_PAGE, number % XF_JOURNAL_PAGES);
+}
+
+/* ---- Reading ---- */
+
+/* One read of the journal, for a group of bookmarks. Its children read the pages. */
+typedef struct reading {
+    xf_access head;
+    xf_journal *journal;
+    xf_link served;
+    uint64_t first; /* the number of its first child's page */
+    page newest;
+    uint64_t newest_end; /* the position after that page's last entry */
+} reading;
+
+static const xf_view *page_of(const reading *read, uint64_t number) {
+    return &((xf_access *)xf_child(&read->head, (size_t)(number - read->first)))->fetched;
+}
+
+static void start_reading_pages(reading *read, uint64_t last) {
+    read->first = last;
+    XF_LIST_EACH (link, &read->served) {
+        uint64_t number = bookmark_of(link)->position >> OFFSET_BITS;
+        if (bookmark_of(link)->tags && number < read->first && last - number < XF_JOURNAL_PAGES)
+            read->first = number;
+    }
+    xf_children_free(&read->head);
+    xf_children_new(&read->head, (size_t)(last - read->first + 1), sizeof(xf_access));
+    for (size_t i = 0; i < read->head.child_count; i++) {
+        xf_access *child = xf_child(&read->head, i);
+        aim_at_page(child, read->first + i);
+        xf_start_child(&read->head.runner, &child->runner, read_page);
+    }
+}
+
+/* Ends with XFETCH_NOT_FOUND when there is no journal. The head usually names the same page as last
+ * time, so the pages are asked for with it. */
+static bool read_head_and_pages(reading *read) {
+    xf_access *head = &read->head;
+    XF_BEGIN(&head->runner);
+    start_reading_pages(read, read->journal->last_page);
+    XF_AWAIT(xf_fetch(head));
+    read->newest = named_by(&head->fetched);
+    if (read->newest.id == 0) {
+        head->status = xf_was_read(head->status) ? XFETCH_NOT_FOUND : head->status;
+        return true;
+    }
+    if (read->newest.number != read->journal->last_page) {
+        read->journal->last_page = read->newest.number;
+        start_reading_pages(read, read->newest.number);
+        XF_WAIT;
+    }
+    const xf_access *last = head->children ? xf_child(head, head->child_count - 1) : NULL;
+    head->status = last ? last->status : XFETCH_NO_MEMORY;
+    if (xf_was_read(head->status) && word_of(&last->fetched, 0) != read->newest.id)
+        head->status = XFETCH_NOT_FOUND;
+    if (head->status == XFETCH_OK)
+        read->newest_end = read->newest.number << OFFSET_BITS | entries_in(&last->fetched);
+    XF_END;
+}
+
+/* It starts at a random page, so that rivals seldom overwrite each other's. */
+static bool start_journal(reading *read) {
+    xf_access *head = &read->head;
+    XF_BEGIN(&head->runner);
+    xf_children_free(head);
+    head->status = XFETCH_NO_MEMORY;
+    if (!xf_children_new(head, 1, sizeof(xf_access)))
+        return true;
+    xf_access *first = head->children;
+    read->newest.number = read->first = xf_new_token(head->user.shard) >> 32;
+    read->newest_end = read->newest.number << OFFSET_BITS;
+    aim_at_page(first, read->newest.number);
+    read->newest.id = draft_empty_page(first, 0);
+    xf_start_child(&head->runner, &first->runner, xf_run_put_own);
+    XF_WAIT;
+    head->status = ((xf_access *)head->children)->status;
+    xf_children_free(head);
+    if (head->status != XFETCH_OK)
+        return true;
+    draft_head(head, read->newest);
+    XF_AWAIT(xf_swap_own(head));
+    if (head->status == XFETCH_OK)
+        read->journal->last_page = read->newest.number;
+    XF_END;
+}
+
+/* Notes the entries from `oldest` on, newest first, for as far back as nothing is missing. Returns
+ * the position that it got to. */
+static uint64_t collect_writes(const reading *read, uint64_t oldest, xf_tag_writes *writes) {
+    uint64_t id = read->newest.id, floor = read->newest_end;
+    for (uint64_t number = read->newest.number; read->head.children; number--) {
+        const xf_view *here = page_of(read, number);
+        if (id == 0 || word_of(here, 0) != id)
+            break;
+        for (size_t count = entries_in(here); count > 0; count--) {
+            xf_tag_write write = {word_of(here, count + 1), (number << OFFSET_BITS) + count - 1};
+            if (write.position < oldest || parity_of(write.entry) != 0xffff ||
+                !note_write(read->head.records->env, writes, write, 0))
+                return write.position + 1;
+        }
+        floor = number << OFFSET_BITS;
+        id = word_of(here, 1);
+        if (number == read->first)
+            break;
+    }
+    return floor;
+}
+
+static bool still_has_page_of(const reading *read, const xf_bookmark *bookmark) {
+    uint64_t number = bookmark->position >> OFFSET_BITS;
+    return read->head.children && number >= read->first && number <= read->newest.number &&
+           bookmark->position <= read->newest_end &&
+           word_of(page_of(read, number), 0) == bookmark->page_id;
+}
+
+static void answer_bookmarks(reading *read) {
+    const xf_env *env = read->head.records->env;
+    uint64_t oldest = UINT64_MAX;
+    XF_LIST_EACH (link, &read->served)
+        if (bookmark_of(link)->tags)
+            oldest = xf_min(oldest, bookmark_of(link)->position);
+    xf_tag_writes writes = {0};
+    uint64_t floor = collect_writes(read, oldest, &writes);
+    XF_LIST_EACH (link, &read->served) {
+        xf_bookmark *bookmark = bookmark_of(link);
+        if (!bookmark->tags) {
+            bookmark->position = read->newest_end;
+            bookmark->page_id = read->newest.id;
+        } else if (bookmark->position >= floor && still_has_page_of(read, bookmark)) {
+            bookmark->verdict = weigh(env, &writes, bookmark);
+        } else {
+            bookmark->verdict = XF_TAGS_DEAD;
+            bookmark->page_id = 0;
+        }
+    }
+    forget_writes(env, &writes);
+}
+
+static bool read_journal(xf_runner *runner) {
+    reading *read = XF_CONTAINER(runner, reading, head.runner);
+    XF_BEGIN(runner);
+    do {
+        XF_AWAIT(read_head_and_pages(read));
+        if (read->head.status == XFETCH_NOT_FOUND)
+            XF_AWAIT(start_journal(read));
+    } while (read->head.status == XFETCH_BUSY && ++read->head.tries < MOST_SWAPS);
+    if (read->head.status == XFETCH_OK)
+        answer_bookmarks(read);
+    xf_children_free(&read->head);
+    XF_END;
+}
+
+static void lead_read(xf_journal *journal, xf_bookmark *leader) {
+    xf_access *access = leader->access;
+    if (!xf_children_new(access, 1, sizeof(reading)))
+        return;
+    reading *read = access->children;
+    read->journal = journal;
+    xf_list_init(&read->served);
     xf_lock(&journal->mutex);
-    op->journal.leads = !queue->busy;
-    if (queue->busy)
-        xf_list_append(&queue->waiting, &op->link);
-    else
-        xf_op_wake(op, op->batch);
-    queue->busy = true;
+    xf_list_splice(&read->served, &journal->bookmarks);
     xf_unlock(&journal->mutex);
+    xf_list_append(&read->served, &leader->link);
+    xf_access_aim(&read->head, XF_KEY_JOURNAL, 0);
+    xf_start_child(&access->runner, &read->head.runner, read_journal);
 }
 
-/* A leader's routine. It takes `most` others along, and has a child run `routine` on the head. */
-static void lead_queue(xf_op *op, xf_journal_queue *queue, size_t most, xf_stage *routine) {
-    xf_journal *journal = &op->store->journal;
-    xf_lock(&journal->mutex);
-    for (; most > 0 && !xf_list_empty(&queue->waiting); most--)
-        xf_list_append(&queue->served, xf_list_pop(&queue->waiting));
-    xf_unlock(&journal->mutex);
-    if (xf_children_new(op, 1))
-        xf_op_reserve(op->children, XF_KEY_JOURNAL, 0);
-    xf_children_start(op, routine);
-    xf_children_join(op);
-}
-
-/* Gives everybody who was served the child's outcome, and the lead to the next in line. A failure
- * also answers those in line, so that none of them waits for more than one timeout. */
-static void end_turn(xf_op *op, xf_journal_queue *queue) {
-    xf_store *store = op->store;
-    xf_op *head = op->children;
-    xfetch_status status = head ? head->status : XFETCH_NO_MEMORY;
+/* Wakes those who were served, and gives the lead to the next in line. A failure also answers those
+ * in line, so that none of them waits for more than one timeout. */
+static void end_read(xf_journal *journal, xf_bookmark *leader) {
+    xf_access *access = leader->access;
+    reading *read = access->children;
     xf_link served;
     xf_list_init(&served);
-    xf_lock(&store->journal.mutex);
-    xf_list_splice(&served, &queue->served);
-    if (status != XFETCH_OK)
-        xf_list_splice(&served, &queue->waiting);
-    xf_link *next = xf_list_pop(&queue->waiting);
-    queue->busy = next != NULL;
-    xf_unlock(&store->journal.mutex);
-
-    bool shares_head = status == XFETCH_OK && queue == &store->journal.reads;
-    for (xf_link *link; (link = xf_list_pop(&served));) {
-        op_of(link)->journal.status = status;
-        if (shares_head)
-            xf_view_share(&store->allocator, &head->view, &op_of(link)->fetched);
-        xf_op_wake(op_of(link), op->batch);
+    if (read) {
+        xf_list_remove(&leader->link);
+        xf_list_splice(&served, &read->served);
     }
+    xf_lock(&journal->mutex);
+    if (read && read->head.status != XFETCH_OK)
+        xf_list_splice(&served, &journal->bookmarks);
+    xf_link *next = xf_list_pop(&journal->bookmarks);
+    journal->being_read = next != NULL;
+    xf_unlock(&journal->mutex);
     if (next) {
-        op_of(next)->journal.leads = true;
-        xf_op_wake(op_of(next), op->batch);
+        bookmark_of(next)->leads = true;
+        xf_list_append(&served, next);
     }
-    op->journal.status = status;
-    if (shares_head)
-        xf_view_move(&op->fetched, &head->view);
-    xf_children_free(op);
-    xf_return(op);
-}
-
-/* ---- Reading the head ---- */
-
-static void read_or_create_head(xf_op *head);
-
-static void after_creating_head(xf_op *head) {
-    if (head->status == XFETCH_BUSY && head->swaps < MOST_SWAPS) {
-        read_or_create_head(head);
-        return;
+    for (xf_link *link; (link = xf_list_pop(&served));) {
+        xf_access *follower = bookmark_of(link)->access;
+        if (read && follower->outage.epoch == 0)
+            follower->outage = read->head.outage;
+        xf_wake(&follower->runner, access->runner.batch);
     }
-    xf_view_move(&head->view, &head->result);
-    xf_return(head);
+    xf_children_free(access);
 }
 
-static void create_head_if_absent(xf_op *head) {
-    if (page_of(&head->view).epoch != 0 || !xf_was_read(head->status)) {
-        xf_return(head);
-        return;
+/* It never shares a read that was sent before this call, since that could miss a write which has
+ * already returned. Even the first to come waits once, so that the rest of its batch can join it.
+ */
+static bool consult(xf_journal *journal, xf_access *access, xf_bookmark *bookmark) {
+    XF_BEGIN(&access->runner);
+    bookmark->access = access;
+    bookmark->verdict = XF_TAGS_UNKNOWN;
+    xf_lock(&journal->mutex);
+    bookmark->leads = !journal->being_read;
+    journal->being_read = true;
+    if (bookmark->leads) {
+        xf_defer(&access->runner);
+    } else {
+        xf_expect(&access->runner);
+        xf_list_append(&journal->bookmarks, &bookmark->link);
     }
-    draft_page draft;
-    copy_entries(&draft, (page){.epoch = xf_new_token(head)}, 0, 0);
-    xf_then(head, after_creating_head);
-    xf_reserved_swap(head, draft.bytes, draft.size, keep_until_ns(head));
+    xf_unlock(&journal->mutex);
+    XF_WAIT;
+    if (!bookmark->leads)
+        return true;
+    lead_read(journal, bookmark);
+    XF_WAIT;
+    end_read(journal, bookmark);
+    XF_END;
 }
 
-static void read_or_create_head(xf_op *head) {
-    xf_then(head, create_head_if_absent);
-    xf_read_unchecked(head);
+/* ---- Bookmarks ---- */
+
+void xf_journal_init(xf_journal *journal, xf_records *records) {
+    *journal = (xf_journal){.records = records};
+    xf_list_init(&journal->bookmarks);
 }
 
-static void end_read(xf_op *op) {
-    end_turn(op, &op->store->journal.reads);
-}
-
-static void read_if_leading(xf_op *op) {
-    if (!op->journal.leads) {
-        xf_return(op);
-        return;
-    }
-    xf_then(op, end_read);
-    lead_queue(op, &op->store->journal.reads, SIZE_MAX, read_or_create_head);
-}
-
-/* A routine that leaves the head in `op->fetched`, or nothing. It never shares a read that was
- * sent before this call, since that could miss a write which has already returned. */
-static void read_head(xf_op *op) {
-    xf_then(op, read_if_leading);
-    join_queue(op, &op->store->journal.reads);
-}
-
-static void note_position(xf_op *op) {
-    page head = page_of(&op->fetched);
-    op->journal.epoch = head.epoch;
-    op->journal.sequence = head.end;
-    xf_view_drop(&op->fetched);
-    xf_return(op);
-}
-
-void xf_journal_begin(xf_op *op) {
-    xf_journal *journal = &op->store->journal;
-    if (is_in_backend(op)) {
-        xf_then(op, note_position);
-        read_head(op);
-        return;
+bool xf_bookmark_set(xf_journal *journal, xf_access *access, xf_bookmark *bookmark) {
+    XF_BEGIN(&access->runner);
+    *bookmark = (xf_bookmark){0};
+    if (is_in_backend(journal)) {
+        XF_AWAIT(consult(journal, access, bookmark));
+        return true;
     }
     xf_lock(&journal->mutex);
-    op->journal.epoch = 1;
-    op->journal.sequence = journal->sequence;
+    bookmark->position = journal->end;
+    bookmark->page_id = 1;
+    xf_list_append(&journal->bookmarks, &bookmark->link);
     xf_unlock(&journal->mutex);
-    xf_return(op);
+    XF_END;
 }
 
-/* ---- Checking ---- */
-
-static void weigh_chunks(xf_op *op) {
-    uint64_t first = op->journal.sequence - op->journal.sequence % CHUNK;
-    for (size_t i = 0; i < op->child_count; i++, first += CHUNK) {
-        page chunk = page_of(&op->children[i].view);
-        if (chunk.epoch == op->journal.epoch && chunk.first == first && chunk.end == first + CHUNK)
-            weigh_page(op, chunk);
-        else
-            xf_raise_verdict(op, XF_TAGS_DEAD);
-    }
-    xf_children_free(op);
-    xf_return(op);
-}
-
-static void weigh_head(xf_op *op) {
-    page head = page_of(&op->fetched);
-    uint64_t chunk = op->journal.sequence / CHUNK, missing = 0;
-    if (head.epoch != op->journal.epoch) {
-        xf_raise_verdict(op, head.epoch == 0 ? XF_TAGS_UNKNOWN : XF_TAGS_DEAD);
-    } else if (!is_overrun(op, head.end)) {
-        weigh_page(op, head);
-        missing = xf_span(chunk, head.first / CHUNK);
-    }
-    xf_view_drop(&op->fetched);
-    if (missing > 0 && !xf_children_new(op, (size_t)missing))
-        xf_raise_verdict(op, XF_TAGS_UNKNOWN);
-    for (size_t i = 0; i < op->child_count; i++)
-        xf_op_reserve(&op->children[i], XF_KEY_JOURNAL_CHUNK, (chunk + i) % CHUNKS);
-    xf_children_start(op, xf_read_unchecked);
-    xf_then(op, weigh_chunks);
-    xf_children_join(op);
-}
-
-void xf_journal_check(xf_op *op) {
-    xf_journal *journal = &op->store->journal;
-    if (is_in_backend(op)) {
-        xf_then(op, weigh_head);
-        read_head(op);
-        return;
-    }
-    xf_lock(&journal->mutex);
-    if (!is_overrun(op, journal->sequence))
-        for (uint64_t at = op->journal.sequence; at < journal->sequence; at++)
-            weigh_entry(op, journal->ring[at % XF_JOURNAL_LENGTH]);
-    xf_unlock(&journal->mutex);
-    xf_return(op);
-}
-
-/* ---- Appending ---- */
-
-static void append_to_head(xf_op *head);
-
-static bool head_overflows(const xf_op *head, page old) {
-    uint64_t count = old.end - old.first + 1;
-    XF_LIST_EACH (link, &head->store->journal.appends.served)
-        count++;
-    return count > HEAD_ENTRIES;
-}
-
-/* After too many lost swaps it removes the journal. Every running recompute then stores nothing,
- * which is safe although this entry was never added. */
-static void after_swapping_head(xf_op *head) {
-    if (head->status != XFETCH_BUSY)
-        xf_return(head);
-    else if (head->swaps < MOST_SWAPS)
-        append_to_head(head);
-    else
-        xf_remove_record(head);
-}
-
-/* A chunk that could not be written is a chunk that readers miss, and they then store nothing. */
-static void swap_head(xf_op *head) {
-    xf_children_free(head);
-    page old = page_of(&head->view);
-    draft_page draft;
-    copy_entries(&draft, old, old.first + (head_overflows(head, old) ? CHUNK : 0), old.end);
-    add_entry(&draft, head->parent->journal.entry);
-    XF_LIST_EACH (link, &head->store->journal.appends.served)
-        add_entry(&draft, op_of(link)->journal.entry);
-    xf_then(head, after_swapping_head);
-    xf_reserved_swap(head, draft.bytes, draft.size, keep_until_ns(head));
-}
-
-/* Rivals write the same bytes here, so this needs no swap. */
-static void write_chunk(xf_op *chunk) {
-    page old = page_of(&chunk->parent->view);
-    draft_page draft;
-    copy_entries(&draft, old, old.first, old.first + CHUNK);
-    xf_op_reserve(chunk, XF_KEY_JOURNAL_CHUNK, old.first / CHUNK % CHUNKS);
-    xf_reserved_set(chunk, draft.bytes, draft.size, keep_until_ns(chunk));
-}
-
-/* With no journal, every recompute that is running will find another epoch. */
-static void make_room_in_head(xf_op *head) {
-    page old = page_of(&head->view);
-    if (!xf_was_read(head->status) || old.epoch == 0) {
-        head->status = xf_was_read(head->status) ? XFETCH_OK : head->status;
-        xf_return(head);
-        return;
-    }
-    if (head_overflows(head, old))
-        xf_children_new(head, 1);
-    xf_children_start(head, write_chunk);
-    xf_then(head, swap_head);
-    xf_children_join(head);
-}
-
-static void append_to_head(xf_op *head) {
-    xf_then(head, make_room_in_head);
-    xf_read_unchecked(head);
-}
-
-static void end_append(xf_op *op) {
-    end_turn(op, &op->store->journal.appends);
-}
-
-static void append_if_leading(xf_op *op) {
-    if (!op->journal.leads) {
-        xf_return(op);
-        return;
-    }
-    xf_then(op, end_append);
-    lead_queue(op, &op->store->journal.appends, CHUNK - 1, append_to_head);
-}
-
-void xf_journal_append(xf_op *op, uint64_t hash, bool hard) {
-    xf_journal *journal = &op->store->journal;
-    op->journal.entry = hard ? hash : hash & ~(uint64_t)HARD;
-    op->journal.status = XFETCH_OK;
-    if (is_in_backend(op)) {
-        xf_then(op, append_if_leading);
-        join_queue(op, &journal->appends);
-        return;
-    }
-    if (journal->ring) {
+bool xf_bookmark_check(xf_journal *journal, xf_access *access, xf_bookmark *bookmark,
+                       const xf_tag_set *tags) {
+    xf_env *env = journal->records->env;
+    XF_BEGIN(&access->runner);
+    bookmark->tags = tags;
+    if (is_in_backend(journal)) {
+        XF_AWAIT(consult(journal, access, bookmark));
+    } else {
         xf_lock(&journal->mutex);
-        journal->ring[journal->sequence++ % XF_JOURNAL_LENGTH] = op->journal.entry;
+        bookmark->page_id = bookmark->position >= journal->floor;
+        bookmark->verdict =
+            bookmark->page_id ? weigh(env, &journal->writes, bookmark) : XF_TAGS_DEAD;
         xf_unlock(&journal->mutex);
     }
-    xf_return(op);
+    if (bookmark->page_id == 0)
+        XF_REPORT(
+            env, tag_overruns, access->key,
+            "the journal of tags no longer reaches back to the start of its recompute, so the "
+            "result is not stored");
+    XF_END;
+}
+
+void xf_bookmark_remove(xf_journal *journal, xf_bookmark *bookmark) {
+    if (is_in_backend(journal))
+        return;
+    xf_lock(&journal->mutex);
+    xf_list_remove(&bookmark->link);
+    if (xf_list_empty(&journal->bookmarks))
+        forget_writes(journal->records->env, &journal->writes);
+    xf_unlock(&journal->mutex);
+}
+
+/* ---- Adding ---- */
+
+/* With no bookmark in it, the journal has nobody to tell. */
+static void add_in_process(xf_journal *journal, uint64_t entry) {
+    xf_lock(&journal->mutex);
+    xf_tag_write write = {entry, journal->end++};
+    journal->floor = xf_max(journal->floor, xf_span(LENGTH, journal->end));
+    if (!xf_list_empty(&journal->bookmarks) &&
+        !note_write(journal->records->env, &journal->writes, write,
+                    xf_max(bookmark_of(journal->bookmarks.next)->position, journal->floor)))
+        journal->floor = journal->end;
+    xf_unlock(&journal->mutex);
+}
+
+typedef struct adding {
+    xf_access head, page;
+    uint64_t entry;
+    page newest, next;
+    size_t page_size;
+} adding;
+
+/* A backend with no append gets a swap. This process's writers take turns at that. */
+static bool append_by_swapping(adding *add) {
+    xf_access *access = &add->page;
+    XF_BEGIN(&access->runner);
+    xf_gate_enter(&access->user, &access->runner, true);
+    XF_WAIT;
+    do {
+        XF_AWAIT(read_page(&access->runner));
+        if (!access->fetched.header) {
+            access->status = xf_was_read(access->status) ? XFETCH_NOT_FOUND : access->status;
+            break;
+        }
+        draft_page(access, xf_view_value(&access->fetched), access->fetched.size, add->entry);
+        add->page_size = access->outgoing_size;
+        XF_AWAIT(xf_swap_own(access));
+    } while (access->status == XFETCH_BUSY && ++access->tries < MOST_SWAPS);
+    xf_gate_leave(&access->user, access->runner.batch, XF_DID_NOTHING);
+    XF_END;
+}
+
+static bool append(xf_runner *runner) {
+    adding *add = XF_CONTAINER(runner, adding, page.runner);
+    xf_access *access = &add->page;
+    XF_BEGIN(runner);
+    if (access->records->backend->last_kind < XFETCH_OP_APPEND) {
+        XF_AWAIT(append_by_swapping(add));
+        return true;
+    }
+    xf_store_le(&add->entry, 8, add->entry);
+    xf_prepare_request(access, XFETCH_OP_APPEND)->record =
+        (xfetch_record){.data = &add->entry, .size = sizeof add->entry};
+    xf_send(runner);
+    XF_WAIT;
+    access->status = xf_tally(access, xf_reply(access)->status);
+    add->page_size = xf_reply(access)->size;
+    XF_END;
+}
+
+/* Finds the page that follows the newest, or makes it. Whoever loses a race for that gives up. */
+static bool prepare_next_page(xf_runner *runner) {
+    adding *add = XF_CONTAINER(runner, adding, page.runner);
+    xf_access *access = &add->page;
+    XF_BEGIN(runner);
+    add->next.number = add->newest.number + 1;
+    aim_at_page(access, add->next.number);
+    XF_AWAIT(read_page(runner));
+    add->next.id = word_of(&access->fetched, 0);
+    if (xf_was_read(access->status) && word_of(&access->fetched, 1) != add->newest.id) {
+        add->next.id = draft_empty_page(access, add->newest.id);
+        XF_AWAIT(xf_swap_own(access));
+    }
+    XF_END;
+}
+
+/* Every writer who finds the page full tries this, and until one succeeds the page just grows. */
+static bool turn_page(adding *add) {
+    xf_access *head = &add->head;
+    XF_BEGIN(&head->runner);
+    xf_start_child(&head->runner, &add->page.runner, prepare_next_page);
+    XF_WAIT;
+    while (add->page.status == XFETCH_OK && head->tries++ < MOST_TRIES) {
+        XF_AWAIT(xf_fetch(head));
+        if (named_by(&head->fetched).id != add->newest.id)
+            break;
+        draft_head(head, add->next);
+        XF_AWAIT(xf_swap_own(head));
+        if (head->status != XFETCH_BUSY)
+            break;
+    }
+    XF_END;
+}
+
+/* A recompute that sets its bookmark after the head was read is newer than this write, and any
+ * other will read the page. If the entry cannot be added, as on a full server, the head is removed.
+ * No running recompute then stores its result, which is always safe. */
+static bool add_in_backend(xf_runner *runner) {
+    adding *add = XF_CONTAINER(runner, adding, head.runner);
+    xf_access *head = &add->head;
+    XF_BEGIN(runner);
+    XF_AWAIT(xf_fetch(head));
+    if (head->status != XFETCH_OK)
+        return true;
+    add->newest = named_by(&head->fetched);
+    if (add->newest.id != 0) {
+        aim_at_page(&add->page, add->newest.number);
+        xf_start_child(runner, &add->page.runner, append);
+        draft_head(head, add->newest); /* If this swap loses, another has changed the epoch. */
+        XF_AWAIT(xf_swap_own(head));
+        XF_WAIT;
+    }
+    if (add->newest.id == 0 || add->page.status != XFETCH_OK ||
+        (head->status != XFETCH_OK && head->status != XFETCH_BUSY)) {
+        XF_AWAIT(xf_remove(head));
+        return true;
+    }
+    if (add->page_size >= PAGE_HEADER_SIZE + XF_JOURNAL_PAGE * 8)
+        XF_AWAIT(turn_page(add));
+    head->status = XFETCH_OK;
+    XF_END;
+}
+
+bool xf_journal_add(xf_journal *journal, xf_access *access, uint64_t hash, bool hard) {
+    XF_BEGIN(&access->runner);
+    access->status = XFETCH_OK;
+    if (!is_in_backend(journal)) {
+        add_in_process(journal, entry_for(hash, hard));
+        return true;
+    }
+    if (!xf_children_new(access, 1, sizeof(adding))) {
+        access->status = XFETCH_NO_MEMORY;
+        return true;
+    }
+    adding *add = access->children;
+    add->page = add->head;
+    add->entry = entry_for(hash, hard);
+    xf_access_aim(&add->head, XF_KEY_JOURNAL, 0);
+    xf_start_child(&access->runner, &add->head.runner, add_in_backend);
+    XF_WAIT;
+    add = access->children;
+    access->status = xf_was_read(add->head.status) ? XFETCH_OK : add->head.status;
+    xf_view_drop(&add->page.fetched);
+    xf_children_free(access);
+    XF_END;
 }

@@ -1,53 +1,61 @@
-/* The journal lists the latest writes of tags. A recompute notes where it stands before its
+/* The journal lists the latest writes of tags. A recompute puts a bookmark in it before its
  * callback runs, and looks at what has been added since before it stores. That catches a write of a
  * tag that the callback had yet to name. docs/tags.md gives the whole protocol.
  *
- * On a backend with `perform`, the journal is in the backend. Its head is one key, which holds an
- * epoch, a sequence number and the newest entries. Older entries move to a ring of chunks, so that
- * the head stays small. A process has one read and one append of the head in flight at most, and
- * those who come meanwhile share the next.
+ * On a backend with leases, the journal is a ring of pages there, and a head that names the newest.
+ * Writers append to that page, so they do not take turns. Each page has a random id and the id of
+ * the one before it, so a reader notices any that was lost or replaced. A process has one read of
+ * the journal in flight at most, and those who come meanwhile share the next.
  *
- * On any other backend, it is a ring in this process. */
+ * On any other backend, it is a table in this process. */
 #ifndef XF_STORE_JOURNAL_H
 #define XF_STORE_JOURNAL_H
 
-#include "base/lock.h"
-#include "store/op.h"
+#include "store/records.h"
+#include "store/tagset.h"
 
-#ifndef XF_JOURNAL_LENGTH /* which the simulation shortens */
-#define XF_JOURNAL_LENGTH 4096
-#endif
-
-enum {
-    XF_JOURNAL_CHUNK = XF_JOURNAL_LENGTH < 128 ? XF_JOURNAL_LENGTH / 2 : 64
-};
-
-/* Operations that take turns to make one request for all of them. */
-typedef struct xf_journal_queue {
-    bool busy;
-    xf_link waiting;
-    xf_link served; /* by the request in flight, whose leader alone uses this */
-} xf_journal_queue;
+/* Where each tag was last written. Zeroed is empty. */
+typedef struct xf_tag_writes {
+    struct xf_tag_write *slots;
+    size_t size, count;
+} xf_tag_writes;
 
 typedef struct xf_journal {
+    xf_records *records;
+
     xf_mutex mutex; /* guards the rest */
-    xf_journal_queue reads, appends;
-    uint64_t sequence;
-    uint64_t *ring; /* NULL unless the journal is in this process and the cache has tags */
+    bool being_read;
+    xf_link bookmarks;   /* in the backend, those that wait for a read; otherwise all, in order */
+    uint64_t last_page;  /* that the head was seen to name. Only the reader uses it. */
+    uint64_t end, floor; /* in this process: the next position, and the first that is known */
+    xf_tag_writes writes;
 } xf_journal;
 
-/* For a zeroed struct. */
-void xf_journal_init(xf_journal *journal, uint64_t *ring);
+typedef struct xf_bookmark {
+    xf_link link;
+    uint64_t position;
+    uint64_t page_id; /* 0 if the journal could not be read */
 
-/* The rest are routines. */
+    /* While it waits for a read. */
+    xf_access *access;
+    const xf_tag_set *tags; /* to check; or NULL, to be set */
+    bool leads;
+    xf_verdict verdict;
+} xf_bookmark;
 
-/* Notes where the journal stands in `op->journal`, and creates the journal if there is none. */
-void xf_journal_begin(xf_op *op);
+void xf_journal_init(xf_journal *journal, xf_records *records);
 
-/* Raises `op->verdict` by what has been added since for any of `op->tags`. */
-void xf_journal_check(xf_op *op);
+/* A routine. It starts the journal if there is none. */
+bool xf_bookmark_set(xf_journal *journal, xf_access *access, xf_bookmark *bookmark);
 
-/* Adds a write of a tag, unless there is no journal. The outcome is in `op->journal.status`. */
-void xf_journal_append(xf_op *op, uint64_t hash, bool hard);
+/* A routine that gives `bookmark->verdict` on the writes of these tags since it was set. */
+bool xf_bookmark_check(xf_journal *journal, xf_access *access, xf_bookmark *bookmark,
+                       const xf_tag_set *tags);
+
+/* Every bookmark that was set must be removed. */
+void xf_bookmark_remove(xf_journal *journal, xf_bookmark *bookmark);
+
+/* A routine that adds a write of a tag, with the outcome in `access->status`. */
+bool xf_journal_add(xf_journal *journal, xf_access *access, uint64_t hash, bool hard);
 
 #endif

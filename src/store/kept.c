@@ -1,46 +1,259 @@
 #include "store/kept.h"
 
-#include "store/store.h"
+enum {
+    TAG_STRIPES = 16384
+};
 
-size_t xf_kept_bytes(const xfetch_config *config) {
-    return config->near_ms > 0 ? config->memory_bytes / 4 : config->memory_bytes;
+/* The latest change of the tags that share a stripe. A copy with another of those tags is dropped
+ * only if two of them have changed since it was last used. */
+typedef struct xf_tag_change {
+    _Atomic uint64_t hash, count;
+    _Atomic uint64_t count_before; /* at the latest change of any other tag */
+} xf_tag_change;
+
+/* What follows a result. */
+typedef struct result_trailer {
+    xf_outage outage;
+    unsigned server; /* that had its key, which need not be the one that failed */
+    _Atomic uint64_t changes;
+    uint64_t value_size;
+} result_trailer;
+
+/* ---- The tables ---- */
+
+/* A table gets its share of memory_bytes, in quarters. */
+static xf_memory *new_table(const xf_env *env, size_t quarters) {
+    xfetch_config config = env->config;
+    config.memory_bytes -= config.memory_bytes / 4 * (4 - quarters);
+    return xf_memory_new(&config, &env->hasher);
 }
 
-xf_memory *xf_kept_open(xf_store *store) {
-    xf_memory *kept = atomic_load(&store->kept);
-    if (kept)
-        return kept;
-    xfetch_config config = store->config;
-    config.memory_bytes = (size_t)xf_max(xf_kept_bytes(&config), 1);
-    xf_memory *made = xf_memory_new(&config, &store->hasher);
-    if (!made || atomic_compare_exchange_strong(&store->kept, &kept, made))
+/* Lets eviction take first the copies that a change has touched. */
+static bool is_void(void *kept, const void *record, size_t size) {
+    xfetch_record copy = {.data = record, .size = size};
+    xf_near_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
+    xf_view view = xf_view_of(&copy, (size_t)trailer->value_size);
+    return !xf_kept_is_current(kept, &view, &trailer->changes);
+}
+
+bool xf_kept_init(xf_kept *kept, xf_records *records) {
+    kept->records = records;
+    if (records->env->config.near_ms == 0)
+        return true;
+    if ((kept->copies = new_table(records->env, 3)))
+        xf_memory_ask(kept->copies, is_void, kept);
+    return kept->copies != NULL;
+}
+
+static xf_memory *open_results(xf_kept *kept) {
+    xf_memory *results = atomic_load(&kept->results);
+    if (results)
+        return results;
+    xf_memory *made = new_table(kept->records->env, kept->copies ? 1 : 4);
+    if (!made || atomic_compare_exchange_strong(&kept->results, &results, made))
         return made;
     xf_memory_free(made);
-    return kept;
+    return results;
 }
 
-bool xf_kept_get(xf_store *store, xf_key key, xfetch_record *record) {
-    xf_memory *kept = atomic_load(&store->kept);
-    return kept && xf_memory_get(kept, xf_lane(xf_memory_lanes(kept)), key.hash, key.data, key.size,
-                                 record);
+static bool get_result(xf_kept *kept, xf_key key, xfetch_record *record) {
+    xf_memory *results = atomic_load(&kept->results);
+    return results && xf_memory_get(results, xf_lane(xf_memory_lanes(results)), key.hash, key.data,
+                                    key.size, record);
 }
 
-void xf_kept_remove(xf_store *store, xf_key key) {
-    xf_memory *kept = atomic_load(&store->kept);
-    if (kept)
-        xf_memory_remove(kept, key.hash, key.data, key.size);
+static void each_table(xf_kept *kept, void (*act)(xf_memory *memory)) {
+    xf_memory *results = atomic_load(&kept->results);
+    if (kept->copies)
+        act(kept->copies);
+    if (results)
+        act(results);
 }
+
+void xf_kept_after_fork(xf_kept *kept) {
+    kept->changing = (xf_mutex){0};
+    each_table(kept, xf_memory_after_fork);
+}
+
+void xf_kept_destroy(xf_kept *kept) {
+    each_table(kept, xf_memory_free);
+    xf_free(&kept->records->env->allocator, atomic_load(&kept->by_tag));
+}
+
+/* ---- Writes ---- */
+
+void xf_kept_drop_copy(xf_kept *kept, xf_key key) {
+    if (!kept->copies)
+        return;
+    xf_shard *shard = xf_shard_of(kept->records->busy, key.hash);
+    xf_node like = xf_key_node(key);
+    xf_lock(&shard->mutex);
+    xf_busy_key *entry = xf_busy_find(shard, &like);
+    if (entry)
+        entry->is.overtaken = shard->sequence;
+    xf_memory_remove(kept->copies, key.hash, key.data, key.size);
+    xf_unlock(&shard->mutex);
+}
+
+void xf_kept_drop_result(xf_kept *kept, xf_key key) {
+    xf_memory *results = atomic_load(&kept->results);
+    if (results)
+        xf_memory_remove(results, key.hash, key.data, key.size);
+}
+
+static xf_tag_change *stripe_of(xf_tag_change *stripes, uint64_t hash) {
+    return &stripes[(hash >> 1) % TAG_STRIPES];
+}
+
+/* The count rises last, so whoever has seen it finds the change itself too. */
+void xf_kept_note_tag(xf_kept *kept, uint64_t hash) {
+    const xf_env *env = kept->records->env;
+    xf_lock(&kept->changing);
+    uint64_t count = atomic_load(&kept->changes) + 1;
+    xf_tag_change *stripes = atomic_load(&kept->by_tag);
+    if (!stripes && env->config.backend && (kept->copies || env->config.outage_ms > 0)) {
+        stripes = xf_alloc_zeroed(&env->allocator, TAG_STRIPES * sizeof *stripes);
+        atomic_store(&kept->by_tag, stripes);
+    }
+    if (stripes) {
+        xf_tag_change *stripe = stripe_of(stripes, hash);
+        if (atomic_load(&stripe->hash) != hash)
+            atomic_store(&stripe->count_before, atomic_load(&stripe->count));
+        atomic_store(&stripe->hash, hash);
+        atomic_store(&stripe->count, count);
+    } else {
+        atomic_store(&kept->all_changed, count);
+    }
+    atomic_store(&kept->changes, count);
+    xf_unlock(&kept->changing);
+    if (kept->copies)
+        xf_memory_doubt(kept->copies);
+}
+
+void xf_kept_note_all(xf_kept *kept) {
+    xf_lock(&kept->changing);
+    uint64_t count = atomic_load(&kept->changes) + 1;
+    atomic_store(&kept->all_changed, count);
+    atomic_store(&kept->changes, count);
+    xf_unlock(&kept->changing);
+}
+
+void xf_kept_clear(xf_kept *kept) {
+    xf_kept_note_all(kept);
+    each_table(kept, xf_memory_clear);
+}
+
+bool xf_kept_check(xf_kept *kept, const xf_view *view, _Atomic uint64_t *changes) {
+    uint64_t seen = atomic_load(changes), count = atomic_load(&kept->changes);
+    if (atomic_load(&kept->all_changed) > seen)
+        return false;
+    xf_tag_change *stripes = atomic_load(&kept->by_tag);
+    xf_record_tags tags = xf_view_tags(view);
+    for (size_t i = 0; stripes && i < tags.count; i++) {
+        uint64_t hash = xf_record_tag_at(tags, i).hash;
+        xf_tag_change *stripe = stripe_of(stripes, hash);
+        if (atomic_load(&stripe->count) > seen &&
+            (atomic_load(&stripe->hash) == hash || atomic_load(&stripe->count_before) > seen))
+            return false;
+    }
+    atomic_store(changes, count);
+    return true;
+}
+
+/* ---- Copies ---- */
 
 void *xf_prepare_copy(xf_memory *memory, xf_key key, const xf_view *view, size_t extra,
-                      unsigned char **header, xf_entry **entry) {
+                      xf_entry **entry) {
     xfetch_record record = xf_view_record(view, false);
     size_t padded = (record.size + 7) & ~(size_t)7;
     xfetch_status status;
-    *header = xf_memory_prepare(memory, key.data, key.size, padded + extra, entry, &status);
-    if (!*header)
+    unsigned char *copy =
+        xf_memory_prepare(memory, key.data, key.size, padded + extra, entry, &status);
+    if (!copy)
         return NULL;
-    memcpy(*header, record.data, record.size);
+    memcpy(copy, record.data, record.size);
     /* A tag may have made the view stale, which its record does not show. */
-    xf_store_le(*header + XFETCH_RECORD_EXPIRY_OFFSET, 8, view->expiry);
-    return *header + padded;
+    xf_store_le(copy + XFETCH_RECORD_EXPIRY_OFFSET, 8, view->expiry);
+    return copy + padded;
+}
+
+/* ---- Results through an outage ---- */
+
+/* A write revokes the claim before it drops the result, so under the mutex one of them tells. */
+void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uint64_t changes,
+                    uint64_t until_ns) {
+    bool wanted = access->outage.epoch != 0 && kept->records->env->config.outage_ms > 0;
+    xf_memory *results = wanted ? open_results(kept) : NULL;
+    xf_entry *entry;
+    result_trailer *trailer =
+        results ? xf_prepare_copy(results, access->key, result, sizeof *trailer, &entry) : NULL;
+    if (!trailer)
+        return;
+    *trailer = (result_trailer){access->outage, access->server, changes, result->size};
+    xf_record_shorten(xf_entry_record(entry), until_ns);
+    xf_lock(&access->user.shard->mutex);
+    bool holds = xf_claim_holds(&access->user);
+    if (holds)
+        xf_memory_publish(results, access->key.hash, entry, xf_access_now(access).record_ns);
+    xf_unlock(&access->user.shard->mutex);
+    if (!holds)
+        xf_memory_discard(results, entry);
+}
+
+bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result) {
+    xfetch_record copy;
+    if (!get_result(kept, access->key, &copy))
+        return false;
+    result_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
+    *result = xf_view_of(&copy, (size_t)trailer->value_size);
+    if (trailer->server == access->server && xf_outage_lasts(kept->records, trailer->outage) &&
+        xf_kept_is_current(kept, result, &trailer->changes))
+        return true;
+    xf_view_drop(result);
+    return false;
+}
+
+/* ---- Hints ---- */
+
+static xf_key hint_key(const xf_access *access, char name[XF_RESERVED_KEY_SIZE]) {
+    xf_reserved_name(XF_KEY_HINT, access->key.hash, name);
+    return xf_key_of(access->records->env, name, XF_RESERVED_KEY_SIZE);
+}
+
+/* A hint is the record's header, so that it is evicted like the record, and then its tags. Where
+ * reads never wait, a second one costs no round trip, and there are no hints. */
+void xf_keep_hint(xf_kept *kept, const xf_access *access, const xf_view *view) {
+    const xf_backend *backend = kept->records->backend;
+    xf_record_tags tags = xf_view_tags(view);
+    if (tags.count == 0 || backend->memory || backend->methods.peek)
+        return;
+    char name[XF_RESERVED_KEY_SIZE];
+    xf_key key = hint_key(access, name);
+    size_t size = tags.count * XF_RECORD_TAG_SIZE;
+    xf_memory *results = open_results(kept);
+    xf_entry *entry;
+    xfetch_status status;
+    unsigned char *hint = results
+                              ? xf_memory_prepare(results, key.data, key.size,
+                                                  XFETCH_RECORD_HEADER_SIZE + size, &entry, &status)
+                              : NULL;
+    if (!hint)
+        return;
+    memcpy(hint, view->header, XFETCH_RECORD_HEADER_SIZE);
+    hint[0] = XF_RECORD_PLAIN; /* since it has no sections */
+    memcpy(hint + XFETCH_RECORD_HEADER_SIZE, tags.bytes, size);
+    xf_memory_publish(results, key.hash, entry, xf_access_now(access).record_ns);
+}
+
+void xf_drop_hint(xf_kept *kept, const xf_access *access) {
+    char name[XF_RESERVED_KEY_SIZE];
+    xf_kept_drop_result(kept, hint_key(access, name));
+}
+
+xf_record_tags xf_find_hint(xf_kept *kept, const xf_access *access, xfetch_record *pin) {
+    char name[XF_RESERVED_KEY_SIZE];
+    if (!atomic_load(&kept->results) || !get_result(kept, hint_key(access, name), pin))
+        return (xf_record_tags){0};
+    return (xf_record_tags){xf_record_value(pin->data),
+                            (pin->size - XFETCH_RECORD_HEADER_SIZE) / XF_RECORD_TAG_SIZE};
 }

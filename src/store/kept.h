@@ -1,29 +1,93 @@
-/* A table in memory beside a backend, for results that are kept through an outage and for hints
- * about tags. It is made when it is first needed, so a cache that needs neither pays nothing. */
+/* What a process keeps in its own memory beside a backend. A cache that needs none pays nothing.
+ *
+ * - Near copies of the backend's records, for `near_ms`. near.h makes them.
+ * - Results that could not go to the backend, for `outage_ms`, so that a hot key is not recomputed
+ *   back to back. They all go when their server returns, and are never written to it.
+ * - Hints: the tags that a key had, so that its next read can ask for them in the same round trip.
+ *
+ * A write of a key drops what is kept for it. A write of a tag, or a clear, is only counted as a
+ * change, after it is over. Each copy has the count from before its record was asked for, and a few
+ * loads tell whether a change has touched it since. */
 #ifndef XF_STORE_KEPT_H
 #define XF_STORE_KEPT_H
 
-#include "backends/memory/memory.h"
-#include "store/op.h"
+#include "store/records.h"
+#include "store/tagset.h"
 
-/* Its share of memory_bytes. Near copies have the rest. */
-size_t xf_kept_bytes(const xfetch_config *config);
+typedef struct xf_kept {
+    xf_records *records;
+    xf_memory *copies;            /* NULL without near copies */
+    _Atomic(xf_memory *) results; /* and hints; made when it is first needed */
 
-/* Returns NULL without memory. */
-xf_memory *xf_kept_open(xf_store *store);
+    alignas(XF_CACHE_LINE) _Atomic uint64_t changes;
+    _Atomic uint64_t all_changed;           /* the count at the latest change of every key */
+    _Atomic(struct xf_tag_change *) by_tag; /* made at the first change of a tag */
+    xf_mutex changing;                      /* guards writes of those three */
+} xf_kept;
 
-/* These two do nothing before it is made. */
-bool xf_kept_get(xf_store *store, xf_key key, xfetch_record *record);
-void xf_kept_remove(xf_store *store, xf_key key);
+/* What follows the record in a near copy. Its times are on the clock of xf_near_now_ns. */
+typedef struct xf_near_trailer {
+    _Atomic uint64_t refill_ns; /* when to fetch the next copy; `until_ns` once that has begun */
+    _Atomic uint64_t changes;
+    uint64_t clock_offset; /* from that clock to the records', modulo 2^64 */
+    uint64_t value_size;
+    uint64_t until_ns;
+    _Atomic uint64_t held_ns; /* another process is refreshing it, so do not ask before then */
+} xf_near_trailer;
 
-/* Prepares a copy of a record for any table in memory, followed by `extra` bytes that are aligned
- * for a word. Returns the place of those, or NULL. The copy's header is at `*header`. */
+/* For a zeroed struct. Without memory it returns false. */
+bool xf_kept_init(xf_kept *kept, xf_records *records);
+void xf_kept_after_fork(xf_kept *kept);
+void xf_kept_destroy(xf_kept *kept);
+
+/* ---- Writes ---- */
+
+/* Drops a key's near copy, and keeps the answers that are on their way from leaving a new one. */
+void xf_kept_drop_copy(xf_kept *kept, xf_key key);
+void xf_kept_drop_result(xf_kept *kept, xf_key key);
+void xf_kept_note_tag(xf_kept *kept, uint64_t hash);
+void xf_kept_note_all(xf_kept *kept);
+void xf_kept_clear(xf_kept *kept);
+
+/* Whether no change since `*changes` has touched a record. If so, it brings that up to date. */
+bool xf_kept_check(xf_kept *kept, const xf_view *view, _Atomic uint64_t *changes);
+
+static inline bool xf_kept_is_current(xf_kept *kept, const xf_view *view,
+                                      _Atomic uint64_t *changes) {
+    uint64_t seen = atomic_load(changes);
+    return XF_LIKELY(atomic_load(&kept->changes) == seen) ||
+           (xf_record_is_plain(view->header) ? atomic_load(&kept->all_changed) <= seen
+                                             : xf_kept_check(kept, view, changes));
+}
+
+/* ---- Copies ---- */
+
+/* Prepares a copy of a record for a table in memory, followed by `extra` bytes that are aligned for
+ * a word. Returns the place of those, or NULL. */
 void *xf_prepare_copy(xf_memory *memory, xf_key key, const xf_view *view, size_t extra,
-                      unsigned char **header, xf_entry **entry);
+                      xf_entry **entry);
 
 /* The extra bytes of such a copy. */
 static inline void *xf_copy_extra(const xfetch_record *copy, size_t extra) {
     return (unsigned char *)copy->data + copy->size - extra;
 }
+
+/* ---- Results through an outage ---- */
+
+/* Keeps a result until `until_ns`, if the access has met an outage and its claim still holds.
+ * `changes` is the count from before the callback. */
+void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uint64_t changes,
+                    uint64_t until_ns);
+
+/* Pins the key's result, fresh or not, if the outage that it met is still going on. */
+bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result);
+
+/* ---- Hints ---- */
+
+void xf_keep_hint(xf_kept *kept, const xf_access *access, const xf_view *view);
+void xf_drop_hint(xf_kept *kept, const xf_access *access);
+
+/* The caller drops `pin` when it has done with the tags. */
+xf_record_tags xf_find_hint(xf_kept *kept, const xf_access *access, xfetch_record *pin);
 
 #endif

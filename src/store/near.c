@@ -1,287 +1,263 @@
 #include "store/near.h"
 
-#include "store/marker.h"
-#include "store/records.h"
-#include "store/shared.h"
-#include "store/store.h"
-
 enum {
     HELD_MS = 20 /* the longest pause between a waiter's polls */
 };
 
-void xf_near_init(xf_near *near) {
-    for (size_t i = 0; i < XF_SHARDS; i++)
-        xf_table_init(&near->shards[i].requests);
-}
-
-void xf_near_destroy(xf_near *near, const xf_allocator *allocator) {
-    for (size_t i = 0; i < XF_SHARDS; i++)
-        xf_table_destroy(&near->shards[i].requests, allocator);
-}
-
-static uint64_t near_now_ns(const xf_store *store) {
-    const xfetch_config *config = &store->config;
+static uint64_t near_now_ns(const xf_kept *kept) {
+    const xfetch_config *config = &kept->records->env->config;
     return config->now_ns ? xf_min(config->now_ns(config->user), XF_NEVER - 1) : xf_boot_ns();
+}
+
+static xf_kept *kept_of(const xf_read *read) {
+    return read->write.writes->kept;
 }
 
 /* ---- Requests in flight ---- */
 
-static xf_near_shard *lock_shard(xf_store *store, xf_key key) {
-    xf_near_shard *shard = &store->near.shards[xf_shard_of(key.hash)];
-    xf_lock(&shard->mutex);
-    return shard;
-}
-
-static xf_op *request_of(xf_node *node) {
-    return node ? XF_CONTAINER(node, xf_op, near.node) : NULL;
-}
-
-#define EACH_REQUEST(request, shard, like)                                                         \
-    for (xf_op * (request) = request_of(xf_table_find(&(shard)->requests, like)); (request);       \
-         (request) = request_of(xf_table_match((request)->near.node.next, like)))
-
 /* Rule 1: the time and the count are taken before anything is sent. */
-static void prepare_request(xf_op *op, bool reads) {
-    op->near = (xf_near_hold){.node = xf_key_node(op->key),
-                              .sent_ns = near_now_ns(op->store),
-                              .changes = atomic_load(&op->store->changes.count),
-                              .reads = reads};
-    xf_list_init(&op->near.followers);
+static void prepare(xf_near_request *request, xf_read *read) {
+    *request = (xf_near_request){.read = read,
+                                 .sent_ns = near_now_ns(kept_of(read)),
+                                 .changes = atomic_load(&kept_of(read)->changes)};
+    xf_list_init(&request->followers);
 }
 
-static void list_request(xf_op *op) {
-    prepare_request(op, false);
-    xf_near_shard *shard = lock_shard(op->store, op->key);
-    xf_table_add(&shard->requests, &op->near.node, &op->store->allocator);
+/* With the shard's mutex. */
+static xf_busy_key *enter(xf_near_request *request) {
+    xf_key_user *user = &request->read->write.access->user;
+    request->number = ++user->shard->sequence;
+    return xf_key_use(user);
+}
+
+static void begin(xf_near_request *request, xf_read *read) {
+    xf_shard *shard = read->write.access->user.shard;
+    prepare(request, read);
+    xf_lock(&shard->mutex);
+    enter(request);
     xf_unlock(&shard->mutex);
 }
-
-/* Rule 2, for the key's requests that were sent no later than `sent_ns`. */
-static void overtake(xf_near_shard *shard, xf_key key, uint64_t sent_ns) {
-    xf_node like = xf_key_node(key);
-    EACH_REQUEST (request, shard, &like)
-        request->near.overtaken |= request->near.sent_ns <= sent_ns;
-}
-
-void xf_near_drop(xf_store *store, xf_key key) {
-    xf_near_shard *shard = lock_shard(store, key);
-    overtake(shard, key, XF_NEVER);
-    xf_memory_remove(store->copies, key.hash, key.data, key.size);
-    xf_unlock(&shard->mutex);
-}
-
-/* ---- Making copies ---- */
 
 /* The next fetch begins early enough to be back in time, which keeps a hot key's callers off the
  * network. Only a backend with `submit` can do that without a thread to wait for it. */
-static xf_entry *prepare_copy(const xf_op *op, const xf_view *view) {
-    const xf_store *store = op->store;
-    uint64_t now_ns = near_now_ns(store), bound_ns = store->config.near_ms * XF_MS;
-    uint64_t until_ns = xf_add(op->near.sent_ns, bound_ns);
+static xf_entry *prepare_copy(const xf_near_request *request, const xf_view *view) {
+    xf_kept *kept = kept_of(request->read);
+    const xf_backend *backend = kept->records->backend;
+    uint64_t now_ns = near_now_ns(kept), bound_ns = backend->env->config.near_ms * XF_MS;
+    uint64_t until_ns = xf_add(request->sent_ns, bound_ns);
     if (!view->header || xf_is_marker(view) || now_ns >= until_ns)
         return NULL;
-    unsigned char *header;
     xf_entry *entry;
-    xf_near_trailer *trailer =
-        xf_prepare_copy(store->copies, op->key, view, sizeof *trailer, &header, &entry);
+    xf_near_trailer *trailer = xf_prepare_copy(kept->copies, request->read->write.access->key, view,
+                                               sizeof *trailer, &entry);
     if (!trailer)
         return NULL;
-    uint64_t trip_ns = xf_span(op->near.sent_ns, now_ns);
+    uint64_t trip_ns = xf_span(request->sent_ns, now_ns);
     uint64_t lead_ns = xf_min(xf_max(bound_ns / 16, 2 * trip_ns), bound_ns / 2);
-    *trailer = (xf_near_trailer){.refill_ns = until_ns - (store->methods.submit ? lead_ns : 0),
-                                 .changes = op->near.changes,
-                                 .clock_offset = xf_store_record_ns(store) - now_ns,
+    *trailer = (xf_near_trailer){.refill_ns = until_ns - (backend->methods.submit ? lead_ns : 0),
+                                 .changes = request->changes,
+                                 .clock_offset = xf_backend_now_ns(backend) - now_ns,
                                  .value_size = view->size,
                                  .until_ns = until_ns};
     return entry;
 }
 
-/* Takes a request off the list. `view` is what it has learned that the key holds, which may be
- * nothing; or NULL if it has learned nothing. */
-static void end_request(xf_op *op, const xf_view *view, bool wrote) {
-    xf_memory *copies = op->store->copies;
-    xf_key key = op->key;
-    xf_entry *copy = view ? prepare_copy(op, view) : NULL;
-    xf_near_shard *shard = lock_shard(op->store, key);
-    xf_table_remove(&shard->requests, &op->near.node);
-    bool installs = copy && !op->near.overtaken;
-    if (wrote || (view && !op->near.overtaken)) {
-        overtake(shard, key, wrote ? XF_NEVER : op->near.sent_ns);
+/* Rule 2. `view` is what the request has learned that the key holds, which may be nothing; or NULL
+ * if it has learned nothing. One that `wrote` overtakes all others, and any other those before it.
+ */
+static void end(xf_near_request *request, const xf_view *view, bool wrote) {
+    xf_access *access = request->read->write.access;
+    xf_memory *copies = kept_of(request->read)->copies;
+    xf_key key = access->key;
+    xf_entry *copy = view ? prepare_copy(request, view) : NULL;
+    xf_lock(&access->user.shard->mutex);
+    struct xf_busy_state *state = &access->user.entry->is;
+    bool overtaken = request->number <= state->overtaken, installs = copy && !overtaken;
+    if (state->read == request)
+        state->read = NULL;
+    if (wrote || (view && !overtaken)) {
+        state->overtaken = wrote ? access->user.shard->sequence : request->number;
         if (!installs ||
-            xf_memory_publish(copies, key.hash, copy, op->batch->now.record_ns) != XFETCH_OK)
+            xf_memory_publish(copies, key.hash, copy, xf_access_now(access).record_ns) != XFETCH_OK)
             xf_memory_remove(copies, key.hash, key.data, key.size);
     }
-    xf_unlock(&shard->mutex);
+    xf_key_leave(&access->user);
+    xf_unlock(&access->user.shard->mutex);
     if (copy && !installs)
         xf_memory_discard(copies, copy);
 }
 
 /* ---- Using copies ---- */
 
-static bool pin_copy(xf_store *store, unsigned lane, xf_key key, uint64_t now_ns, xf_view *view,
-                     xf_near_trailer **trailer) {
+static xf_near_trailer *pin_copy(xf_kept *kept, unsigned lane, xf_key key, uint64_t now_ns,
+                                 xf_view *view) {
     xfetch_record copy;
-    if (!xf_memory_get(store->copies, lane, key.hash, key.data, key.size, &copy))
-        return false;
-    xf_near_trailer *found = xf_copy_extra(&copy, sizeof *found);
-    size_t size = (size_t)found->value_size;
-    if (now_ns >= found->until_ns ||
-        !xf_unchanged_since(&store->changes, copy.data, size, found->changes)) {
-        xf_record_drop(&copy);
-        return false;
-    }
-    *view = xf_view_of(&copy, size);
-    *trailer = found;
-    return true;
+    if (!xf_memory_get(kept->copies, lane, key.hash, key.data, key.size, &copy))
+        return NULL;
+    xf_near_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
+    *view = xf_view_of(&copy, (size_t)trailer->value_size);
+    if (now_ns < trailer->until_ns && xf_kept_is_current(kept, view, &trailer->changes))
+        return trailer;
+    xf_view_drop(view);
+    return NULL;
 }
 
-static void refill(xf_store *store, xf_key key) {
+typedef struct refill {
+    xf_access access;
+    xf_read read;
+    xf_near_request request;
+} refill;
+
+static bool run_refill(xf_runner *runner) {
+    refill *self = XF_CONTAINER(runner, refill, access.runner);
+    XF_BEGIN(runner);
+    XF_AWAIT(xf_near_read(&self->request, &self->read, false));
+    xf_view_drop(&self->read.view);
+    XF_END;
+}
+
+static void start_refill(xf_writes *writes, xf_key key) {
     int cancel_state = xf_cancel_hold();
-    xf_op *op = xf_detached_new(store, sizeof *op, key);
-    if (op) {
+    refill *self = xf_detached_new(writes->records, sizeof *self, key);
+    if (self) {
         xf_batch batch;
-        xf_batch_init(&batch, store, xf_store_now(store));
-        xf_batch_start(&batch, op, xf_near_read, xf_detached_free);
+        self->read.write = (xf_write){.writes = writes, .access = &self->access};
+        xf_batch_init(&batch, writes->records->backend, xf_backend_now(writes->records->backend));
+        xf_batch_start(&batch, &self->access.runner, run_refill, xf_detached_free);
         xf_batch_run(&batch);
     }
     xf_cancel_restore(cancel_state);
 }
 
-bool xf_near_peek(xf_store *store, unsigned lane, xf_key key, xf_view *view) {
-    uint64_t now_ns = near_now_ns(store);
-    xf_near_trailer *trailer;
-    if (!pin_copy(store, lane, key, now_ns, view, &trailer))
-        return false;
-    if (now_ns >= atomic_load(&trailer->refill_ns) &&
+bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view) {
+    uint64_t now_ns = near_now_ns(writes->kept);
+    xf_near_trailer *trailer = pin_copy(writes->kept, lane, key, now_ns, view);
+    if (trailer && now_ns >= atomic_load(&trailer->refill_ns) &&
         now_ns >= atomic_exchange(&trailer->refill_ns, trailer->until_ns))
-        refill(store, key);
-    return true;
+        start_refill(writes, key);
+    return trailer != NULL;
 }
 
 /* ---- Reading ---- */
 
-/* A read in flight whose answer would be as good as a copy to the operation, or NULL. */
-static xf_op *read_to_follow(xf_near_shard *shard, const xf_op *op) {
-    EACH_REQUEST (request, shard, &op->near.node)
-        if (request->near.reads && !request->near.overtaken &&
-            request->near.changes == op->near.changes &&
-            op->near.sent_ns < xf_after_ms(request->near.sent_ns, op->store->config.near_ms))
-            return request;
-    return NULL;
+/* Whether the answer to a read in flight would be as good as a copy to the request. */
+static bool could_follow(const xf_near_request *request, const xf_busy_key *entry) {
+    const xf_near_request *leader = entry ? entry->is.read : NULL;
+    uint64_t near_ms = kept_of(request->read)->records->env->config.near_ms;
+    return leader && leader->number > entry->is.overtaken && leader->changes == request->changes &&
+           request->sent_ns < xf_after_ms(leader->sent_ns, near_ms);
 }
 
-/* A follower of a read that was cancelled, or that cannot be shared, makes its own. */
-static void share_answer(xf_op *op, xf_op *follower) {
-    bool cancelled = op->cancelled && atomic_load(op->cancelled);
-    bool was_read = xf_was_read(op->status);
-    follower->near.overtaken =
-        cancelled || (was_read && op->view.header &&
-                      !xf_view_share(&op->store->allocator, &op->view, &follower->fetched));
-    if (!follower->near.overtaken) {
-        follower->status = op->status;
-        follower->verdict = op->verdict;
-        follower->outage = op->outage;
-        follower->io.server = op->io.server;
-        follower->seen_id = was_read ? op->seen_id : follower->seen_id;
+/* The request becomes the key's shared read, or follows that if it may. */
+static void lead_or_follow(xf_near_request *request, bool may_follow) {
+    xf_access *access = request->read->write.access;
+    xf_lock(&access->user.shard->mutex);
+    xf_busy_key *entry = xf_busy_find(access->user.shard, &access->user.room.node);
+    if (!could_follow(request, entry)) {
+        enter(request)->is.read = request;
+    } else if (may_follow) {
+        xf_expect(&access->runner);
+        xf_list_append(&entry->is.read->followers, &request->link);
     }
-    xf_op_wake(follower, op->batch);
+    xf_unlock(&access->user.shard->mutex);
 }
 
-static void after_following(xf_op *op) {
-    if (op->near.overtaken) {
-        xf_shared_read(op);
-        return;
+/* A follower of a read that was not sent, or that cannot be shared, makes its own. */
+static void share_answer(xf_read *read, xf_near_request *follower) {
+    const xf_access *from = read->write.access;
+    xf_access *to = follower->read->write.access;
+    bool was_read = xf_was_read(from->status);
+    follower->served = !(from->cancelled && (atomic_load(from->cancelled) || from->gave_up)) &&
+                       (!was_read || !read->view.header ||
+                        xf_view_share(xf_access_allocator(from), &read->view, &to->fetched));
+    if (follower->served) {
+        to->status = from->status;
+        to->outage = from->outage;
+        to->server = from->server;
+        follower->read->verdict = read->verdict;
+        if (was_read)
+            follower->read->seen_id = read->seen_id;
     }
-    if (xf_was_read(op->status)) {
-        xf_adopt_fetched(op);
-        op->from_copy = true;
-    }
-    xf_return(op);
+    xf_wake(&to->runner, from->runner.batch);
 }
 
-static void after_read(xf_op *op) {
-    end_request(op, xf_was_read(op->status) ? &op->view : NULL, false);
-    for (xf_link *link; (link = xf_list_pop(&op->near.followers));)
-        share_answer(op, XF_CONTAINER(link, xf_op, link));
-    xf_return(op);
-}
-
-void xf_near_read(xf_op *op) {
-    xf_store *store = op->store;
-    bool may_copy = op->copies == XF_ANY_COPIES && !op->has_read;
-    xf_near_trailer *trailer;
-    prepare_request(op, true);
-    if (may_copy &&
-        pin_copy(store, xf_lane(store->lanes), op->key, op->near.sent_ns, &op->fetched, &trailer)) {
-        op->status = XFETCH_OK;
-        after_following(op);
-        return;
+bool xf_near_read(xf_near_request *request, xf_read *read, bool may_copy) {
+    xf_access *access = read->write.access;
+    XF_BEGIN(&access->runner);
+    prepare(request, read);
+    access->status = XFETCH_OK;
+    if (may_copy && pin_copy(kept_of(read), xf_lane(access->records->env->lanes), access->key,
+                             request->sent_ns, &access->fetched))
+        request->served = true;
+    else
+        lead_or_follow(request, may_copy);
+    XF_WAIT;
+    if (request->served) {
+        if (xf_was_read(access->status)) {
+            xf_adopt_fetched(read);
+            read->from_copy = true;
+        }
+        return true;
     }
-    xf_near_shard *shard = lock_shard(store, op->key);
-    xf_op *leader = read_to_follow(shard, op);
-    if (!leader) {
-        xf_then(op, after_read);
-        xf_table_add(&shard->requests, &op->near.node, &store->allocator);
-    } else if (may_copy) {
-        xf_then(op, after_following);
-        xf_list_append(&leader->near.followers, &op->link);
-    }
-    xf_unlock(&shard->mutex);
-    if (!leader || !may_copy)
-        xf_shared_read(op);
+    XF_AWAIT(xf_read_checked(read));
+    if (request->number != 0)
+        end(request, xf_was_read(access->status) ? &read->view : NULL, false);
+    for (xf_link *link; (link = xf_list_pop(&request->followers));)
+        share_answer(read, XF_CONTAINER(link, xf_near_request, link));
+    XF_END;
 }
 
 /* ---- Acquiring and committing ---- */
 
-/* Returns whether the copy of `op->view` is marked as being refreshed by another process, having
- * marked it if asked. */
-static bool is_held_elsewhere(const xf_op *op, bool mark) {
-    xf_store *store = op->store;
-    uint64_t now_ns = near_now_ns(store);
+/* Returns whether the copy of the latest record is noted as being refreshed by another process,
+ * having noted that if asked. */
+static bool is_held_elsewhere(const xf_read *read, bool notes) {
+    xf_kept *kept = kept_of(read);
+    uint64_t now_ns = near_now_ns(kept);
     xf_view copy;
-    xf_near_trailer *trailer;
-    if (!pin_copy(store, xf_lane(store->lanes), op->key, now_ns, &copy, &trailer))
+    xf_near_trailer *trailer =
+        pin_copy(kept, xf_lane(kept->records->env->lanes), read->write.access->key, now_ns, &copy);
+    if (!trailer)
         return false;
-    bool same = xf_view_id(&copy) == xf_view_id(&op->view);
-    if (same && mark)
-        atomic_store(&trailer->held_until_ns, xf_after_ms(now_ns, HELD_MS));
-    bool held = same && now_ns < atomic_load(&trailer->held_until_ns);
+    bool same = xf_view_id(&copy) == xf_view_id(&read->view);
+    if (same && notes)
+        atomic_store(&trailer->held_ns, xf_after_ms(now_ns, HELD_MS));
+    bool held = same && now_ns < atomic_load(&trailer->held_ns);
     xf_view_drop(&copy);
     return held;
 }
 
-static void after_acquire(xf_op *op) {
-    end_request(op, op->answer == XF_FOUND && !op->from_copy ? &op->view : NULL, false);
-    if (op->answer == XF_HELD)
-        is_held_elsewhere(op, true);
-    xf_return(op);
-}
-
 /* A caller that cannot serve its copy goes on to poll, and so comes back having waited. */
-void xf_near_acquire(xf_op *op) {
-    if (op->from_copy && !op->waited && op->shared && is_held_elsewhere(op, false)) {
-        op->answer = XF_HELD;
-        xf_return(op);
-        return;
+bool xf_near_acquire(xf_near_request *request, xf_grant *grant) {
+    xf_read *read = grant->read;
+    XF_BEGIN(&grant->access->runner);
+    if (read->from_copy && !grant->waited && grant->shared && is_held_elsewhere(read, false)) {
+        grant->answer = XF_HELD;
+        grant->watched = false;
+        return true;
     }
-    list_request(op);
-    xf_then(op, after_acquire);
-    xf_shared_acquire(op);
+    begin(request, read);
+    XF_AWAIT(xf_acquire(grant));
+    end(request, grant->answer == XF_FOUND && !read->from_copy ? &read->view : NULL,
+        grant->answer == XF_BACKOFF && grant->failure.final);
+    if (grant->answer == XF_HELD)
+        is_held_elsewhere(read, true);
+    XF_END;
 }
 
-/* Rule 3. */
-static void after_commit(xf_op *op) {
-    bool stored = op->commit == XFETCH_COMMIT_STORE && op->held && op->status == XFETCH_OK;
-    /* Its lease has survived a write that failed, and the result may be from before that write. */
-    bool doomed = xf_is_unconfirmed(&op->store->unconfirmed, op->key);
-    end_request(op, stored && !doomed ? &op->result : NULL, true);
-    xf_return(op);
-}
-
-void xf_near_commit(xf_op *op) {
-    if (op->commit == XFETCH_COMMIT_STORE || op->commit == XFETCH_COMMIT_REMOVE) {
-        list_request(op);
-        xf_then(op, after_commit);
-    }
-    xf_shared_commit(op);
+/* Rule 3. A result leaves no copy if its tags were not read just now, nor if its lease has survived
+ * a write that failed, since it may be from before that write. */
+bool xf_near_commit(xf_near_request *request, xf_grant *grant) {
+    xf_access *access = grant->access;
+    XF_BEGIN(&access->runner);
+    request->number = 0;
+    if (grant->commit == XFETCH_COMMIT_STORE || grant->commit == XFETCH_COMMIT_REMOVE)
+        begin(request, grant->read);
+    XF_AWAIT(xf_commit(grant));
+    bool stored = grant->commit == XFETCH_COMMIT_STORE && grant->held && !grant->doubted &&
+                  access->status == XFETCH_OK &&
+                  !xf_is_unconfirmed(grant->read->write.writes, access->key);
+    if (request->number != 0)
+        end(request, stored ? &grant->result : NULL, true);
+    XF_END;
 }

@@ -1,196 +1,149 @@
 #include "store/store.h"
 
-#include "store/reserved.h"
-
-enum {
-    BACKOFF_SHARE = 16 /* of memory_bytes, which failing keys may take on top of it */
-};
-
-static void stay_silent(void *user, xfetch_log_level level, const char *message) {
-    (void)user;
-    (void)level;
-    (void)message;
-}
-
 /* The host's `changed`. */
 static void take_notice(const xfetch_host *host, const void *key, size_t key_size) {
     xf_store *store = XF_CONTAINER(host, xf_store, host);
     uint64_t hash;
-    if (!store->copies)
+    if (!store->kept.copies)
         return;
     if (!key)
-        xf_changes_note_all(&store->changes);
+        xf_kept_note_all(&store->kept);
     else if (xf_reserved_number(key, key_size, XF_KEY_TAG, &hash))
-        xf_changes_note_tag(&store->changes, hash);
+        xf_kept_note_tag(&store->kept, hash);
     else
-        xf_near_drop(store, xf_store_key(store, key, key_size));
-    XF_COUNT(store, notices);
+        xf_kept_drop_copy(&store->kept, xf_key_of(&store->env, key, key_size));
+    XF_COUNT(&store->env, notices);
 }
 
-/* The journal's ring and the places' bits are allocated once, and reused after a fork. */
-static void start(xf_store *store, uint64_t *ring, uint64_t *place_bits) {
-    xf_timers_init(&store->timers);
-    store->renewals = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    xf_detached_init(&store->detached);
-    xf_io_init(&store->io, store);
-    xf_local_init(&store->local, store->config.memory_bytes / BACKOFF_SHARE);
-    xf_journal_init(&store->journal, ring);
-    xf_places_init(&store->places, store, place_bits);
-    xf_near_init(&store->near);
-    xf_unconfirmed_init(&store->unconfirmed, store);
+/* The layers that have nothing to carry over a fork. */
+static void start(xf_store *store) {
+    xf_busy_init(&store->busy, &store->env);
+    xf_records_init(&store->records, &store->env, &store->backend, &store->busy);
+    xf_journal_init(&store->journal, &store->records);
+    xf_writes_init(&store->writes, &store->records, &store->kept, &store->journal);
+    xf_leases_init(&store->leases, &store->records);
 }
 
-/* Memory is as near as it gets, and without leases a limit can only be this process's. */
-static xfetch_config effective_config(const xfetch_config *given, const xf_store *store) {
-    xfetch_config config = *given;
-    config.allocate = store->allocator.allocate;
-    config.deallocate = store->allocator.deallocate;
-    config.log = config.log ? config.log : stay_silent;
-    if (!config.backend)
-        config.near_ms = 0;
-    unsigned shared = config.max_shared_recomputes;
-    if (!store->methods.acquire && shared > 0 &&
-        (config.max_recomputes == 0 || config.max_recomputes > shared))
-        config.max_recomputes = shared;
-    return config;
-}
-
-/* Opens the table of records or of near copies, if the store has either. */
-static bool open_memory(xf_store *store, xfetch_config config) {
-    store->lanes = &store->own_lanes;
-    if (config.backend && store->config.near_ms == 0)
-        return true;
-    if (config.backend)
-        config.memory_bytes -= xf_kept_bytes(&config);
-    xf_memory *memory = xf_memory_new(&config, &store->hasher);
-    *(config.backend ? &store->copies : &store->memory) = memory;
-    if (memory)
-        store->lanes = xf_memory_lanes(memory);
-    return memory != NULL;
-}
-
+/* Memory is as near as it gets. */
 bool xf_store_init(xf_store *store, const xfetch_config *config,
                    const xfetch_backend_methods *methods,
                    void (*wake)(const xfetch_host *host, const void *key, size_t key_size)) {
-    xf_hasher_init(&store->hasher);
-    store->backend = config->backend;
-    store->methods = *methods;
-    store->allocator = xf_allocator_of(config);
-    store->config = effective_config(config, store);
-    store->host = (xfetch_host){&store->config, wake, take_notice};
-
-    bool needs_ring = config->tags && !methods->perform;
-    size_t place_bytes = methods->acquire ? xf_places_bytes(config) : 0;
-    uint64_t *ring =
-        needs_ring ? xf_alloc(&store->allocator, XF_JOURNAL_LENGTH * sizeof *ring) : NULL;
-    uint64_t *place_bits = place_bytes > 0 ? xf_alloc(&store->allocator, place_bytes) : NULL;
-    if ((needs_ring && !ring) || (place_bytes > 0 && !place_bits) || !open_memory(store, *config)) {
-        xf_free(&store->allocator, ring);
-        xf_free(&store->allocator, place_bits);
+    xfetch_config *own = &store->env.config;
+    xf_env_init(&store->env, config);
+    if (own->outage_ms == XFETCH_AUTO)
+        own->outage_ms = own->near_ms;
+    if (!own->backend)
+        own->near_ms = 0;
+    store->host = (xfetch_host){own, wake, take_notice};
+    start(store);
+    if (!xf_backend_open(&store->backend, &store->env, methods) ||
+        !xf_kept_init(&store->kept, &store->records))
         return false;
-    }
-    start(store, ring, place_bits);
+    xf_memory *table = store->backend.memory ? store->backend.memory : store->kept.copies;
+    store->env.lanes = table ? xf_memory_lanes(table) : &store->own_lanes;
     return true;
 }
 
 static void listen_for_notices(xf_store *store) {
-    if (store->copies && store->methods.listen)
-        store->methods.listen(store->backend);
+    if (store->kept.copies && store->backend.methods.listen)
+        store->backend.methods.listen(store->backend.given);
 }
 
 void xf_store_attach(xf_store *store) {
-    if (store->methods.attach)
-        store->methods.attach(store->backend, &store->host);
+    if (store->backend.methods.attach)
+        store->backend.methods.attach(store->backend.given, &store->host);
     listen_for_notices(store);
 }
 
-static void each_memory(xf_store *store, void (*act)(xf_memory *memory)) {
-    xf_memory *memories[] = {store->memory, store->copies, atomic_load(&store->kept)};
-    for (size_t i = 0; i < sizeof memories / sizeof *memories; i++)
-        if (memories[i])
-            act(memories[i]);
-}
-
 void xf_store_after_fork(xf_store *store) {
-    uint64_t *ring = store->journal.ring, *place_bits = store->places.ours;
-    memset(&store->counts, 0, offsetof(xf_store, own_lanes) - offsetof(xf_store, counts));
-    start(store, ring, place_bits);
-    each_memory(store, xf_memory_after_fork);
-    if (store->methods.after_fork)
-        store->methods.after_fork(store->backend);
+    xf_env_after_fork(&store->env);
+    start(store);
+    xf_kept_after_fork(&store->kept);
+    xf_backend_after_fork(&store->backend);
     listen_for_notices(store);
 }
 
 void xf_store_destroy(xf_store *store) {
-    if (store->places.ours)
-        xf_places_close(&store->places);
-    xf_timers_stop(&store->timers);
-    xf_detached_drain(&store->detached);
-    xf_unconfirmed_close(&store->unconfirmed);
-    xf_io_stop(&store->io);
-    if (store->methods.close)
-        store->methods.close(store->backend);
-    each_memory(store, xf_memory_free);
-    xf_near_destroy(&store->near, &store->allocator);
-    xf_local_destroy(&store->local, &store->allocator);
-    xf_free(&store->allocator, store->journal.ring);
-    xf_free(&store->allocator, store->places.ours);
-}
-
-static xfetch_status clear(xf_store *store) {
-    xf_local_clear(&store->local, &store->allocator);
-    xfetch_status status = store->memory ? XFETCH_OK : store->methods.clear(store->backend);
-    if (status == XFETCH_INVALID || status == XFETCH_UNSUPPORTED)
-        return status;
-    if (status == XFETCH_BACKEND_FAILED)
-        XF_COUNT(store, backend_errors);
-    xf_changes_note_all(&store->changes);
-    each_memory(store, xf_memory_clear);
-    return status;
-}
-
-xfetch_status xf_store_clear(xf_store *store) {
-    if (!store->memory && !store->methods.clear)
-        return XFETCH_UNSUPPORTED;
-    atomic_fetch_add(&store->clears, 1);
-    xfetch_status status = clear(store);
-    atomic_fetch_sub(&store->clears, 1);
-    return status;
+    xf_timers_stop(&store->env.timers);
+    xf_detached_drain(&store->records);
+    xf_writes_close(&store->writes);
+    xf_backend_close(&store->backend);
+    xf_kept_destroy(&store->kept);
+    xf_busy_destroy(&store->busy);
 }
 
 void xf_store_stats(xf_store *store, xfetch_counters *counters) {
-#define REPORT(name) counters->name = atomic_load(&store->counts.name)
-    REPORT(too_large);
-    REPORT(damaged);
-    REPORT(backend_errors);
-    REPORT(leases_lost);
-    REPORT(unconfirmed_lost);
-    REPORT(notices);
-    REPORT(outage_answers);
-    REPORT(shared_waits);
-    REPORT(tag_misses);
-    REPORT(tag_overflows);
-    REPORT(tag_overruns);
-#undef REPORT
-    counters->unconfirmed = atomic_load(&store->unconfirmed.count);
-    if (store->memory) {
-        xf_memory_sweep(store->memory, xf_store_record_ns(store));
-        xf_memory_usage(store->memory, counters);
-    }
-    if (store->methods.usage)
-        store->methods.usage(store->backend, counters);
+    xf_env_stats(&store->env, counters);
+    counters->unconfirmed = atomic_load(&store->writes.unconfirmed);
+    xf_backend_usage(&store->backend, counters);
 }
 
-uint64_t xf_store_record_ns(const xf_store *store) {
-    if (store->methods.now_ns)
-        return xf_min(store->methods.now_ns(store->backend), XF_NEVER - 1);
-    if (store->config.now_ns)
-        return xf_min(store->config.now_ns(store->config.user), XF_NEVER - 1);
-    return store->memory ? xf_now_ns() : xf_clock_ns(CLOCK_REALTIME);
+/* A value that goes into another is always checked, since a tag that has been evicted would keep
+ * that one from being stored. */
+static xf_verdict check_in_memory(xf_store *store, unsigned lane, xf_copies copies, xf_view *view) {
+    xfetch_record record = xf_view_record(view, false);
+    _Atomic uint64_t *checked = xf_tags_note_of(&record);
+    uint64_t note = xf_tags_note(&store->kept);
+    if (copies == XF_ANY_COPIES && atomic_load(checked) == note)
+        return XF_TAGS_CURRENT;
+    xf_verdict verdict = xf_check_by_peeking(&store->writes, lane, view);
+    atomic_store(checked, verdict == XF_TAGS_CURRENT ? note : 0);
+    return verdict;
 }
 
-xf_time xf_store_now(const xf_store *store) {
-    uint64_t steady_ns = xf_now_ns();
-    bool one_clock = store->memory && !store->config.now_ns;
-    return (xf_time){steady_ns, one_clock ? steady_ns : xf_store_record_ns(store)};
+xfetch_status xf_store_peek(xf_store *store, unsigned lane, xf_key key, xf_copies copies,
+                            xf_view *view) {
+    if (store->kept.copies && copies == XF_ANY_COPIES)
+        return xf_near_peek(&store->writes, lane, key, view) ? XFETCH_OK : XFETCH_BUSY;
+    if (xf_is_unconfirmed(&store->writes, key))
+        return XFETCH_BUSY;
+    xfetch_status status = xf_backend_peek(&store->backend, lane, key, view);
+    if (status != XFETCH_OK || xf_record_is_plain(view->header))
+        return status;
+    xf_verdict verdict = store->backend.memory ? check_in_memory(store, lane, copies, view)
+                                               : xf_check_by_peeking(&store->writes, lane, view);
+    if (verdict < XF_TAGS_UNKNOWN)
+        return XFETCH_OK;
+    xf_view_drop(view);
+    return XFETCH_BUSY;
+}
+
+/* ---- Routines ---- */
+
+static xf_op *op_of(xf_runner *runner) {
+    return XF_CONTAINER(runner, xf_op, access.runner);
+}
+
+static bool has_copies(const xf_op *op) {
+    return op->read.write.writes->kept->copies != NULL;
+}
+
+bool xf_store_get(xf_runner *runner) {
+    xf_op *op = op_of(runner);
+    xf_read *read = &op->read;
+    XF_BEGIN(runner);
+    read->verdict = XF_TAGS_CURRENT;
+    XF_AWAIT(has_copies(op)
+                 ? xf_near_read(&op->near, read, read->copies == XF_ANY_COPIES && !op->has_read)
+                 : xf_read_checked(read));
+    op->has_read = true;
+    if (read->verdict == XF_TAGS_UNKNOWN)
+        op->access.status = XFETCH_BACKEND_FAILED;
+    if (xf_view_left_ns(&read->view, runner->batch->now.record_ns) == 0 && xf_recall_result(read))
+        op->access.status = XFETCH_OK;
+    XF_END;
+}
+
+bool xf_store_acquire(xf_runner *runner) {
+    xf_op *op = op_of(runner);
+    return has_copies(op) ? xf_near_acquire(&op->near, &op->grant) : xf_acquire(&op->grant);
+}
+
+bool xf_store_commit(xf_runner *runner) {
+    xf_op *op = op_of(runner);
+    return has_copies(op) ? xf_near_commit(&op->near, &op->grant) : xf_commit(&op->grant);
+}
+
+bool xf_store_mutate(xf_runner *runner) {
+    return xf_mutate(&op_of(runner)->read.write);
 }

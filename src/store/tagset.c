@@ -25,7 +25,7 @@ static xf_tag *slot_for(const xf_tag_set *set, uint64_t hash) {
     return &set->slots[at];
 }
 
-bool xf_tags_have(const xf_tag_set *set, uint64_t hash) {
+static bool has_tag(const xf_tag_set *set, uint64_t hash) {
     return set->count > 0 && slot_for(set, hash)->hash != 0;
 }
 
@@ -43,7 +43,7 @@ static bool grow(xf_tag_set *set, const xf_allocator *allocator) {
 }
 
 static xf_tag *find_or_add(xf_tag_set *set, const xf_allocator *allocator, uint64_t hash) {
-    if (xf_tags_have(set, hash))
+    if (has_tag(set, hash))
         return slot_for(set, hash);
     if (set->count == XF_MOST_TAGS) {
         xf_tags_taint(set, XF_TAINT_OVERFLOW);
@@ -62,7 +62,7 @@ static xf_tag *find_or_add(xf_tag_set *set, const xf_allocator *allocator, uint6
 bool xf_tags_name(xf_tag_set *set, const xf_allocator *allocator, const void *name, size_t size) {
     xf_tag *tag = find_or_add(set, allocator, xf_tag_hash(name, size));
     if (!tag)
-        return set->taint == XF_TAINT_OVERFLOW;
+        return set->lineage.taint == XF_TAINT_OVERFLOW;
     if (tag->name)
         return true;
     size = (size_t)xf_min(size, XF_TAG_NAME_SIZE);
@@ -86,20 +86,34 @@ static void inherit(xf_tag_set *set, const xf_allocator *allocator, xf_record_ta
         tag->soft = from.soft;
     } else if (tag->hard != from.hard) {
         xf_tags_taint(set, XF_TAINT_DISCARDED);
-    } else if (tag->soft != from.soft) {
-        set->stale = true;
+    } else if (tag->soft == 0) {
+        tag->soft = from.soft;
+    } else if (from.soft != 0 && tag->soft != from.soft) {
+        set->lineage.stale = true;
     }
 }
 
-void xf_tags_inherit(xf_tag_set *set, const xf_allocator *allocator, const xf_view *view) {
+void xf_tags_inherit(xf_tag_set *set, const xf_allocator *allocator, const xf_view *view,
+                     bool renews) {
     xf_record_tags tags = xf_view_tags(view);
-    for (size_t i = 0; i < tags.count; i++)
-        inherit(set, allocator, xf_record_tag_at(tags, i));
+    for (size_t i = 0; i < tags.count; i++) {
+        xf_record_tag tag = xf_record_tag_at(tags, i);
+        if (renews && view->expiry & XFETCH_RECORD_EXPIRED)
+            tag.soft = 0;
+        inherit(set, allocator, tag);
+    }
+}
+
+void xf_tags_descend(xf_tag_set *set, xf_lineage from) {
+    xf_lineage *own = &set->lineage;
+    xf_tags_taint(set, from.taint);
+    own->stale |= from.stale;
+    if (from.kept_ns != 0 && (own->kept_ns == 0 || from.kept_ns < own->kept_ns))
+        own->kept_ns = from.kept_ns;
 }
 
 void xf_tags_merge(xf_tag_set *set, const xf_allocator *allocator, const xf_tag_set *inherited) {
-    xf_tags_taint(set, inherited->taint);
-    set->stale |= inherited->stale;
+    xf_tags_descend(set, inherited->lineage);
     XF_EACH_TAG (tag, inherited)
         inherit(set, allocator, (xf_record_tag){tag->hash, tag->hard, tag->soft});
 }

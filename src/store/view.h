@@ -31,6 +31,16 @@ static inline xf_view xf_view_of(const xfetch_record *record, size_t size) {
                      record->pin};
 }
 
+/* Records in memory have no checksum, and need no checking. */
+static inline xf_view xf_memory_view(const xfetch_record *record) {
+    return xf_view_of(record, xf_record_value_size(record->data, record->size, false));
+}
+
+/* The id of whatever a backend has lent, sound or not, as a swap compares it. */
+static inline uint64_t xf_lent_id(const xfetch_record *record) {
+    return record->size >= XFETCH_RECORD_HEADER_SIZE ? xf_record_id(record->data) : 0;
+}
+
 static inline const void *xf_view_value(const xf_view *view) {
     return xf_record_value(view->header);
 }
@@ -55,8 +65,13 @@ static inline uint64_t xf_view_left_ns(const xf_view *view, uint64_t now_ns) {
     return (int64_t)view->expiry > (int64_t)now_ns ? view->expiry - now_ns : 0;
 }
 
+/* When nothing may use the record any more. */
+static inline uint64_t xf_view_death_ns(const xf_view *view) {
+    return xf_after_ms(xf_view_expiry_ns(view), xf_record_stale_ms(view->header));
+}
+
 /* A number that any write of the key changes, an expire included. It is 0 for no record. */
-static inline uint64_t xf_view_mark(const xf_view *view) {
+static inline uint64_t xf_view_stamp(const xf_view *view) {
     return view->header ? xf_record_id(view->header) +
                               xf_record_field(view->header, XFETCH_RECORD_EXPIRY_OFFSET, 8)
                         : 0;
@@ -92,5 +107,37 @@ xfetch_status xf_draft_fill(xf_draft *draft, const xf_allocator *allocator, cons
 
 /* Turns a draft into a record, and leaves the draft empty. */
 xf_view xf_draft_seal(xf_draft *draft, const xf_header *header, bool checksum);
+
+/* These change a record that its caller has made, and has yet to share. The second returns false
+ * without memory. */
+void xf_view_set_expiry(xf_view *view, uint64_t expiry);
+bool xf_view_retain(xf_view *view, const xf_allocator *allocator, uint64_t keep_ms, bool checksum);
+
+/* ---- The marker ----
+ *
+ * It says that a key's last result could not be stored: its TTL was 0, or it was too large.
+ * Processes that waited for each other's leases would then only take turns, which is slower than no
+ * cache at all. So while the marker lasts they recompute side by side, with no lease.
+ *
+ * It is a not-found record with a TTL of 0, which is never fresh and never served. Any write of the
+ * key replaces or changes it, so a recompute that finds the same marker at its end knows that no
+ * write came between. */
+
+bool xf_is_marker(const xf_view *view);
+
+/* Whether the view shows a marker that still applies. */
+bool xf_marker_applies(const xf_view *view, uint64_t now_ns);
+
+/* Whether a marker is past the half of its life, and should be replaced. */
+bool xf_marker_is_old(const xf_view *marker, uint64_t now_ns);
+
+/* Whether a result is at least as large as the one that the marker says did not fit. */
+bool xf_marker_refuses(const xf_view *marker, const xf_view *result);
+
+uint64_t xf_marker_life_ms(const xf_view *marker);
+
+/* Makes the marker for a result. Returns false without memory. */
+bool xf_marker_new(const xf_allocator *allocator, const xf_view *result, bool too_large,
+                   uint64_t now_ns, xf_view *marker);
 
 #endif

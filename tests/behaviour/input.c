@@ -123,7 +123,10 @@ static void bad_policy_is_invalid_even_on_a_hit(fixture *f) {
     REFUSE(strategy = 0);
     REFUSE(strategy = XFETCH_BACKGROUND);
     REFUSE(strategy = XFETCH_DIRECT);
-    REFUSE(strategy |= 32);
+    REFUSE(strategy = XFETCH_DETACH);
+    REFUSE(strategy |= 64);
+    REFUSE(max_age_ms = UINT64_MAX);
+    REFUSE(keep_ms = UINT64_MAX);
     REFUSE(beta = NAN);
     REFUSE(beta = INFINITY);
     REFUSE(beta = -0.1);
@@ -154,9 +157,14 @@ static void value_or_batch_over_its_limit_is_refused_unread(fixture *f) {
     const size_t size = XFETCH_MAX_VALUE_SIZE + 1;
     xfetch_async *loop = open_loop(f);
     xfetch_item item = {.status = XFETCH_BUSY};
+    set(f, "k", "old");
     assert_int_equal(xfetch_set(f->cache, "k", 1, NULL, "", size), XFETCH_TOO_LARGE);
-    assert_int_equal(xfetch_async_set(loop, "k", 1, NULL, "", size, ticket_done, NULL),
-                     XFETCH_TOO_LARGE);
+    assert_status(peek(f, "k"), XFETCH_NOT_FOUND);
+    set(f, "k", "old");
+    ticket write = {.f = f};
+    assert_ok(xfetch_async_set(loop, "k", 1, NULL, "", size, ticket_done, &write));
+    assert_status(await_answer(loop, &write), XFETCH_TOO_LARGE);
+    assert_status(peek(f, "k"), XFETCH_NOT_FOUND);
     assert_int_equal(
         xfetch_get_many(f->cache, &item, XFETCH_MAX_BATCH + 1, NULL, origin_recompute_many, NULL),
         XFETCH_TOO_LARGE);

@@ -4,10 +4,16 @@
 #include "support/tagging.h"
 
 enum {
-    OUTAGE_MS = 1000 /* the default */
+    OUTAGE_MS = 1000
 };
 
+static void keep_results(fixture *f) {
+    f->config.outage_ms = OUTAGE_MS;
+    reopen(f);
+}
+
 static void hot_key_is_recomputed_once_in_outage_ms(fixture *f) {
+    keep_results(f);
     f->tap.down = true;
     for (unsigned strategy = XFETCH_LOCK; strategy <= XFETCH_STALE; strategy *= 2) {
         reopen(f);
@@ -24,6 +30,7 @@ static void hot_key_is_recomputed_once_in_outage_ms(fixture *f) {
 
 static void every_front_end_keeps_and_uses_them(fixture *f) {
     static const char *const keys[] = {"by get", "by loop", "by batch"};
+    keep_results(f);
     f->tap.down = true;
     assert_recomputed(get(f, keys[0]));
     assert_recomputed(get_by_loop(f, keys[1]));
@@ -37,6 +44,7 @@ static void every_front_end_keeps_and_uses_them(fixture *f) {
 }
 
 static void result_is_kept_no_longer_than_its_ttl(fixture *f) {
+    keep_results(f);
     f->tap.down = true;
     f->policy.ttl_ms = 100;
     assert_recomputed(get(f, "k"));
@@ -49,6 +57,7 @@ static void result_is_kept_no_longer_than_its_ttl(fixture *f) {
 }
 
 static void not_found_is_kept_too(fixture *f) {
+    keep_results(f);
     f->tap.down = true;
     f->origin.not_found = true;
     assert_status(get(f, "k"), XFETCH_NOT_FOUND);
@@ -56,15 +65,14 @@ static void not_found_is_kept_too(fixture *f) {
     assert_int_equal(f->origin.calls, 1);
 }
 
-static void nothing_is_kept_with_outage_ms_of_zero(fixture *f) {
-    f->config.outage_ms = 0;
-    reopen(f);
+static void nothing_is_kept_by_default(fixture *f) {
     f->tap.down = true;
     assert_recomputed(get(f, "k"));
     assert_recomputed(get(f, "k"));
 }
 
 static void direct_call_does_not_use_them(fixture *f) {
+    keep_results(f);
     f->tap.down = true;
     assert_recomputed(get(f, "k"));
     f->policy.strategy |= XFETCH_DIRECT;
@@ -72,6 +80,7 @@ static void direct_call_does_not_use_them(fixture *f) {
 }
 
 static void old_result_stands_in_as_any_old_value_does(fixture *f) {
+    keep_results(f);
     f->tap.down = true;
     f->policy.strategy = XFETCH_STALE;
     assert_recomputed(get(f, "k"));
@@ -91,6 +100,7 @@ static void old_result_stands_in_as_any_old_value_does(fixture *f) {
 }
 
 static void write_here_drops_a_kept_result_and_revokes_a_running_one(fixture *f) {
+    keep_results(f);
     xfetch_status (*const writes[])(xfetch_cache *, const void *, size_t) = {
         xfetch_invalidate, xfetch_expire, xfetch_invalidate_tag, xfetch_expire_tag};
     f->tap.down = true;
@@ -128,6 +138,7 @@ static void results_are_dropped_and_never_written_when_the_backend_returns(fixtu
 
 /* As on a server that is full or read-only. */
 static void result_is_kept_when_reads_work_and_no_lease_can_be_had(fixture *f) {
+    keep_results(f);
     f->tap.leases_fail = f->tap.writes_fail = true;
     assert_recomputed(get(f, "k"));
     assert_hit(get(f, "k"));
@@ -137,6 +148,7 @@ static void result_is_kept_when_reads_work_and_no_lease_can_be_had(fixture *f) {
 
 /* A server that is full still removes keys. */
 static void removal_that_succeeds_drops_no_other_keys_result(fixture *f) {
+    keep_results(f);
     f->tap.leases_fail = f->tap.writes_fail = true;
     assert_recomputed(get(f, "k"));
     f->tap.writes_fail = false;
@@ -146,6 +158,7 @@ static void removal_that_succeeds_drops_no_other_keys_result(fixture *f) {
 }
 
 static void results_stay_within_memory_bytes(fixture *f) {
+    keep_results(f);
     f->config.memory_bytes = 128 << 10;
     reopen(f);
     f->tap.down = true;
@@ -161,7 +174,7 @@ int main(int argc, char **argv) {
         ON(TAPPED, every_front_end_keeps_and_uses_them),
         ON(TAPPED, result_is_kept_no_longer_than_its_ttl),
         ON(TAPPED, not_found_is_kept_too),
-        ON(TAPPED, nothing_is_kept_with_outage_ms_of_zero),
+        ON(TAPPED, nothing_is_kept_by_default),
         ON(TAPPED, direct_call_does_not_use_them),
         ON(TAPPED, old_result_stands_in_as_any_old_value_does),
         ON(TAPPED, write_here_drops_a_kept_result_and_revokes_a_running_one),

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum {
-    JOURNAL_SIZE = 4096
+    JOURNAL_SIZE = 1 << 20
 };
 
 static void (*const tag_writes[])(xfetch_cache *, const char *) = {invalidate_tag, expire_tag};
@@ -291,7 +291,7 @@ int main(int argc, char **argv) {
         ON(ANY, result_whose_tag_expired_meanwhile_is_stored_as_stale),
         ON(ANY, writes_of_other_tags_and_earlier_writes_leave_a_recompute_alone),
         ON(ANY, waiter_who_came_after_the_write_gets_a_new_value),
-        ON(SANITIZED ? LOCAL | SHM : ANY, recompute_that_outlasts_the_journal_is_not_stored),
+        ON(SANITIZED ? 0 : LOCAL, recompute_that_outlasts_the_journal_is_not_stored),
         ON(SHARED, no_write_is_lost_at_any_step_of_a_get),
         ON(SHARED, no_write_is_lost_when_a_commit_comes_between_its_steps),
         ON(SHARED, expiry_never_revives_a_tag_that_is_invalidated_between_its_steps),

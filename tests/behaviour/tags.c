@@ -334,7 +334,7 @@ static void storage_levels_off_when_tags_are_endless(fixture *f) {
     assert_in_range(f->hooks.live_bytes, 1, level + level / 4);
 }
 
-/* The journal is one key of a bounded size, and may stay. */
+/* The journal is a head and a page here. */
 static void keys_of_tags_expire_on_the_server(fixture *f) {
     f->config.now_ns = NULL;
     reopen_with_tags(f);
@@ -349,8 +349,8 @@ static void keys_of_tags_expire_on_the_server(fixture *f) {
         keys += strtol(server_command(*server, count, "1e18", prefix.text) + 1, NULL, 10);
         lasting += strtol(server_command(*server, count, "0", prefix.text) + 1, NULL, 10);
     }
-    assert_int_equal(keys, 5);
-    assert_in_range(lasting, 0, 1);
+    assert_int_equal(keys, 6);
+    assert_int_equal(lasting, 0);
 }
 
 /* ---- Bad input and limits ---- */

@@ -1,9 +1,7 @@
 /* The record is read and written as docs/format.md says. */
 #include "base/record.h"
 #include "conformance/samples.h"
-#include "store/marker.h"
-#include "store/reserved.h"
-#include "store/tag.h"
+#include "store/writes.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -238,7 +238,8 @@ static void run_round(const site *place, const xfetch_config *config, uint64_t s
                           .shares_tags = true,
                           .max_shared_recomputes = config->max_shared_recomputes,
                           .near_ms = config->near_ms,
-                          .outage_ms = config->outage_ms,
+                          .outage_ms = config->outage_ms == XFETCH_AUTO ? config->near_ms
+                                                                        : config->outage_ms,
                           .retry_ns = 2000 * MS,
                           .slack_ns = 50 * MS,
                           .prompt_ns = 5000 * MS,
@@ -295,6 +296,7 @@ static void promises_hold_with_near_copies_and_tags(site *place) {
 static void promises_hold_under_a_limit_for_the_fleet(site *place) {
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.max_shared_recomputes = 3;
+    config.outage_ms = 1000;
     run_rounds(place, &config);
 }
 

@@ -10,13 +10,14 @@ endif()
 
 # The core's own sources, with its invariants checked and with prelude.h before each.
 set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB core_sources CONFIGURE_DEPENDS ${src}/api/*.c ${src}/engine/*.c ${src}/store/*.c
+file(GLOB core_sources CONFIGURE_DEPENDS ${src}/api/*.c ${src}/engine/*.c ${src}/limits/*.c
+     ${src}/store/*.c
      ${src}/backends/memory/*.c ${src}/backends/common/*.c ${src}/base/*.c ${src}/os/linux/clock.c)
 add_library(xf_simulated_core OBJECT ${core_sources})
 target_include_directories(xf_simulated_core PRIVATE ${PROJECT_SOURCE_DIR}/include ${src})
 target_compile_definitions(xf_simulated_core PRIVATE XF_CHECKED=1)
 # The journal of tags is short, so that a recompute can outlast it.
-target_compile_definitions(xf_simulated_core PRIVATE XF_JOURNAL_LENGTH=4)
+target_compile_definitions(xf_simulated_core PRIVATE XF_JOURNAL_PAGE=2 XF_JOURNAL_PAGES=3)
 target_compile_options(xf_simulated_core PRIVATE
     -fexceptions -include ${CMAKE_CURRENT_SOURCE_DIR}/prelude.h)
 set_target_properties(xf_simulated_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -45,8 +45,8 @@ static bool is_about_a_lease(const xfetch_operation *operation) {
 }
 
 static void tell_outcome(const process *p, const xfetch_operation *operation) {
-    static const char *const kinds[] = {"get",     "set",   "remove", "expire",
-                                        "acquire", "renew", "commit", "swap"};
+    static const char *const kinds[] = {"get",   "set",    "remove", "expire", "acquire",
+                                        "renew", "commit", "swap",   "append", "remove if"};
     static const char *const commits[] = {" keep", " store", " remove", " failure"};
     static const char *const answers[] = {"unknown", "ok",   "found",    "backoff",
                                           "held",    "lost", "too large"};
@@ -155,6 +155,7 @@ static bool exchange(client *c, xfetch_operation *operation) {
     }
     operation->status = heard.status;
     operation->holder = heard.holder;
+    operation->size = heard.size;
     lease->answer = heard.lease.answer;
     lease->error = heard.lease.error;
     lease->backoff_ms = heard.lease.backoff_ms;
@@ -417,5 +418,6 @@ xfetch_backend *backend_open(process *p) {
     }
     c->methods.perform = s->backend >= BACKEND_PERFORM ? perform : NULL;
     c->methods.submit = s->backend >= BACKEND_SUBMIT ? submit : NULL;
+    c->methods.last_kind = s->all_kinds ? XFETCH_OP_REMOVE_IF : 0;
     return &c->backend;
 }

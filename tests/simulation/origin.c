@@ -69,7 +69,9 @@ static uint64_t duration_ns(run *r) {
 
 /* Tags are named last of all, which is the hardest case: a write may have come and gone by then. */
 static void name_tags(const run *r, xfetch_job *job, history_job *noted) {
-    noted->tags = one_in(r->inner ? 2 : 8) ? 0 : 1 + (unsigned)below((1 << MAX_TAGS) - 1);
+    noted->tags = !world.settings.config.tags || one_in(r->inner ? 2 : 8)
+                      ? 0
+                      : 1 + (unsigned)below((1 << MAX_TAGS) - 1);
     for (unsigned tag = 1; tag < 1 << MAX_TAGS; tag *= 2)
         if (noted->tags & tag &&
             xfetch_job_tag(job, &(unsigned char){(unsigned char)tag}, 1) != XFETCH_OK)
@@ -82,8 +84,7 @@ static void name_tags(const run *r, xfetch_job *job, history_job *noted) {
 
 static void give_result(const run *r, xfetch_job *job, history_event *event) {
     history_job *noted = &event->job;
-    if (world.settings.config.tags)
-        name_tags(r, job, noted);
+    name_tags(r, job, noted);
     noted->not_found = happens(NOT_FOUND);
     if (noted->not_found) {
         xfetch_job_set_not_found(job);

@@ -20,6 +20,7 @@ static void choose_backend(settings *s) {
     s->latency_ns = remote ? PICK(0, 2, 4) * XF_MS : 0;
     s->watch = one_in(2);
     s->get_many = one_in(2);
+    s->all_kinds = !one_in(4);
     s->peek = s->latency_ns == 0 && one_in(2);
     s->listen = one_in(2);
     s->strict_leases = one_in(2);
@@ -223,7 +224,7 @@ static history_verdict judge(void) {
                     .count = world.event_count,
                     .leases = s->backend >= BACKEND_LEASES,
                     .names_holders = s->backend >= BACKEND_PERFORM,
-                    .shares_tags = s->backend >= BACKEND_PERFORM,
+                    .shares_tags = s->backend >= BACKEND_LEASES,
                     .max_shared_recomputes = s->config.max_shared_recomputes,
                     .near_ms = s->config.near_ms,
                     .outage_ms = s->config.outage_ms,

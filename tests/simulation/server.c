@@ -131,6 +131,27 @@ static xfetch_status swap(entry *e, const xfetch_lease *lease) {
     return XFETCH_BUSY;
 }
 
+static xfetch_status append(entry *e, xfetch_operation *operation) {
+    const xfetch_record *more = &operation->lease.record;
+    if (e->has.size == 0)
+        return XFETCH_NOT_FOUND;
+    unsigned char *record = realloc(e->record, e->has.size + more->size);
+    if (!record)
+        err(EXIT_FAILURE, NULL);
+    memcpy(record + e->has.size, more->data, more->size);
+    e->record = record;
+    operation->size = e->has.size += more->size;
+    return XFETCH_OK;
+}
+
+static xfetch_status remove_if(entry *e, const xfetch_lease *lease) {
+    if (e->has.size > 0 && field(e, XFETCH_RECORD_ID_OFFSET) == lease->seen_id) {
+        e->has.size = 0;
+        backend_announce(e->key, e->key_size);
+    }
+    return XFETCH_OK;
+}
+
 static xfetch_status remove_key(entry *e) {
     e->has.size = 0;
     revoke_token(e);
@@ -158,6 +179,7 @@ static xfetch_lease_answer acquire(entry *e, xfetch_operation *operation, const 
     if (world.now_ns < e->has.backoff_until_ns) {
         world.tallies[LEASE_BACKOFF]++;
         lease->error = e->has.error;
+        lease->failures = e->has.failures;
         lease->backoff_ms = (e->has.backoff_until_ns - world.now_ns + XF_MS - 1) / XF_MS;
         return XFETCH_LEASE_BACKOFF;
     }
@@ -212,8 +234,14 @@ void server_apply(const process *sender, xfetch_operation *operation) {
     case XFETCH_OP_SET:
         operation->status = set(e, lease);
         break;
-    default:
+    case XFETCH_OP_SWAP:
         operation->status = swap(e, lease);
+        break;
+    case XFETCH_OP_APPEND:
+        operation->status = append(e, operation);
+        break;
+    case XFETCH_OP_REMOVE_IF:
+        operation->status = remove_if(e, lease);
         break;
     case XFETCH_OP_REMOVE:
         operation->status = remove_key(e);
@@ -267,14 +295,15 @@ void server_evict(void) {
         e->has = (struct contents){0};
 }
 
-/* The expiry is spared: a backend rewrites it in place, so no checksum covers it. */
+/* The expiry is spared: a backend rewrites it in place, so no checksum covers it. Nor is a page of
+ * the journal cut between two entries, which would leave a sound page. */
 void server_damage(void) {
     entry *e = victim_of(DAMAGED);
     if (!e || e->has.size == 0)
         return;
     size_t at = (size_t)below(e->has.size);
     if (at >= XFETCH_RECORD_EXPIRY_OFFSET && at < XFETCH_RECORD_HEADER_SIZE)
-        e->has.size = 1 + (size_t)below(e->has.size - 1);
+        e->has.size = (size_t)below(e->has.size - 1) | 1;
     else
         e->record[at]++;
 }

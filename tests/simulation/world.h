@@ -48,6 +48,7 @@ typedef struct settings {
     uint32_t processes, keys;
     backend_kind backend;
     bool watch, get_many, peek, listen; /* the backend has these methods */
+    bool all_kinds;                     /* its `perform` knows those after the swap too */
     bool strict_leases;  /* a token is lost when its lease ends, and not only when it is replaced */
     bool keeps_records;  /* for longer than it is asked to */
     uint64_t latency_ns; /* the longest that a request or a reply takes, unless it is late */

@@ -185,7 +185,7 @@ static void parameters_override_the_config_on_every_backend(void **state) {
         given.max_recomputes = given.max_waiters = 77;
         xfetch_cache *cache;
         assert_int_equal(xfetch_open_url(url, &given, &cache, NULL), XFETCH_OK);
-        const xfetch_config *config = &cache->engine.store.config;
+        const xfetch_config *config = &cache->engine.store.env.config;
         assert_true(config->max_waiters == 77 && config->max_recomputes == 3);
         assert_true(config->workers == 2 && config->tags && config->outage_ms == 5);
         assert_true(config->memory_bytes == 1 << 20 && config->memory_entries == 9);

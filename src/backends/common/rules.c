@@ -24,6 +24,7 @@ static xf_change acquire(xf_lease_state *state, const xf_rule_input *input,
     if (now_ns < state->backoff_end_ns) {
         lease->answer = XFETCH_LEASE_BACKOFF;
         lease->error = state->error;
+        lease->failures = state->failures;
         lease->backoff_ms = xf_ms_until(now_ns, state->backoff_end_ns);
         return XF_CHANGE_NOTHING;
     }

@@ -1,11 +1,16 @@
 #include "os/clock.h"
 
-uint64_t xf_boot_clock_update(xf_boot_clock *clock, uint64_t tick) {
-    uint64_t now_ns = xf_boot_ns();
-    uint64_t known_ns = atomic_load(&clock->boot_ns);
-    /* A thread that was delayed here must not replace a later reading with its own. */
-    while (known_ns < now_ns && !atomic_compare_exchange_weak(&clock->boot_ns, &known_ns, now_ns))
+/* A thread that was delayed must not replace a later reading with its own. */
+static void raise_to(_Atomic uint64_t *known, uint64_t now) {
+    uint64_t before = atomic_load(known);
+    while (before < now && !atomic_compare_exchange_weak(known, &before, now))
         continue;
+}
+
+uint64_t xf_boot_clock_update(xf_boot_clock *clock, uint64_t tick) {
+    uint64_t boot_ns = xf_boot_ns(), steady_ns = xf_now_ns();
+    raise_to(&clock->boot_ns, boot_ns);
+    raise_to(&clock->lead_ns, boot_ns > steady_ns ? boot_ns - steady_ns : 0);
     atomic_store(&clock->tick, tick);
-    return now_ns;
+    return boot_ns;
 }

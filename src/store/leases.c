@@ -1,0 +1,151 @@
+#include "store/leases.h"
+
+#include "base/message.h"
+
+enum {
+    LEASE_MS = 2000,
+    LEASE_ROUND_TRIPS = 4, /* on top of that, so that a distant holder has time to renew */
+    RENEWALS_PER_LEASE = 4 /* so that two in a row may fail */
+};
+
+/* One request. It has its own key, because the commit does not wait for it. */
+typedef struct xf_renewal {
+    xf_access access;
+    xf_leases *leases;
+    xf_lease *lease; /* NULL once the holder has stopped */
+    uint64_t sent_ns;
+} xf_renewal;
+
+void xf_leases_init(xf_leases *leases, xf_records *records) {
+    *leases = (xf_leases){.records = records, .mutex = PTHREAD_MUTEX_INITIALIZER};
+}
+
+xfetch_lease *xf_prepare_acquire(xf_lease *lease, uint64_t hold_ms) {
+    xf_access *access = lease->access;
+    xfetch_lease *request = xf_prepare_request(access, XFETCH_OP_ACQUIRE);
+    uint64_t trip_ms = atomic_load(&lease->leases->round_trip_ms);
+    lease->sent_ns = xf_access_now(access).steady_ns;
+    lease->until_ns = 0; /* until it is renewed, it cannot be said to lapse */
+    request->token = lease->token = xf_new_token(access->user.shard);
+    request->lease_ms = xf_min(LEASE_MS + LEASE_ROUND_TRIPS * trip_ms, hold_ms);
+    access->runner.io.hold_ms = hold_ms;
+    return request;
+}
+
+xfetch_lease *xf_prepare_commit(xf_lease *lease, xfetch_commit commit) {
+    xfetch_lease *request = xf_prepare_request(lease->access, XFETCH_OP_COMMIT);
+    request->token = lease->token;
+    request->commit = commit;
+    return request;
+}
+
+/* ---- Renewing ---- */
+
+static uint64_t end_ns(const xf_lease *lease) {
+    return xf_after_ms(lease->sent_ns, lease->lease_ms);
+}
+
+void xf_note_lost_lease(xf_lease *lease, uint64_t now_ns) {
+    if (lease->until_ns == 0 || lease->lapsed || now_ns < end_ns(lease) ||
+        end_ns(lease) >= lease->until_ns)
+        return;
+    lease->lapsed = true;
+    XF_REPORT(lease->leases->records->env, leases_lost, lease->access->key,
+              "its lease ran out before it could be renewed, so the result is not stored");
+}
+
+/* Does nothing when the lease already reaches its end. */
+static bool renew_later(xf_lease *lease, uint64_t last_try_ns) {
+    return xf_max(end_ns(lease), last_try_ns) >= lease->until_ns ||
+           xf_timers_set(&lease->leases->records->env->timers, &lease->timer,
+                         xf_after_ms(last_try_ns, lease->lease_ms / RENEWALS_PER_LEASE + 1));
+}
+
+static void tell_holder(xf_renewal *renewal, xf_lease *lease) {
+    xfetch_lease_answer answer = xf_reply(&renewal->access)->lease.answer;
+    lease->renewal = NULL;
+    if (answer == XFETCH_LEASE_LOST) {
+        xf_note_lost_lease(lease, xf_access_now(&renewal->access).steady_ns);
+        if (lease->lost)
+            lease->lost(lease);
+        return;
+    }
+    if (answer == XFETCH_LEASE_OK)
+        lease->sent_ns = renewal->sent_ns;
+    else
+        XF_COUNT(lease->leases->records->env, backend_errors);
+    renew_later(lease, renewal->sent_ns);
+}
+
+/* It cannot end before its batch runs, so it may be started with the mutex held. */
+static bool renew(xf_runner *runner) {
+    xf_renewal *renewal = XF_CONTAINER(runner, xf_renewal, access.runner);
+    XF_BEGIN(runner);
+    xf_send(runner);
+    XF_WAIT;
+    pthread_mutex_lock(&renewal->leases->mutex);
+    if (renewal->lease)
+        tell_holder(renewal, renewal->lease);
+    pthread_mutex_unlock(&renewal->leases->mutex);
+    XF_END;
+}
+
+static void begin_renewal(xf_batch *batch, xf_lease *lease) {
+    uint64_t now_ns = batch->now.steady_ns;
+    xf_renewal *renewal =
+        xf_detached_new(lease->leases->records, sizeof *renewal, lease->access->key);
+    if (!renewal) {
+        renew_later(lease, now_ns);
+        return;
+    }
+    xfetch_lease *request = xf_prepare_request(&renewal->access, XFETCH_OP_RENEW);
+    request->token = lease->token;
+    request->lease_ms = xf_min(lease->lease_ms, xf_span(now_ns, lease->until_ns) / XF_MS + 1);
+    renewal->leases = lease->leases;
+    renewal->lease = lease;
+    renewal->sent_ns = now_ns;
+    lease->renewal = renewal;
+    xf_batch_start(batch, &renewal->access.runner, renew, xf_detached_free);
+}
+
+static void renew_due(xf_timer *const *timers, size_t count) {
+    xf_leases *leases = XF_CONTAINER(timers[0], xf_lease, timer)->leases;
+    xf_batch batch;
+    xf_batch_init(&batch, leases->records->backend, xf_backend_now(leases->records->backend));
+    pthread_mutex_lock(&leases->mutex);
+    for (size_t i = 0; i < count; i++) {
+        xf_lease *lease = XF_CONTAINER(timers[i], xf_lease, timer);
+        if (lease->renewing)
+            begin_renewal(&batch, lease);
+    }
+    pthread_mutex_unlock(&leases->mutex);
+    xf_batch_run(&batch);
+}
+
+/* The estimate of the round trip rises at once, and falls by an eighth with each grant. */
+void xf_renewal_start(xf_lease *lease) {
+    const xf_io *io = &lease->access->runner.io;
+    uint64_t now_ns = xf_access_now(lease->access).steady_ns;
+    _Atomic uint64_t *estimate = &lease->leases->round_trip_ms;
+    uint64_t trip_ms = xf_span(lease->sent_ns, now_ns) / XF_MS;
+    atomic_store(estimate, xf_min(xf_max(trip_ms, atomic_load(estimate) * 7 / 8), LEASE_MS));
+
+    lease->lease_ms = io->operation.lease.lease_ms;
+    lease->until_ns = xf_after_ms(now_ns, io->hold_ms);
+    lease->timer = (xf_timer){.fire = renew_due};
+    lease->renewal = NULL;
+    lease->lapsed = false;
+    lease->renewing = true;
+    if (!renew_later(lease, lease->sent_ns))
+        xf_log(&lease->leases->records->env->config, XFETCH_LOG_WARNING,
+               "cannot start the timer thread, so a slow recompute may lose its lease");
+}
+
+void xf_renewal_stop(xf_lease *lease) {
+    pthread_mutex_lock(&lease->leases->mutex);
+    lease->renewing = false;
+    if (lease->renewal)
+        lease->renewal->lease = NULL;
+    pthread_mutex_unlock(&lease->leases->mutex);
+    xf_timers_cancel(&lease->leases->records->env->timers, &lease->timer);
+}
