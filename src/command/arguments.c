@@ -23,7 +23,7 @@ static const char HELP[] =
     "  check                   try the backend, and name what is wrong or risky\n"
     "  set KEY                 store standard input; takes --ttl and the stale windows\n"
     "  get KEY -- COMMAND...   print COMMAND's output, and run it only on a miss\n"
-    "      --ttl TIME          keep the output for this long (default 60s)\n"
+    "      --ttl TIME          keep output this long, and take none older (default 60s)\n"
     "      --stale TIME        then serve it for this long while COMMAND reruns behind\n"
     "      --stale-if-error TIME  or for this long when COMMAND fails\n"
     "      --wait TIME         wait this long at most for another caller (default no limit)\n"
@@ -169,6 +169,7 @@ static void read_option(parser *p, int letter, const char *word) {
         break;
     case 't':
         read_time(p, letter, &a->policy.ttl_ms);
+        a->policy.max_age_ms = a->policy.ttl_ms;
         break;
     case 's':
         a->policy.strategy = XFETCH_STALE;
