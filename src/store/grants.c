@@ -454,6 +454,8 @@ static bool commit_lease(xf_grant *grant) {
         xf_note_lost_lease(&grant->lease, xf_access_now(access).steady_ns);
     else if (reply != XFETCH_LEASE_OK)
         access->status = xf_tally(access, grant->held ? XFETCH_TOO_LARGE : XFETCH_BACKEND_FAILED);
+    else /* If a request for a tag has failed on this server, that outage is over. */
+        xf_tally(access, XFETCH_OK);
     if (grant->held && has_result(grant)) {
         xf_lock(&access->user.shard->mutex);
         xf_key_changed(&access->user, XF_DID_COMMIT);
