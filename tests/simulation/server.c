@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    MAX_ENTRIES = 32,
+    MAX_ENTRIES = 256,
     MAX_KEY_SIZE = 64
 };
 

@@ -91,12 +91,14 @@ static bool binds(const judge *j, const event *write, const event *get) {
 }
 
 /* Whether a get may have been given a result that its process kept through an outage. Promise 2
- * does not reach those from another process. */
+ * does not reach those from another process. A result whose tags could not be read is kept too,
+ * unless the server has answered the commit of its lease since. */
 static bool may_be_kept(const judge *j, const event *get, const event *maker) {
-    bool leased = j->past->leases && locks(maker);
-    if (!j->past->outage_ms || get->direct || get->process != maker->process ||
-        !recomputed(maker) ||
-        !happened(j, BIT(HISTORY_OUTAGE), maker->process, maker->key, claimed_ns(j, maker),
+    if (!j->past->outage_ms || get->direct || get->process != maker->process || !recomputed(maker))
+        return false;
+    bool leased = j->past->leases && locks(maker) &&
+                  !((maker->job.tags || maker->job.input) && may_be_marked(j, maker));
+    if (!happened(j, BIT(HISTORY_OUTAGE), maker->process, maker->key, claimed_ns(j, maker),
                   leased ? maker->job.start_ns : settled_ns(j, maker)))
         return false;
     return get->source == XFETCH_FROM_STALE || !outlasted_outage_ms(j, get, maker);
