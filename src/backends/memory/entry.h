@@ -56,7 +56,7 @@ typedef struct xf_entry {
  * line to read. Another processor then keeps its copy, and the write waits for it after all. */
 static inline void xf_prefetch_to_write(const void *address) {
 #ifdef __x86_64__
-    __asm__("prefetchw %a0" : : "p"(address));
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
 #else
     __builtin_prefetch(address, 1);
 #endif
