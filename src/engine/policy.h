@@ -50,19 +50,20 @@ typedef enum xf_standing {
 } xf_standing;
 
 /* The rule for a hit. `now_ns` may be up to `lag_ns` behind, and the answer is the worst that the
- * true time could give. A peek has no policy.
+ * true time could give. It must not be before the record was written. A peek has no policy.
  *
  * With a lock, the first half of a TTL is left alone. A busy key with one refresher at a time would
  * otherwise be refreshed without pause. After that, a draw has 53 bits, so -ln(U) is below 37. */
 static XF_ALWAYS_INLINE xf_standing xf_standing_of(const xfetch_policy *policy, const xf_view *view,
                                                    uint64_t now_ns, uint64_t lag_ns) {
-    uint64_t age_ns = xf_span(xf_record_written_ns(view->header), now_ns);
-    uint64_t left_ns = xf_view_left_ns(view, now_ns);
+    uint64_t age_ns = now_ns - xf_record_written_ns(view->header);
     if (policy && XF_UNLIKELY(policy->max_age_ms != XFETCH_FOREVER) &&
         now_ns + lag_ns >= xf_too_old_ns(policy, view))
         return XF_EXPIRED;
-    if (policy && XF_LIKELY(xf_policy_locks(policy)) && XF_LIKELY(left_ns > age_ns + 2 * lag_ns))
+    if (policy && XF_LIKELY(xf_policy_locks(policy)) &&
+        XF_LIKELY(xf_view_left_ns(view, now_ns) > age_ns + 2 * lag_ns))
         return XF_HIT;
+    uint64_t left_ns = xf_view_left_ns(view, now_ns);
     if (XF_UNLIKELY(left_ns <= lag_ns))
         return XF_EXPIRED;
     bool could_win = policy && policy->strategy & XFETCH_EARLY &&

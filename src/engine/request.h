@@ -262,7 +262,9 @@ xf_routine *xf_routine_of(xf_action action);
 /* Whether a record is a hit for a get with this policy. It draws only when a draw could win. */
 static inline bool xf_is_hit(xf_engine *engine, const xfetch_policy *policy, const xf_view *view,
                              uint64_t now_ns) {
-    xf_standing standing = view->header ? xf_standing_of(policy, view, now_ns, 0) : XF_EXPIRED;
+    xf_standing standing = view->header
+                               ? xf_standing_of(policy, view, xf_reading_time_ns(view, now_ns), 0)
+                               : XF_EXPIRED;
     return standing == XF_HIT ||
            (standing == XF_DUE &&
             !xf_refreshes_early(policy, view, now_ns, xf_engine_draw(engine)));

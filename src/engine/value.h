@@ -36,17 +36,11 @@ static inline uint64_t xf_value_id(const xfetch_value *value) {
                        : xf_load_le(&value->private_[3], 8);
 }
 
-/* A coarse clock, or another machine's, may put the write in the future. The value must still not
- * seem to have more than its TTL left. */
-static inline uint64_t xf_reading_time_ns(const xf_view *view, uint64_t now_ns) {
-    return xf_max(now_ns, xf_record_written_ns(view->header));
-}
-
-/* Gives a value the view's pin. If the record may be a not-found, use xf_value_take. */
+/* Gives a value the view's pin, at its reading time. If the record may be a not-found, use
+ * xf_value_take. */
 static XF_ALWAYS_INLINE void xf_value_fill(xfetch_value *value, const xf_view *view,
                                            xfetch_source source, uint64_t now_ns) {
     uint64_t written_ns = xf_record_written_ns(view->header);
-    now_ns = xf_reading_time_ns(view, now_ns);
     value->data = xf_view_value(view);
     value->size = view->size;
     value->age_ms = (now_ns - written_ns) / XF_MS;
@@ -61,7 +55,7 @@ static XF_ALWAYS_INLINE void xf_value_fill(xfetch_value *value, const xf_view *v
 /* The same for any record, with the status that goes with it. */
 static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const xf_view *view,
                                                     xfetch_source source, uint64_t now_ns) {
-    xf_value_fill(value, view, source, now_ns);
+    xf_value_fill(value, view, source, xf_reading_time_ns(view, now_ns));
     return XF_UNLIKELY(xf_record_not_found(view->header)) ? xf_value_not_found(value) : XFETCH_OK;
 }
 

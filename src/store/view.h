@@ -65,6 +65,12 @@ static inline uint64_t xf_view_left_ns(const xf_view *view, uint64_t now_ns) {
     return (int64_t)view->expiry > (int64_t)now_ns ? view->expiry - now_ns : 0;
 }
 
+/* A coarse clock, or another machine's, may put the write in the future. The record must still not
+ * seem to have more than its TTL left. */
+static inline uint64_t xf_reading_time_ns(const xf_view *view, uint64_t now_ns) {
+    return xf_max(now_ns, xf_record_written_ns(view->header));
+}
+
 /* When nothing may use the record any more. */
 static inline uint64_t xf_view_death_ns(const xf_view *view) {
     return xf_after_ms(xf_view_expiry_ns(view), xf_record_stale_ms(view->header));
