@@ -24,6 +24,12 @@ enum {
     XF_RESERVED_KEY_SIZE = 25
 };
 
+/* The entries in a page of the journal, and the pages in its ring. The simulation has fewer. */
+#ifndef XF_JOURNAL_PAGE
+#define XF_JOURNAL_PAGE 512
+#define XF_JOURNAL_PAGES 2048
+#endif
+
 #define XF_RESERVED_PREFIX                                                                         \
     "\xff"                                                                                         \
     "xfetch:"

@@ -72,14 +72,57 @@ static void a_value_in_use_keeps_its_tag_alive(void **state) {
     xfetch_close(cache);
 }
 
+static void write_tags(xfetch_cache *cache, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(xfetch_invalidate_tag(cache, &i, sizeof i), XFETCH_OK);
+}
+
+/* Each time, the journal grows to three times the room that is free, or more. The last values must
+ * take their room back from it. */
 static void writes_of_tags_evict_nothing_from_a_region_with_room(void **state) {
     (void)state;
+    static const struct {
+        size_t bytes, percent;
+    } regions[] = {{64 * KIB, 66}, {256 * KIB, 80}, {MIB, 84}};
+    for (size_t i = 0; i < COUNT(regions); i++) {
+        size_t bytes = regions[i].bytes;
+        unsigned count = (unsigned)(bytes * regions[i].percent / 100 / 328);
+        xfetch_cache *cache = open_tagged(NULL, bytes);
+        get_range(cache, 0, count / 2, "live");
+        write_tags(cache, bytes / 16);
+        get_range(cache, count / 2, count / 2, "live");
+        write_tags(cache, bytes / 16);
+        get_range(cache, 0, count / 2 * 2, "live");
+        assert_int_equal(counters_in(cache).recomputes, count / 2 * 2);
+        xfetch_close(cache);
+    }
+}
+
+typedef struct tag_writer {
+    xfetch_cache *cache;
+    size_t count;
+} tag_writer;
+
+static int write_tags_meanwhile(xfetch_job *job, void *arg) {
+    const tag_writer *writer = arg;
+    write_tags(writer->cache, writer->count);
+    return compute_tagged(job, "slow");
+}
+
+/* docs/tags.md promises three writes for each KiB of the region. */
+static void a_full_region_keeps_enough_of_the_journal_for_a_recompute(void **state) {
+    (void)state;
     xfetch_cache *cache = open_tagged(NULL, BYTES);
-    get_range(cache, 0, BYTES * 8 / 10 / 328, "live");
-    assert_in_range(counters_in(cache).bytes, BYTES * 79 / 100, BYTES);
-    for (unsigned i = 0; i < 50000; i++)
-        assert_int_equal(xfetch_invalidate_tag(cache, &i, sizeof i), XFETCH_OK);
-    assert_int_equal(counters_in(cache).evictions, 0);
+    get_range(cache, 0, 15000, "live");
+    for (unsigned key = 20000; key < 20006; key++) {
+        xfetch_value value;
+        assert_int_equal(xfetch_get(cache, &key, sizeof key, NULL, write_tags_meanwhile,
+                                    &(tag_writer){cache, 3 * BYTES / KIB}, &value),
+                         XFETCH_OK);
+        xfetch_release(&value);
+    }
+    assert_true(counters_in(cache).evictions > 0);
+    assert_int_equal(counters_in(cache).discarded, 0);
     xfetch_close(cache);
 }
 
@@ -123,6 +166,7 @@ int main(void) {
         SHM_TEST(values_that_a_tag_killed_go_before_live_ones),
         SHM_TEST(a_value_in_use_keeps_its_tag_alive),
         SHM_TEST(writes_of_tags_evict_nothing_from_a_region_with_room),
+        SHM_TEST(a_full_region_keeps_enough_of_the_journal_for_a_recompute),
         SHM_TEST(the_counters_forget_what_has_expired_without_a_write),
         SHM_TEST(an_expired_record_without_a_ttl_ends_with_its_stale_window),
     };

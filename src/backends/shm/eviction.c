@@ -8,6 +8,8 @@ enum {
     /* The ring has room while one part in this many is not live. A write then moves 15 words for
      * each of its own at worst, on average. */
     ROOM_SHARE = 16,
+    /* For so many words of the ring, a page of the journal is kept. They take half of that room. */
+    WORDS_PER_PAGE = 2 * ROOM_SHARE * (XF_JOURNAL_PAGE + XF_JOURNAL_PAGE / 8),
     /* A write may move this many words for each of its own, and a few more, and sweep as many. At
      * that rate either gets through the whole ring before half of the margin is used up. */
     WORK_PER_WORD = 2 * MARGIN_SHARE,
@@ -66,8 +68,10 @@ static bool visit_tags(const xf_region *region, const xf_shm_entry *entry, uint6
 /* `has_tags` spares other regions the search. It also protects the values of a backend that wraps
  * this one and renames its keys, whose tags could not be found here. */
 void xf_shm_note_tags(const xf_region *region, const xf_shm_key *key, const xf_shm_entry *stored) {
-    uint64_t hash;
-    if (xf_reserved_number(key->data, key->size, XF_KEY_TAG, &hash)) {
+    uint64_t number;
+    if (xf_reserved_number(key->data, key->size, XF_KEY_JOURNAL_PAGE, &number)) {
+        xf_shm_store(&region->header->newest_page, number);
+    } else if (xf_reserved_number(key->data, key->size, XF_KEY_TAG, &number)) {
         xf_shm_store(&region->header->has_tags, 1);
         if (!stored)
             xf_shm_store(&region->header->tag_died, 1);
@@ -93,7 +97,9 @@ static bool is_held(const xf_shm_writer *writer, const xf_shm_item *item) {
 static void drop(xf_shm_writer *writer, const xf_shm_item *item) {
     xf_shm_word *rest = &writer->region->header->sweep_rest;
     xf_shm_store(rest, xf_span(xf_shm_words_of(&item->entry), xf_shm_load(rest)));
-    if ((item->value & XF_SLOT_RECORD) && !is_dead(writer, item))
+    uint64_t number;
+    if ((item->value & XF_SLOT_RECORD) && !is_dead(writer, item) &&
+        !xf_shm_is_page(writer->region, &item->entry, &number))
         writer->evictions++;
     xf_shm_index_remove(writer->region, item);
 }
@@ -169,14 +175,29 @@ typedef struct tail_pass {
 } tail_pass;
 
 static bool has_room(const tail_pass *pass) {
-    return xf_shm_load(&pass->writer->region->header->live_words) <= pass->most_live;
+    const xf_shm_header *header = pass->writer->region->header;
+    uint64_t pages = xf_shm_load(&header->page_words[0]) + xf_shm_load(&header->page_words[1]);
+    return xf_shm_load(&header->live_words) <= pass->most_live + pages;
+}
+
+/* The page after the last to be written counts as new, since a slow writer may have been last. */
+static bool is_new_page(const xf_region *region, uint64_t number) {
+    return (xf_shm_load(&region->header->newest_page) + 1 - number) % XF_JOURNAL_PAGES <=
+           1 + region->ring_words / WORDS_PER_PAGE;
 }
 
 /* Whether the live entry at the tail gets another lap. If so, this pays for it. */
 static bool earns_lap(tail_pass *pass, xf_shm_item *item, uint64_t words) {
-    if (is_dead(pass->writer, item) || words > xf_ring_free_words(pass->writer->region))
+    const xf_region *region = pass->writer->region;
+    if (is_dead(pass->writer, item) || words > xf_ring_free_words(region))
         return false;
     bool held = is_held(pass->writer, item);
+    uint64_t number;
+    if (xf_shm_is_page(region, &item->entry, &number)) {
+        held = is_new_page(region, number);
+        if (!held && xf_shm_load(&region->header->live_words) > pass->most_live)
+            return false;
+    }
     if (pass->work == 0) {
         if (!held || pass->lease_moves == 0)
             return false;
@@ -195,9 +216,7 @@ static bool earns_lap(tail_pass *pass, xf_shm_item *item, uint64_t words) {
 /* A record's tags get one use more than it has, so that they outlast it. Hits do not see to that,
  * since one on a near copy reads no tags. */
 static void give_lap(const xf_region *region, xf_shm_item *item) {
-    xf_ring_append_again(region, &item->entry, item->entry.size);
-    xf_shm_index_point(item->slot, &item->entry,
-                       item->value & (XF_SLOT_RECORD | XF_SLOT_LEASE | XF_SLOT_USES));
+    xf_shm_index_move(region, item);
     if (xf_shm_words_of(&item->entry) > region->ring_words / MARGIN_SHARE)
         xf_shm_store(&region->header->largest_end, xf_shm_load(&region->header->head));
     if (item->value & XF_SLOT_RECORD)
@@ -211,6 +230,7 @@ static bool advance_tail(tail_pass *pass) {
     if (!xf_ring_entry_at(region, tail, &item.entry))
         return false;
     uint64_t words = xf_shm_words_of(&item.entry);
+    bool ends_lap = item.entry.offset + words >= region->ring_words;
     if (xf_shm_index_find_slot(region, &item)) {
         if (earns_lap(pass, &item, words)) {
             give_lap(region, &item);
@@ -220,6 +240,8 @@ static bool advance_tail(tail_pass *pass) {
                 pass->work = xf_span(words, pass->work);
         }
     }
+    if (ends_lap)
+        xf_shm_store(&region->header->page_words[tail / region->ring_words % 2], 0);
     xf_shm_publish(&region->header->tail, tail + words);
     xf_shm_note_progress(region);
     return true;

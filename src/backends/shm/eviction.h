@@ -4,6 +4,9 @@
  * gets another lap, and a held lease always does. Otherwise an entry gets a lap for each time that
  * it was used, up to three, which is the CLOCK algorithm.
  *
+ * Pages of the journal of tags only borrow the room that other entries leave. They do not count
+ * against those, and when room is short, all but the newest few go at the tail.
+ *
  * An entry dies unnoticed when its time passes or one of its tags is invalidated. A *sweep* goes
  * through the ring and removes such entries, so that they do not make the region look full. */
 #ifndef XF_SHM_EVICTION_H

@@ -95,13 +95,16 @@ typedef struct xf_shm_writer {
 /* Finds the slot that points to `item->entry`. Returns false if the entry is dead. */
 bool xf_shm_index_find_slot(const xf_region *region, xf_shm_item *item);
 
-/* Points a slot to an entry that has been appended. `flags` are its kind and uses. */
-void xf_shm_index_point(xf_shm_word *slot, const xf_shm_entry *entry, uint64_t flags);
-
 /* Makes an appended entry live, in place of `old`, which may be only an empty slot. */
 void xf_shm_index_replace(const xf_region *region, const xf_shm_item *old,
                           const xf_shm_entry *entry, unsigned kind);
 void xf_shm_index_remove(const xf_region *region, const xf_shm_item *item);
+
+/* Whether an entry is a page of the journal of tags. If so, it fills in the number in its key. */
+bool xf_shm_is_page(const xf_region *region, const xf_shm_entry *entry, uint64_t *number);
+
+/* Appends a live entry again, with the uses that `item->value` has now. */
+void xf_shm_index_move(const xf_region *region, xf_shm_item *item);
 
 /* Makes every entry void, with one store. Their slots are freed as the tail reaches them. */
 void xf_shm_index_clear(const xf_region *region);

@@ -70,6 +70,10 @@ typedef struct xf_shm_header {
     alignas(64) xf_shm_word watched; /* a bit for each class of keys that has waiters */
     atomic_int releases;             /* rises when a lease in a watched class is freed */
     uint64_t pid_namespace;          /* of the processes that have it open, or 0 if unknown */
+    /* The part of `live_words` that is pages of the journal of tags, in the even and the odd laps.
+     * Each starts again from 0 when the tail leaves its lap, so that no miscount lasts. */
+    xf_shm_word page_words[2];
+    xf_shm_word newest_page; /* the number in its key */
 
     alignas(256) xf_robust_mutex lock;
 
