@@ -1,9 +1,12 @@
 #include "store/adapter.h"
 
+#include "base/monitor.h"
+
 enum {
     FEW = 16, /* requests that go together without allocating */
     GROUPED_AT_ONCE = 128,
-    SWAP_LEASE_MS = 2000
+    SWAP_LEASE_MS = 2000,
+    SWAP_PATIENCE_MS = SWAP_LEASE_MS / 8
 };
 
 static xf_io *io_of(xf_link *link) {
@@ -42,7 +45,16 @@ xfetch_status xf_backend_decode(const xf_backend *backend, xfetch_record *record
 
 /* ---- Blocking methods ---- */
 
-/* A compare and swap made of a lease, which keeps other swaps out and which any write revokes. */
+static void pause_briefly(void) {
+    xf_monitor monitor;
+    xf_monitor_init(&monitor);
+    xf_monitor_lock(&monitor);
+    xf_monitor_wait(&monitor, xf_after_ms(xf_now_ns(), 1));
+    xf_monitor_unlock(&monitor);
+}
+
+/* A compare and swap made of a lease, which keeps other swaps out and which any write revokes. A
+ * caller has only so many tries, so this waits for a rival who has yet to change anything. */
 static xfetch_status swap_under_lease(const xf_backend *backend, const xfetch_lease *swap) {
     const xfetch_backend_methods *methods = &backend->methods;
     xfetch_lease lease = {.key = swap->key,
@@ -50,7 +62,12 @@ static xfetch_status swap_under_lease(const xf_backend *backend, const xfetch_le
                           .token = xf_record_id(swap->record.data), /* which is random */
                           .lease_ms = SWAP_LEASE_MS,
                           .force = 1};
-    methods->acquire(backend->given, &(xfetch_lease *){&lease}, 1);
+    for (uint64_t end_ns = xf_after_ms(xf_now_ns(), SWAP_PATIENCE_MS);; pause_briefly()) {
+        lease.answer = XFETCH_LEASE_UNKNOWN;
+        methods->acquire(backend->given, &(xfetch_lease *){&lease}, 1);
+        if (lease.answer != XFETCH_LEASE_HELD || xf_now_ns() >= end_ns)
+            break;
+    }
     if (lease.answer != XFETCH_LEASE_OK)
         return lease.answer == XFETCH_LEASE_UNKNOWN ? XFETCH_BACKEND_FAILED : XFETCH_BUSY;
 

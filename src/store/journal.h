@@ -5,7 +5,7 @@
  * On a backend with leases, the journal is a ring of pages there, and a head that names the newest.
  * Writers append to that page, so they do not take turns. Each page has a random id and the id of
  * the one before it, so a reader notices any that was lost or replaced. A process has one read of
- * the journal in flight at most, and those who come meanwhile share the next.
+ * the journal and one append in flight at most, and those who come meanwhile share the next.
  *
  * On any other backend, it is a table in this process. */
 #ifndef XF_STORE_JOURNAL_H
@@ -20,28 +20,47 @@ typedef struct xf_tag_writes {
     size_t size, count;
 } xf_tag_writes;
 
+/* Those who wait to read the journal, or to add to it. One leads, and works for several. */
+typedef struct xf_journal_queue {
+    bool busy;
+    xf_link waiting;
+    xf_link served; /* only the leader uses it */
+} xf_journal_queue;
+
+/* One who is in such a queue. */
+typedef struct xf_ticket {
+    xf_link link;
+    xf_access *access;
+    bool leads;
+    xfetch_status status;
+} xf_ticket;
+
 typedef struct xf_journal {
     xf_records *records;
-
     xf_mutex mutex; /* guards the rest */
-    bool being_read;
-    xf_link bookmarks;   /* in the backend, those that wait for a read; otherwise all, in order */
-    uint64_t last_page;  /* that the head was seen to name. Only the reader uses it. */
-    uint64_t end, floor; /* in this process: the next position, and the first that is known */
+
+    /* In the backend. */
+    xf_journal_queue reads, adds;
+    uint64_t last_page; /* that the head was seen to name. Only the reader uses it. */
+
+    /* In this process. */
+    xf_link bookmarks;   /* oldest first */
+    uint64_t end, floor; /* the next position, and the first that is known */
     xf_tag_writes writes;
 } xf_journal;
 
 typedef struct xf_bookmark {
-    xf_link link;
+    xf_ticket ticket;
     uint64_t position;
-    uint64_t page_id; /* 0 if the journal could not be read */
-
-    /* While it waits for a read. */
-    xf_access *access;
+    uint64_t page_id;       /* 0 if the journal could not be read */
     const xf_tag_set *tags; /* to check; or NULL, to be set */
-    bool leads;
     xf_verdict verdict;
 } xf_bookmark;
+
+typedef struct xf_addition {
+    xf_ticket ticket;
+    uint64_t entry;
+} xf_addition;
 
 void xf_journal_init(xf_journal *journal, xf_records *records);
 
@@ -55,7 +74,8 @@ bool xf_bookmark_check(xf_journal *journal, xf_access *access, xf_bookmark *book
 /* Every bookmark that was set must be removed. */
 void xf_bookmark_remove(xf_journal *journal, xf_bookmark *bookmark);
 
-/* A routine that adds a write of a tag, with the outcome in `access->status`. */
-bool xf_journal_add(xf_journal *journal, xf_access *access, uint64_t hash, bool hard);
+/* A routine that adds a write of a tag, with the outcome in `addition->ticket.status`. */
+bool xf_journal_add(xf_journal *journal, xf_access *access, xf_addition *addition, uint64_t hash,
+                    bool hard);
 
 #endif

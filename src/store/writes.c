@@ -90,9 +90,9 @@ static bool replace_soft_nonce(xf_write *write) {
 static bool write_tag(xf_write *write, uint64_t hash) {
     xf_access *access = write->access;
     XF_BEGIN(&access->runner);
-    XF_AWAIT(
-        xf_journal_add(write->writes->journal, access, hash, write->mutation != XF_MUTATE_EXPIRE));
-    write->journal_status = access->status;
+    XF_AWAIT(xf_journal_add(write->writes->journal, access, &write->addition, hash,
+                            write->mutation != XF_MUTATE_EXPIRE));
+    access->status = XFETCH_OK;
     if (write->mutation == XF_MUTATE_EXPIRE)
         XF_AWAIT(replace_soft_nonce(write));
     if (access->status == XFETCH_BUSY)
@@ -100,7 +100,7 @@ static bool write_tag(xf_write *write, uint64_t hash) {
     if (write->mutation == XF_MUTATE_REMOVE)
         XF_AWAIT(write_key(write, XF_DID_NOTHING));
     if (access->status == XFETCH_OK)
-        access->status = write->journal_status;
+        access->status = write->addition.ticket.status;
     XF_END;
 }
 

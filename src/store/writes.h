@@ -48,8 +48,8 @@ typedef struct xf_write {
     bool unconfirmed;      /* out, from xf_confirm */
 
     uint64_t failed_before; /* the count when it began */
-    xfetch_status journal_status;
-    uint64_t soft; /* the nonce that it is to replace */
+    xf_addition addition;   /* to the journal */
+    uint64_t soft;          /* the nonce that it is to replace */
 } xf_write;
 
 void xf_writes_init(xf_writes *writes, xf_records *records, xf_kept *kept, xf_journal *journal);

@@ -16,10 +16,11 @@ if now_ns < expiry then field = struct.pack('<I4I4', now_ns % 2^32, math.floor(n
 field = string.sub(field, 1, 7) .. string.char(string.byte(field, 8) % 128 + 128)
 redis.call('HSET', key, 'record', string.sub(record, 1, 24) .. field .. string.sub(record, 33))
 
--- A record without a TTL now ends with its stale window, and a second for the clocks to differ.
+-- The record now ends with its stale window, and a second for the clocks to differ.
 local low, high = struct.unpack('<I4B', record, 8)
 local stale_ms = high * 2^32 + low
-if stale_ms < 2^40 - 1 and redis.call('PTTL', key) == -1 then
+local left = redis.call('PTTL', key)
+if stale_ms < 2^40 - 1 and (left == -1 or left > stale_ms + 1000) then
     redis.call('PEXPIRE', key, digits(stale_ms + 1000))
 end
 return OK
