@@ -21,9 +21,13 @@ enum {
  * Describes the failure that the callback is about to return. If the callback succeeds after all,
  * this has no effect. An unknown flag, or a pause out of range, ends the get with ::XFETCH_INVALID.
  *
+ * To fail one job of a batch, call this and give that job no result. If the callback then returns
+ * 0, the code that goes with the message is ::XFETCH_RECOMPUTE_FAILED.
+ *
  * @param job The callback's.
  * @param flags 0, or any of the flags above.
- * @param retry_after_ms The pause before the next recompute. ::XFETCH_AUTO keeps the policy's.
+ * @param retry_after_ms The pause before the next recompute, which does not double. ::XFETCH_AUTO
+ * keeps the policy's. Under ::XFETCH_EARLY alone a key never pauses.
  * @param message For xfetch_value_message(), or NULL. It is copied, and cut to 255 bytes at the end
  * of a UTF-8 character.
  */

@@ -118,6 +118,7 @@ void xf_request_begin_job(xf_request *request) {
     request->job_began = request->now;
     job->deadline_ns = xf_after_ms(request->now.steady_ns, request->policy->recompute_ms);
     job->message[0] = 0;
+    request->op.grant.failure.final = false;
     if (old->header && !xf_record_not_found(old->header) &&
         request->now.record_ns < xf_view_death_ns(old) &&
         (xf_view_left_ns(old, request->now.record_ns) > 0 || xf_record_stale_ms(old->header) > 0))
@@ -137,7 +138,9 @@ void xf_request_end_job(xf_request *request, int code, xf_time now) {
     xf_outcome *outcome = &request->outcome;
     if (outcome->status != XFETCH_OK) /* dropped from inside the callback */
         return;
-    outcome->error = code;
+    /* A message goes with a code, and a job that fails alone in a batch has none of its own. */
+    outcome->error =
+        code == 0 && !job->draft.bytes && job->message[0] ? XFETCH_RECOMPUTE_FAILED : code;
     request->job_ns = job_ns(request, now);
     if (job->fault != XFETCH_OK && (code == 0 || job->fail_flags == XF_BAD_FAIL_FLAGS)) {
         outcome->status = job->fault;
@@ -182,6 +185,8 @@ xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_
         if (status != XFETCH_OK && xf_view_left_ns(view, record_ns) == 0)
             outcome->source = XFETCH_FROM_STALE;
         status = xf_value_take(value, view, outcome->source, record_ns);
+        if (outcome->source == XFETCH_FROM_STALE) /* perhaps only by its reader's max_age_ms */
+            value->ttl_left_ms = 0;
         *view = (xf_view){0};
     }
     value->error = outcome->error;

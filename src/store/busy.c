@@ -71,6 +71,7 @@ typedef struct failing_key {
     int error;
     unsigned count;
     uint64_t until_ns, forget_ns, stamp;
+    bool final;
     char message[];
 } failing_key;
 
@@ -132,7 +133,8 @@ void xf_failure_remember(xf_key_user *user, const xf_failure *failure, uint64_t 
                          .error = failure->error,
                          .count = failure->count,
                          .until_ns = xf_after_ms(now_ns, failure->backoff_ms),
-                         .stamp = stamp};
+                         .stamp = stamp,
+                         .final = failure->final};
     key->forget_ns = xf_after_ms(key->until_ns, failure->keep_ms);
     memcpy(key->message, failure->message, size - sizeof *key);
     xf_table_add(&shard->failures, &key->node, allocator_of(shard));
@@ -150,6 +152,7 @@ uint64_t xf_failure_recall(xf_key_user *user, xf_failure *failure, xf_time now) 
     failure->error = key->error;
     failure->count = key->count;
     failure->backoff_ms = xf_ms_until(backoff_clock_ns(user->shard, now), key->until_ns);
+    failure->final = key->final && failure->backoff_ms > 0;
     memcpy(failure->message, key->message, strlen(key->message) + 1);
     return key->stamp;
 }
