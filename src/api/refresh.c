@@ -38,8 +38,9 @@ xfetch_status xfetch_schedule(xfetch_cache *cache, const void *key, size_t key_s
     xf_guard guard;
     xfetch_status status = xf_check_call(cache, key, key_size, policy, &hashed, &full);
     if (status == XFETCH_OK)
-        status =
-            period_ms == XFETCH_AUTO && full.ttl_ms == 0 ? XFETCH_INVALID : xf_enter(cache, &guard);
+        status = full.max_age_ms == 0 || (period_ms == XFETCH_AUTO && full.ttl_ms == 0)
+                     ? XFETCH_INVALID
+                     : xf_enter(cache, &guard);
     if (status != XFETCH_OK)
         return status;
     status = xf_schedule(&cache->scheduler, hashed, &full,
