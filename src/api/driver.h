@@ -82,6 +82,19 @@ static inline size_t xf_driver_refreshes_wanted(const xf_driver *gets) {
     return count;
 }
 
+/* When the queue had room, a request that still has no work to wait for has met a lack of memory.
+ */
+static inline void xf_driver_fail_detaching(xf_driver *gets) {
+    for (size_t i = 0; i < gets->count; i++) {
+        xf_request *get = &gets->requests[i].request;
+        if (get->state == XF_DETACHING) {
+            get->answered = true;
+            get->outcome.wants_refresh = false;
+            get->outcome.status = XFETCH_NO_MEMORY;
+        }
+    }
+}
+
 /* Needs nothing from the cache, which may be gone. */
 void xf_driver_destroy(xf_driver *driver);
 

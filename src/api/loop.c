@@ -109,9 +109,10 @@ xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, const
         call->batch = *batch;
     xf_driver_init(&call->driver, &on_loop, &async->cache->engine, may_nest,
                    batch ? batch->requests : &call->only);
-    /* Only a job of the same loop is sure to tell this call when it ends. */
-    xf_driver *parent = call->driver.parent;
-    if (parent && (parent->front_end != &on_loop || call_of(parent)->async != async))
+    /* Only a job of a loop, which is then one of this thread's, tells this call when it ends. */
+    xf_driver *nearest = call->driver.in_callback ? xf_enclosing_driver(NULL) : NULL;
+    call->outer = nearest && nearest->front_end == &on_loop ? call_of(nearest) : NULL;
+    if (!call->outer || call->driver.parent != nearest)
         call->driver.parent = NULL;
     xf_list_init(&call->inner);
     xf_list_init(&call->inner_link);
@@ -121,8 +122,8 @@ xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, const
 
 void xf_call_launch(xfetch_call *call) {
     xf_list_append(&call->async->calls, &call->listed);
-    if (call->driver.parent)
-        xf_list_append(&call_of(call->driver.parent)->inner, &call->inner_link);
+    if (call->outer)
+        xf_list_append(&call->outer->inner, &call->inner_link);
     if (advance(call))
         post(&call->driver);
 }
@@ -138,8 +139,11 @@ void xf_call_cancel(xfetch_call *call) {
 }
 
 static void release_inner_calls(xfetch_call *call) {
-    for (xf_link *link; (link = xf_list_pop(&call->inner));)
-        XF_CONTAINER(link, xfetch_call, inner_link)->driver.parent = NULL;
+    for (xf_link *link; (link = xf_list_pop(&call->inner));) {
+        xfetch_call *inner = XF_CONTAINER(link, xfetch_call, inner_link);
+        inner->outer = NULL;
+        inner->driver.parent = NULL;
+    }
 }
 
 /* ---- Answers ---- */
@@ -202,6 +206,7 @@ static void start_refreshes(xfetch_call *get) {
     xfetch_call *refresh = new_refresh(get, count);
     if (refresh)
         xf_driver_add_refreshes(&refresh->driver, &get->driver, &refresh->policy);
+    xf_driver_fail_detaching(&get->driver);
     if (!refresh || refresh->driver.count == 0) {
         xf_backlog_leave(scheduler);
         if (refresh)
@@ -244,7 +249,7 @@ static void leave_frame(void *frame) {
     xf_frame_pop(frame);
 }
 
-/* A get whose parent is not a job of this loop can still reach one that is dispatching the loop. */
+/* A get that no job of a loop made can still reach a callback that is dispatching the loop. */
 static void deliver(xfetch_call *call) {
     if (call->driver.in_callback)
         xf_driver_pass_up(&call->driver);
@@ -252,9 +257,9 @@ static void deliver(xfetch_call *call) {
 }
 
 /* The `done` of a nested call often makes the next one, which is nested just as the first was. */
-static void deliver_within(xfetch_call *call, xf_driver *parent) {
+static void deliver_within(xfetch_call *call, xfetch_call *outer) {
     xf_frame frame;
-    xf_frame_push(&frame, parent, &call_of(parent)->finished);
+    xf_frame_push(&frame, &outer->driver, &outer->finished);
     pthread_cleanup_push(leave_frame, &frame);
     deliver(call);
     pthread_cleanup_pop(1);
@@ -262,8 +267,8 @@ static void deliver_within(xfetch_call *call, xf_driver *parent) {
 
 static void answer(xfetch_call *call) {
     start_refreshes(call);
-    if (call->driver.parent)
-        deliver_within(call, call->driver.parent);
+    if (call->outer)
+        deliver_within(call, call->outer);
     else
         deliver(call);
 }

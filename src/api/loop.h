@@ -29,8 +29,9 @@ struct xfetch_call {
 
     /* The loop's thread alone uses these. */
     xf_link listed; /* in `calls`, and then perhaps in `spares` */
-    /* The gets that its `start` submitted, whose parent it is for as long as its job runs. */
+    /* The gets that its `start` submitted, on any handle, for as long as its job runs. */
     xf_link inner, inner_link;
+    xfetch_call *outer; /* whose `inner` it is in */
     xf_deadline parked;
     xf_progress progress;
     bool in_job; /* started, and the loop has yet to hear of the last finish */

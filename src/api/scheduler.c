@@ -431,12 +431,16 @@ static bool submit_refresh(task *self) {
 void xf_queue_refreshes(xf_scheduler *scheduler, xf_driver *gets, const xfetch_policy *policy,
                         xf_callback callback) {
     size_t count = xf_driver_refreshes_wanted(gets);
-    task *self;
-    if (count == 0 || xf_driver_forked(gets) ||
-        new_refresh(scheduler, count, policy, callback, &self) != XFETCH_OK)
+    if (count == 0 || xf_driver_forked(gets))
         return;
-    xf_driver_add_refreshes(&self->work->driver, gets, &self->policy);
-    submit_refresh(self);
+    task *self;
+    xfetch_status status = new_refresh(scheduler, count, policy, callback, &self);
+    if (status == XFETCH_OK) {
+        xf_driver_add_refreshes(&self->work->driver, gets, &self->policy);
+        submit_refresh(self);
+    }
+    if (status != XFETCH_OVERLOADED)
+        xf_driver_fail_detaching(gets);
 }
 
 xfetch_status xf_queue_refresh(xf_scheduler *scheduler, xf_key key, const xfetch_policy *policy,

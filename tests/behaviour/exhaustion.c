@@ -185,6 +185,68 @@ static void meet_an_outage(fixture *f) {
     f->tap.down = false;
 }
 
+static int keep_or_refuse(xfetch_job *job, void *arg) {
+    (void)arg;
+    if (strcmp(xfetch_job_key(job, NULL), "fresh") != 0)
+        return xfetch_job_keep(job) == XFETCH_NO_MEMORY;
+    xfetch_job_fail(job, XFETCH_FAIL_FINAL, TTL_MS, "revoked");
+    return ORIGIN_ERROR;
+}
+
+static void revalidate_and_reject(fixture *f) {
+    xfetch_value seen;
+    f->origin.script = keep_or_refuse;
+    f->policy.keep_ms = TTL_MS;
+    xfetch_status status =
+        xfetch_get(f->cache, "stale", 5, &f->policy, origin_recompute, &f->origin, &seen);
+    if (status == XFETCH_OK && worked(f, xfetch_invalidate_value(f->cache, "stale", 5, &seen)))
+        assert_false(holds(f, "stale", "old"));
+    xfetch_release(&seen);
+
+    advance_ms(f, 2);
+    xfetch_policy young = f->policy;
+    young.max_age_ms = 1;
+    for (int i = 0; i < 2; i++) {
+        answer got = get_by(BY_GET, f, f->cache, &young, "fresh");
+        if (!f->hooks.allocation.blown)
+            assert_string_equal(last_message, "revoked");
+        if (got.error == ORIGIN_ERROR)
+            assert_status(got, XFETCH_RECOMPUTE_FAILED);
+    }
+    f->origin.script = NULL;
+    f->hooks.allocation.lasting = false;
+    (void)xfetch_invalidate(f->cache, "fresh", 5);
+    advance_ms(f, TTL_MS);
+}
+
+static void detach_work(fixture *f) {
+    f->policy.strategy |= XFETCH_DETACH;
+    assert_sound(f, get(f, long_key));
+    worked(f, refresh(f, "fresh"));
+    AWAIT(f->origin.released == f->origin.retained);
+}
+
+static void get_batches_on_a_loop(fixture *f) {
+    static const unsigned extras[] = {0, XFETCH_BACKGROUND, XFETCH_DETACH};
+    static const char *const letters[] = {"aba", "ac", "dbd"};
+    xfetch_async *loop;
+    if (!worked(f, xfetch_async_open(f->cache, &loop)))
+        return;
+    batch_ticket calls[COUNT(extras)] = {0};
+    for (size_t i = 0; i < COUNT(calls); i++) {
+        calls[i].f = f;
+        f->policy.strategy = XFETCH_STALE | extras[i];
+        if (!worked(f, submit_batch(loop, letters[i], &calls[i])))
+            continue;
+        RUN_UNTIL(loop, calls[i].dones);
+        for (size_t j = 0; letters[i][j]; j++)
+            if (worked(f, calls[i].got[j].status))
+                assert_int_equal(calls[i].got[j].text[0], letters[i][j]);
+        worked(f, xfetch_expire(f->cache, "a", 1));
+    }
+    xfetch_async_close(loop);
+}
+
 static void set_the_stage(fixture *f) {
     f->config.max_recomputes = 1;
     f->config.memory_entries = 40;
@@ -275,6 +337,19 @@ static void loops_survive_each_failed_allocation(fixture *f) {
     assert_true(play(f, &f->hooks.allocation, use_a_loop));
 }
 
+static void what_is_said_of_origins_survives_each_failed_allocation(fixture *f) {
+    assert_true(play(f, &f->hooks.allocation, revalidate_and_reject));
+}
+
+static void async_batches_survive_each_failed_allocation(fixture *f) {
+    assert_true(play(f, &f->hooks.allocation, get_batches_on_a_loop));
+}
+
+static void detached_work_survives_each_failed_allocation_or_thread(fixture *f) {
+    assert_true(play(f, &f->hooks.allocation, detach_work));
+    assert_true(play(f, &system_calls, detach_work));
+}
+
 static void tags_survive_each_failed_allocation(fixture *f) {
     f->config.tags = 1;
     assert_true(play(f, &f->hooks.allocation, use_tags));
@@ -324,6 +399,9 @@ int main(int argc, char **argv) {
         ON(ANY, refreshes_survive_each_failed_allocation),
         ON(ANY, schedules_survive_each_failed_allocation),
         ON(ANY, loops_survive_each_failed_allocation),
+        ON(LOCAL | SHM, what_is_said_of_origins_survives_each_failed_allocation),
+        ON(LOCAL | SHM, async_batches_survive_each_failed_allocation),
+        ON(LOCAL | SHM, detached_work_survives_each_failed_allocation_or_thread),
         ON(LOCAL | SHM, tags_survive_each_failed_allocation),
         ON(PLAIN | SHM, copies_and_outages_survive_each_failed_allocation),
         ON(ANY, every_call_survives_each_failed_thread_or_descriptor),
