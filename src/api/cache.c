@@ -126,8 +126,9 @@ xfetch_status xfetch_open(const xfetch_config *config, xfetch_cache **cache, xfe
                   : xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
 }
 
+/* A callback gets here by calling exit, and the close would wait for that very callback. */
 void xfetch_close(xfetch_cache *cache) {
-    if (!cache)
+    if (!cache || xf_enclosing_driver(&cache->engine))
         return;
     int cancel_state = xf_cancel_hold();
     xf_cache_recover(cache);

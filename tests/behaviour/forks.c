@@ -3,7 +3,9 @@
 #include "support/loop.h"
 #include "support/process.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* ThreadSanitizer and qemu-user cannot start a thread in the child of a threaded process, and on a
  * server every recompute needs one to renew its lease. */
@@ -237,6 +239,52 @@ static void child_forked_on_a_worker_ends_when_the_callback_returns(fixture *f) 
     AWAIT(holds(f, "s", "v2"));
 }
 
+static xfetch_cache *closed_at_exit;
+
+static void close_at_exit(void) {
+    xfetch_close(closed_at_exit);
+    end_child();
+}
+
+static int call_exit(xfetch_job *job, void *arg) {
+    (void)job;
+    (void)arg;
+    exit(EXIT_FAILURE);
+}
+
+/* As with a static object in C++. The close would be waiting for the very callback that it is in.
+ */
+static void exit_from_a_callback_ends_a_program_that_closes_its_cache_at_exit(fixture *f) {
+    for (unsigned detach = 0; detach <= XFETCH_DETACH; detach += XFETCH_DETACH) {
+        pid_t child = start_child();
+        if (child == 0) {
+            alarm(PATIENCE_MS / 1000);
+            closed_at_exit = f->cache;
+            assert_int_equal(atexit(close_at_exit), 0);
+            f->policy.strategy |= detach;
+            f->origin.script = call_exit;
+            (void)get(f, numbered(detach).text);
+            abort();
+        }
+        assert_child_passed(child);
+    }
+}
+
+/* The handlers of exit run while the workers and the timer are busy. */
+static void program_exits_without_closing_while_its_schedules_run(fixture *f) {
+    pid_t child = start_child();
+    if (child == 0) {
+        f->policy.ttl_ms = 0;
+        assert_int_equal(atexit(end_child), 0);
+        for (size_t i = 0; i < 16; i++)
+            assert_ok(xfetch_schedule(f->cache, &i, sizeof i, &f->policy, 1, origin_recompute,
+                                      &f->origin));
+        AWAIT(f->origin.finished > 32);
+        exit(EXIT_FAILURE);
+    }
+    assert_child_passed(child);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, child_has_a_working_cache_and_keeps_inherited_values),
@@ -251,6 +299,8 @@ int main(int argc, char **argv) {
         ON(ANY, fork_at_any_moment_of_other_threads_calls_is_safe),
 #endif
         ON(SANITIZED ? 0 : ANY, child_forked_on_a_worker_ends_when_the_callback_returns),
+        ON(WITH_THREADS, exit_from_a_callback_ends_a_program_that_closes_its_cache_at_exit),
+        ON(WITH_THREADS, program_exits_without_closing_while_its_schedules_run),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }
