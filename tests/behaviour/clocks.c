@@ -1,5 +1,6 @@
 /* Clocks that are stepped, or that disagree. */
 #include "support/caller.h"
+#include "support/loop.h"
 
 #include <time.h>
 
@@ -7,15 +8,17 @@ enum {
     HOUR_S = 3600
 };
 
-static atomic_int date_offset_s;
+static atomic_int date_offset_s, suspended_s;
 
 int __real_clock_gettime(clockid_t clock, struct timespec *now);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
     int result = __real_clock_gettime(clock, now);
-    if (clock == CLOCK_REALTIME)
-        now->tv_sec += date_offset_s;
+    if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE)
+        now->tv_sec += date_offset_s + suspended_s;
+    if (clock == CLOCK_BOOTTIME)
+        now->tv_sec += suspended_s;
     return result;
 }
 
@@ -73,12 +76,46 @@ static void automatic_ttl_is_for_ever(fixture *f) {
     assert_true(got.ttl_left_ms == XFETCH_FOREVER);
 }
 
+/* Each key is hit just before, so that whatever reading of a clock is kept has to be renewed. */
+static void values_have_expired_after_the_machine_was_suspended(fixture *f) {
+    reopen_in_real_time(f);
+    f->policy.ttl_ms = HOUR_S * 1000 / 2;
+    for (way how = BY_GET; how <= WAYS; how++) {
+        set(f, "k", "old");
+        assert_hit(get(f, "k"));
+        suspended_s += HOUR_S;
+        if (how == WAYS)
+            assert_status(peek(f, "k"), XFETCH_NOT_FOUND);
+        else
+            assert_recomputed(get_by(how, f, f->cache, &f->policy, "k"));
+    }
+    assert_recomputed(get(f, "k"));
+    assert_in_range(get(f, "k").ttl_left_ms, f->policy.ttl_ms - PATIENCE_MS, f->policy.ttl_ms);
+}
+
+static void near_copies_have_lapsed_after_the_machine_was_suspended(fixture *f) {
+    f->config.near_ms = HOUR_S * 1000 / 2;
+    f->policy.ttl_ms = XFETCH_FOREVER;
+    reopen_in_real_time(f);
+    set(f, "k", "old");
+    for (way how = BY_GET; how < WAYS; how++) {
+        uint64_t near_hits = counters(f).near_hits;
+        AWAIT(get(f, "k").status == XFETCH_OK && counters(f).near_hits > near_hits);
+        near_hits = counters(f).near_hits;
+        suspended_s += HOUR_S;
+        assert_hit(get_by(how, f, f->cache, &f->policy, "k"));
+        assert_int_equal(counters(f).near_hits, near_hits);
+    }
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
         ON(ANY, reader_whose_clock_lags_sees_no_more_than_the_ttl),
         ON(ANY, real_clocks_never_give_more_than_the_ttl),
         ON(ANY, automatic_ttl_is_for_ever),
+        ON(LOCAL | SHM, values_have_expired_after_the_machine_was_suspended),
+        ON(TAPPED, near_copies_have_lapsed_after_the_machine_was_suspended),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

@@ -168,6 +168,50 @@ static void results_stay_within_memory_bytes(fixture *f) {
     assert_true(f->hooks.live_bytes - before <= 2 * (long)f->config.memory_bytes);
 }
 
+static void by_default_no_value_outlives_another_processes_invalidation(fixture *f) {
+    xfetch_cache *peer = open_peer(f);
+    f->tap.down = true;
+    assert_value(get(f, "k"), "v1", XFETCH_FROM_RECOMPUTE);
+    f->tap.down = false;
+    assert_ok(xfetch_invalidate(peer, "k", 1));
+    f->tap.leases_fail = true; /* The first cache has yet to see that its link is back. */
+    assert_value(get(f, "k"), "v2", XFETCH_FROM_RECOMPUTE);
+}
+
+static void by_default_results_are_kept_for_near_ms(fixture *f) {
+    f->config.near_ms = 300;
+    reopen(f);
+    f->tap.down = true;
+    assert_recomputed(get(f, "k"));
+    advance_ms(f, 299);
+    assert_hit(get(f, "k"));
+    advance_ms(f, 1);
+    assert_recomputed(get(f, "k"));
+}
+
+/* The server is full, so it takes an invalidation and no result. */
+static void parents_period_ends_with_its_childs_three_deep(fixture *f) {
+    static const char *const keys[] = {"r#a", "q>r#a", "p>q>r#a", "o>p>q>r#a"};
+    f->config.outage_ms = OUTAGE_MS;
+    for (size_t waits = 0; waits <= 1; waits++) {
+        reopen_with_tags(f);
+        f->tap.leases_fail = f->tap.writes_fail = true;
+        if (waits) { /* The first parent is given its child by that one's flight. */
+            caller *child = start_leader(f, keys[0]), *parent = start_waiter(f, keys[1]);
+            f->origin.held = 0;
+            assert_recomputed(finish(child));
+            assert_recomputed(finish(parent));
+        }
+        for (size_t i = 2 * waits; i < COUNT(keys); i++) {
+            assert_value(get(f, keys[i]), "v1", XFETCH_FROM_RECOMPUTE);
+            advance_ms(f, OUTAGE_MS / (4 - 2 * waits) - 1);
+        }
+        assert_value(get(f, keys[3]), "v1", XFETCH_FROM_CACHE);
+        advance_ms(f, 4);
+        assert_value(get(f, keys[3]), "v8", XFETCH_FROM_RECOMPUTE);
+    }
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(TAPPED, hot_key_is_recomputed_once_in_outage_ms),
@@ -182,6 +226,9 @@ int main(int argc, char **argv) {
         ON(SHARED, result_is_kept_when_reads_work_and_no_lease_can_be_had),
         ON(TAPPED, removal_that_succeeds_drops_no_other_keys_result),
         ON(TAPPED, results_stay_within_memory_bytes),
+        ON(SHARED, by_default_no_value_outlives_another_processes_invalidation),
+        ON(TAPPED, by_default_results_are_kept_for_near_ms),
+        ON(SHARED, parents_period_ends_with_its_childs_three_deep),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

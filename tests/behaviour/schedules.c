@@ -218,6 +218,23 @@ static void hundred_thousand_schedules_share_one_timer_and_sleep_while_idle(fixt
     assert_int_equal(f->origin.retained, count);
 }
 
+static int unschedule_k(xfetch_job *job, void *f) {
+    xfetch_job_set_not_found(job);
+    return (int)unschedule(f, "k");
+}
+
+static void callback_of_another_cache_unschedules_without_waiting(fixture *f) {
+    origin_hold(&f->origin, 1);
+    schedule(f, "k", PERIOD_MS);
+    AWAIT(f->origin.running == 1);
+    xfetch_cache *other;
+    assert_ok(xfetch_open(NULL, &other, NULL));
+    assert_int_equal(xfetch_refresh(other, "x", 1, NULL, unschedule_k, f), XFETCH_NOT_FOUND);
+    xfetch_close(other);
+    origin_let_go(&f->origin, 1);
+    AWAIT(f->origin.released == 1);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, key_is_computed_at_once_and_then_once_a_period),
@@ -233,6 +250,7 @@ int main(int argc, char **argv) {
         ON(ANY, callback_may_end_its_own_schedule_even_with_no_workers),
         ON(ANY, schedule_survives_a_callback_that_ends_its_thread),
         ON(ANY, hundred_thousand_schedules_share_one_timer_and_sleep_while_idle),
+        ON(ANY, callback_of_another_cache_unschedules_without_waiting),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }
