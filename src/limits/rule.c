@@ -14,6 +14,7 @@ enum {
     TRIES_PER_TURN = 12, /* by all waiting processes together */
     LET_GO_MS = 30000,
     EXCUSE_MS = 60000,
+    SKEW_MS = 5000,
     DAY_MS = 86400000
 };
 
@@ -96,6 +97,12 @@ void xf_report_add(xf_report *report, const xf_report *more) {
     add_results(&report->unlimited, &more->unlimited);
     pool(&report->usual, more->usual, INFINITY);
     pool(&report->waits, more->waits, INFINITY);
+    report->held_back |= more->held_back;
+}
+
+bool xf_report_is_empty(const xf_report *report) {
+    return count_of(&report->limited) + count_of(&report->unlimited) + report->waits.count == 0 &&
+           !report->held_back;
 }
 
 /* ---- The phases ---- */
@@ -114,6 +121,7 @@ static void enter(xf_rule *rule, xf_phase phase, float limit) {
     if (phase != XF_LIMITING)
         rule->growth = rule->phase == XF_DEAD ? 4 : 2;
     rule->phase = phase;
+    rule->changes++;
     rule->phase_ms = rule->unqueued_ms = rule->calm_ms = rule->score = 0;
     rule->windows = 0;
     start_window(rule, limit);
@@ -219,13 +227,15 @@ static void follow(xf_rule *rule) {
     start_window(rule, rule->windows >= WINDOWS_PER_DIP ? limit * DIP : limit);
 }
 
+/* Hosts' clocks differ a little. One that is far behind has been set back, and is followed. */
 static float pass_time(xf_rule *rule, uint32_t now_ms) {
-    if (now_ms - rule->now_ms > INT32_MAX)
+    if (rule->now_ms - now_ms < SKEW_MS)
         return 0;
-    float elapsed_ms = (float)(now_ms - rule->now_ms);
+    float elapsed_ms = now_ms - rule->now_ms > INT32_MAX ? 0 : (float)(now_ms - rule->now_ms);
     rule->now_ms = now_ms;
     rule->phase_ms += elapsed_ms;
     rule->window_ms += elapsed_ms;
+    rule->unwaited_ms += elapsed_ms;
     rule->unqueued_ms += elapsed_ms;
     rule->unanswered_ms += elapsed_ms;
     rule->excused_ms = fmaxf(rule->excused_ms - elapsed_ms, 0);
@@ -236,12 +246,14 @@ static float pass_time(xf_rule *rule, uint32_t now_ms) {
 static void take_in(xf_rule *rule, const xf_report *report) {
     const xf_results *limited = &report->limited, *unlimited = &report->unlimited;
     if (report->waits.count > 0) {
-        if (rule->unqueued_ms > 1000 + rule->wait_ms.mean)
+        if (rule->unwaited_ms > 1000 + rule->wait_ms.mean)
             rule->wait_ms.count = 0;
         pool(&rule->wait_ms, report->waits, 8);
         rule->wait_reports++;
-        rule->unqueued_ms = 0;
+        rule->unwaited_ms = 0;
     }
+    if (report->held_back)
+        rule->unqueued_ms = 0;
     rule->streak += limited->failures.count;
     /* The successes in a first report are old ones. */
     if (limited->successes.count + limited->quick_failures > 0 ||
@@ -290,6 +302,10 @@ uint32_t xf_rule_hang_ms(const xf_rule *rule) {
 
 uint32_t xf_rule_patience_ms(const xf_rule *rule) {
     return (uint32_t)clamp(failure_ms(rule), 500, DAY_MS);
+}
+
+uint32_t xf_rule_crowd_ms(const xf_rule *rule, float age_ms) {
+    return (uint32_t)clamp(500 + rule->wait_ms.mean - rule->unwaited_ms - age_ms, 0, 5000);
 }
 
 /* By Little's law, the calls that wait are the rate of turns times the mean wait. So if each tries

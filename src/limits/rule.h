@@ -49,12 +49,14 @@ typedef struct xf_report {
     xf_results limited, unlimited; /* by whether the callback began under the adaptive limit */
     xf_sample usual;               /* what a process had learnt alone */
     xf_sample waits;               /* for a turn, in plain milliseconds */
+    bool held_back; /* a call had to wait or do without, because of the adaptive limit */
 } xf_report;
 
 /* Starts zeroed. It is stored as it stands, in words of four bytes. */
 typedef struct xf_rule {
     uint32_t phase;
-    uint32_t now_ms;       /* the rule's own clock, which wraps */
+    uint32_t changes;      /* of phase, so far */
+    uint32_t now_ms;       /* of the latest merge, on a clock that wraps */
     uint32_t wait_reports; /* so far, which tells a process whether others wait */
     uint32_t windows;      /* since `usual` was last measured */
     uint32_t growth;       /* the limit's factor, until it meets the origin's capacity; then 0 */
@@ -66,9 +68,9 @@ typedef struct xf_rule {
     xf_sample variance; /* of successes */
     xf_sample recent, failure, wait_ms; /* the last few successes, slow failures and waits */
     xf_results window;                  /* under the present limit */
-    /* The time since the phase began, the window began, a call waited, a callback succeeded, and
-     * one succeeded quickly under the cut. */
-    float phase_ms, window_ms, unqueued_ms, unanswered_ms, calm_ms;
+    /* The time since the phase began, the window began, a call waited for a place, one was held
+     * back, a callback succeeded, and one succeeded quickly under the cut. */
+    float phase_ms, window_ms, unwaited_ms, unqueued_ms, unanswered_ms, calm_ms;
     float excused_ms; /* what is left of the trust that follows a cut in vain */
 } xf_rule;
 
@@ -90,6 +92,7 @@ void xf_report_wait(xf_report *report, float ms);
 /* Starts a process's first report with what its own state has learnt. */
 void xf_report_history(xf_report *report, const xf_rule *own);
 void xf_report_add(xf_report *report, const xf_report *more);
+bool xf_report_is_empty(const xf_report *report);
 
 /* Moves the rule's clock on to `now_ms`, unless it is past that, and takes the report in. */
 void xf_rule_merge(xf_rule *rule, const xf_report *report, uint32_t now_ms);
@@ -103,6 +106,9 @@ uint32_t xf_rule_hang_ms(const xf_rule *rule);
 /* How long a get waits for a turn under the limit: as long as it would have taken to fail without
  * one. A longer wait would hold threads that hits need, and do more harm than the overload. */
 uint32_t xf_rule_patience_ms(const xf_rule *rule);
+
+/* For how much longer others may be taken to wait, given a state that is `age_ms` old. */
+uint32_t xf_rule_crowd_ms(const xf_rule *rule, float age_ms);
 
 /* The mean pause between a waiting process's tries for a place, and how many places each tries.
  * `calls` wait in the process, and the first has waited `waited_ms`. */

@@ -32,7 +32,6 @@ typedef struct process {
     xf_report report, sent;
     bool awake, has_news, sharing, trying, refused;
     uint64_t version_read;
-    uint32_t clock_offset;
     double harmed_at, shared_at, share_pause_ms, not_before, others_wait_until;
 } process;
 
@@ -142,10 +141,6 @@ static unsigned limit_of(const process *p) {
     return w.limit == ADAPTIVE ? xf_rule_limit(&p->rule) : (unsigned)w.limit;
 }
 
-static uint32_t clock_of(const process *p) {
-    return (uint32_t)w.now + p->clock_offset;
-}
-
 static flight *first_in_line(const process *p) {
     return xf_list_empty(&p->line) ? NULL : XF_CONTAINER(p->line.next, flight, in_line);
 }
@@ -154,6 +149,11 @@ static double pace_ms(const process *p, unsigned *width) {
     const flight *first = first_in_line(p);
     return xf_rule_pace_ms(&p->rule, first ? p->calls_in_line : 1,
                            first ? (float)(w.now - first->since) : 0, width);
+}
+
+static void report_wait(const flight *f) {
+    xf_report_wait(&f->process->report, (float)(w.now - f->since));
+    f->process->report.held_back = true;
 }
 
 static void note_change(const xf_rule *next) {
@@ -189,19 +189,17 @@ static void swap_state(void *subject) {
 static void read_state(void *subject) {
     process *p = subject;
     if (w.has_shared && w.shared.wait_reports != p->rule.wait_reports)
-        p->others_wait_until = w.now + 500 + w.shared.wait_ms.mean - w.shared.unqueued_ms;
-    if (w.has_shared) {
-        /* A process that joins takes the fleet's clock. */
-        if (p->shared_at == 0 || (int32_t)(w.shared.now_ms - clock_of(p)) > 0)
-            p->clock_offset = w.shared.now_ms - (uint32_t)w.now;
+        p->others_wait_until =
+            w.now + xf_rule_crowd_ms(&w.shared, (float)(w.now - w.shared.now_ms));
+    if (w.has_shared && (w.shared.phase != XF_DORMANT || p->rule.phase == XF_DORMANT ||
+                         w.shared.changes >= p->rule.changes))
         p->rule = w.shared;
-    }
     if (first_in_line(p) && p->refused)
-        xf_report_wait(&p->report, (float)(w.now - first_in_line(p)->since));
+        report_wait(first_in_line(p));
     p->sent = p->report;
     p->report = (xf_report){0};
     p->has_news = false;
-    xf_rule_merge(&p->rule, &p->sent, clock_of(p));
+    xf_rule_merge(&p->rule, &p->sent, (uint32_t)w.now);
     p->proposal = p->rule;
     p->version_read = w.version;
     p->shared_at = w.now;
@@ -229,7 +227,7 @@ static void report_ending(flight *f, xf_ending ending) {
         p->harmed_at = w.now;
     bool suspect = ending == XF_SUCCEEDED && xf_rule_is_suspect(&p->rule, ms);
     if (!p->awake && (harm || (suspect && w.has_shared && w.shared.phase != XF_DORMANT))) {
-        xf_rule_merge(&p->rule, &p->report, clock_of(p));
+        xf_rule_merge(&p->rule, &p->report, (uint32_t)w.now);
         xf_report_history(&p->report, &p->rule);
         p->awake = true;
         p->shared_at = 0;
@@ -239,7 +237,7 @@ static void report_ending(flight *f, xf_ending ending) {
         p->has_news = true;
         share_soon(p);
     } else {
-        xf_rule_merge(&p->rule, &p->report, clock_of(p));
+        xf_rule_merge(&p->rule, &p->report, (uint32_t)w.now);
         p->report = (xf_report){0};
     }
 }
@@ -285,7 +283,7 @@ static flight *next_to_run(process *p) {
         if (!best)
             return NULL;
         if (p->refused) {
-            xf_report_wait(&p->report, (float)(w.now - best->since));
+            report_wait(best);
             w.outcome.delayed++;
         }
         leave_line(best);
@@ -406,7 +404,7 @@ static void refuse_line(process *p) {
         leave_line(f);
         end_gets(f, false);
         w.outcome.last_refusal_ms = w.now;
-        xf_report_wait(&p->report, 0);
+        p->report.held_back = true;
     }
 }
 
@@ -478,7 +476,7 @@ static void lose_patience(void *subject) {
     flight *f = subject;
     if (xf_list_empty(&f->in_line))
         return;
-    xf_report_wait(&f->process->report, (float)(w.now - f->since));
+    report_wait(f);
     w.outcome.last_refusal_ms = w.now;
     leave_line(f);
     end_gets(f, false);

@@ -14,8 +14,7 @@
 static void tell(xf_rule *rule, xf_ending ending, float count, float ms) {
     xf_report report = {0};
     xf_report_ending(&report, rule, ending, rule->phase != XF_DORMANT, ms, count);
-    if (rule->phase != XF_DORMANT)
-        xf_report_wait(&report, 100);
+    report.held_back = rule->phase != XF_DORMANT;
     xf_rule_merge(rule, &report, rule->now_ms + 100);
 }
 
