@@ -49,7 +49,8 @@ typedef struct row {
     const char *name;
     unsigned strategy;  /* 0 is a plain cache: look, and on a miss render and store. */
     bool flush;         /* Many pages that vanish together, instead of one that expires. */
-    bool limited;       /* Holds the fleet to the origin's capacity. */
+    bool unlimited;     /* Sets adaptive_limit to 0. */
+    bool limited;       /* Holds the fleet to the origin's capacity, which it has been told. */
     bool keeps_nothing; /* Sets outage_ms to 0. */
     history *history;
 } row;

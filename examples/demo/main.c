@@ -43,8 +43,9 @@ static row collapse_rows[] = {{"no protection", .strategy = 0},
                               {"LOCK", .strategy = XFETCH_LOCK},
                               {"LOCK|EARLY default", .strategy = DEFAULT},
                               {"no protection", .strategy = 0, .flush = true},
-                              {"LOCK|EARLY default", .strategy = DEFAULT, .flush = true},
-                              {"with a limit", .strategy = DEFAULT, .flush = true, .limited = true},
+                              {"adaptive_limit 0", .strategy = DEFAULT, .flush = true, .unlimited = true},
+                              {"default", .strategy = DEFAULT, .flush = true},
+                              {"a fixed limit", .strategy = DEFAULT, .flush = true, .limited = true},
                               {0}};
 
 static row outage_rows[] = {{"no protection", .strategy = 0},
@@ -56,10 +57,10 @@ static row outage_rows[] = {{"no protection", .strategy = 0},
 static void settle_times(void) {
     struct settings *s = &settings;
     if (s->duration_s == 0)
-        s->duration_s = 3 * fmax(s->ttl_s, s->render_s);
+        s->duration_s = (s->collapse ? 5 : 3) * fmax(s->ttl_s, s->render_s);
     double max_scale = fmin(MAX_REAL_RATE / s->rate, s->render_s / MIN_REAL_RENDER_S);
     if (s->scale == 0)
-        s->scale = fmin(s->duration_s / REAL_DURATION_S, max_scale);
+        s->scale = fmin(s->duration_s / REAL_DURATION_S / (s->collapse ? 2 : 1), max_scale);
 
     double requests = s->rate * s->duration_s;
     if (s->scale > max_scale)
@@ -84,9 +85,9 @@ static const char *read_flags(int argc, char **argv) {
         {"render", "seconds to render a page", .number = &s->render_s, .min = 0.001, .max = 3600},
         {"ttl", "seconds that a page stays fresh", .number = &s->ttl_s, .min = 0.01, .max = 86400},
         {"beta", "eagerness of early expiration", .number = &s->beta, .max = 100},
-        {"duration", "seconds of traffic (default three TTLs)", .number = &s->duration_s,
+        {"duration", "seconds of traffic (default three TTLs, or five in a collapse)", .number = &s->duration_s,
          .min = 0.01, .max = 1e6},
-        {"scale", "how many times faster than life (default fits about 10 s)", .number = &s->scale,
+        {"scale", "how many times faster than life (default fits 10 to 20 s)", .number = &s->scale,
          .min = 0.001, .max = 1e5},
         {"backend", BACKEND_HELP, .text = &s->backend},
         {"processes", "servers sharing a row's requests", .count = &s->processes, .min = 1,

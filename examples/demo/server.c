@@ -91,7 +91,8 @@ static void open_server(const row *r, unsigned process) {
 
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.outage_ms = r->keeps_nothing || !r->strategy ? 0 : real_ms(1);
-    if (settings.outage && (process > 0 || r->strategy)) /* They would all say the same. */
+    config.adaptive_limit = !r->unlimited && !r->limited;
+    if (process > 0 || (settings.outage && r->strategy)) /* They would all say the same. */
         config.log = stay_silent;
     if (r->limited && shares_cache()) {
         config.max_shared_recomputes = settings.capacity;
