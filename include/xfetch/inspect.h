@@ -124,6 +124,41 @@ XFETCH_API xfetch_status xfetch_inspect(xfetch_cache *cache, const void *key, si
 XFETCH_API xfetch_status xfetch_list(xfetch_cache *cache, const void *prefix, size_t prefix_size,
                                      xfetch_visit_fn *visit, void *arg);
 
+/** The limits on one origin. The library owns it, and later versions may add fields. */
+typedef struct xfetch_origin_state {
+    const char *name;    /**< Any bytes but zero, so escape them. "" is the unnamed origin. */
+    unsigned limit;      /**< The most callbacks that may run at once, or 0 for any number. */
+    int dead;            /**< Nonzero while misses are refused, because nothing succeeds. */
+    uint64_t running;    /**< Callbacks. */
+    uint64_t waiting;    /**< Calls that wait for a turn. */
+    uint64_t usual_ms;   /**< What a callback takes when the origin is not loaded; 0 if unknown. */
+    uint64_t wait_ms;    /**< The mean of the fleet's latest waits for a turn. */
+    uint64_t pause_ms;   /**< What is left of a pause from ::XFETCH_FAIL_ORIGIN. */
+    int error;           /**< The code of the failure that began that pause. */
+    const char *message; /**< Its message, or "". */
+} xfetch_origin_state;
+
+/** As ::xfetch_visit_fn, for an origin. */
+typedef int xfetch_origin_fn(const xfetch_origin_state *state, void *arg);
+
+/**
+ * Calls `visit` for each origin that this process has used lately, in order of name. `limit` is the
+ * lowest of the limits that apply, and `running` and `waiting` count this process's calls. It does
+ * not ask the backend.
+ */
+XFETCH_API xfetch_status xfetch_origins(xfetch_cache *cache, xfetch_origin_fn *visit, void *arg);
+
+/**
+ * Calls `visit` with the fleet's state for the origin `name`, or with NULL for every origin, which
+ * walks the backend's keys as xfetch_list() does. Only an origin that has lately had a slow
+ * failure, a pause or a wait has such a state. `limit` is the adaptive one, `running` counts all
+ * processes' callbacks under it up to 1,024, and `waiting` is 0.
+ *
+ * @return As xfetch_list(). It is ::XFETCH_UNSUPPORTED on a backend without leases, such as memory.
+ */
+XFETCH_API xfetch_status xfetch_shared_origins(xfetch_cache *cache, const char *name,
+                                               xfetch_origin_fn *visit, void *arg);
+
 /**
  * Takes one finding of xfetch_check(). `topic` is a word such as "eviction", and `message` is one
  * printable line. An error means that caching does not work, and a warning that something is risky.

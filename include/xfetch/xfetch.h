@@ -45,6 +45,8 @@ extern "C" {
 #define XFETCH_MAX_KEY_SIZE ((size_t)64 << 10)    /**< Keys are any bytes, up to 64 KiB. */
 #define XFETCH_MAX_VALUE_SIZE ((size_t)512 << 20) /**< Values are any bytes, up to 512 MiB. */
 #define XFETCH_MAX_BATCH ((size_t)100000)         /**< Keys in one xfetch_get_many(). */
+#define XFETCH_MAX_ORIGIN_SIZE 255                /**< Bytes in the name of an origin. */
+#define XFETCH_MAX_ORIGINS 4096                   /**< Named origins that are in use at once. */
 
 /** A duration without end. Longer ones are ::XFETCH_INVALID; sums saturate and never wrap. */
 #define XFETCH_FOREVER ((uint64_t)INT64_MAX)
@@ -68,7 +70,7 @@ typedef enum xfetch_status {
     XFETCH_NOT_FOUND,        /**< The origin has no such thing; for a peek, nothing is fresh. */
     XFETCH_BUSY,             /**< The call would have to wait, and `wait_ms` is 0. */
     XFETCH_TIMEOUT,          /**< `wait_ms` passed. */
-    XFETCH_OVERLOADED,       /**< `max_waiters` is reached, or the refresh queue is full. */
+    XFETCH_OVERLOADED,       /**< The origin is overloaded or dead, or too many calls wait. */
     XFETCH_RECOMPUTE_FAILED, /**< The callback failed, or the key is backing off after it did. */
     XFETCH_CYCLE,            /**< A recompute asked, on its own thread, for its own key. */
     XFETCH_BACKEND_FAILED,   /**< The backend did not confirm. A get never returns this. */
@@ -162,7 +164,9 @@ typedef struct xfetch_policy {
     void (*release)(void *arg); /**< Called once for each `retain`, on any thread. */
     /**
      * Names what the callback asks, such as "db". Each origin has limits of its own: see
-     * docs/overload.md. Default: NULL, which is an origin too.
+     * docs/overload.md. The name is copied if it is needed after the call returns. One longer than
+     * ::XFETCH_MAX_ORIGIN_SIZE makes a miss ::XFETCH_TOO_LARGE. Default: NULL, which is an origin
+     * too.
      */
     const char *origin;
     const xfetch_type *type; /**< Gives values as objects too. See object.h. Default: NULL. */
@@ -204,7 +208,7 @@ typedef struct xfetch_config {
     size_t memory_bytes;
     /** The most entries to keep in memory. Default: 0, for no limit but `memory_bytes`. */
     size_t memory_entries;
-    /** The most callbacks that run at once in this cache. Default: 0, for no limit. */
+    /** The most callbacks of an origin that run at once in this cache. Default: 0, for no limit. */
     unsigned max_recomputes;
     unsigned max_waiters; /**< The most calls that wait at once. Default: 0, for no limit. */
     /**
@@ -246,8 +250,8 @@ typedef struct xfetch_config {
      */
     uint64_t outage_ms;
     /**
-     * The most callbacks that run at once in all processes on this backend, up to 65,536.
-     * Default: 0, for no limit.
+     * The most callbacks of an origin that run at once in all processes on this backend, up to
+     * 65,536. Default: 0, for no limit.
      */
     unsigned max_shared_recomputes;
     /** Nonzero lets callbacks name tags. Default: 0. */
@@ -551,7 +555,7 @@ typedef struct xfetch_counters {
     uint64_t near_hits;        /**< Those of the hits that came from a near copy. */
     uint64_t notices;          /**< Times that the backend said that a key had changed. */
     uint64_t outage_answers;   /**< Reads given a result that was kept through an outage. */
-    uint64_t shared_waits;     /**< Times that a call found `max_shared_recomputes` reached. */
+    uint64_t shared_waits;     /**< Times that a call found a limit for the fleet reached. */
     uint64_t tag_misses;       /**< Reads of a value whose tag had been invalidated or lost. */
     uint64_t tag_overflows;    /**< Results not stored for having over 4,096 tags. */
     uint64_t tag_overruns;     /**< Results not stored for outlasting the journal of tags. */
@@ -569,7 +573,8 @@ XFETCH_API xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *coun
 
 /**
  * Renders the counters as Prometheus text. A `name` in UTF-8 becomes the `cache` label of every
- * sample; NULL gives none. 8 KiB holds the text for any name of up to 32 bytes.
+ * sample; NULL gives none. 8 KiB holds the text for any name of up to 32 bytes, and each
+ * named origin adds four lines.
  *
  * @return As `snprintf`: the length of the whole text, of which `size - 1` bytes at most and a
  * zero are written. 0 when the counters cannot be read.

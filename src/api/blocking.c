@@ -92,7 +92,7 @@ void xf_blocking_run(xf_blocking *call) {
     drive(call, call->guard.cancel_state);
     if (driver->in_callback)
         xf_driver_pass_up(driver);
-    if (driver->caller.turn.seeker.returning_round > 0 && !xf_driver_forked(driver))
-        xf_place_await_return(&driver->engine->limits.places, &driver->caller.turn.seeker);
+    if (driver->caller.turn.ticket > 0 && !xf_driver_forked(driver))
+        xf_turn_await_return(&driver->engine->limits, &driver->caller.turn);
     queue_refreshes(call);
 }

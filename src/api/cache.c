@@ -49,7 +49,10 @@ static void await_calls(xfetch_cache *cache) {
 
 xfetch_status xf_check_call(xfetch_cache *cache, const void *data, size_t size,
                             const xfetch_policy *given, xf_key *key, xfetch_policy *policy) {
-    return xf_policy_read(given, policy) ? xf_check_key(cache, data, size, key) : XFETCH_INVALID;
+    if (!xf_policy_read(given, policy))
+        return XFETCH_INVALID;
+    return xf_name_is_too_long(policy->origin) ? XFETCH_TOO_LARGE
+                                               : xf_check_key(cache, data, size, key);
 }
 
 /* ---- Opening and closing ---- */

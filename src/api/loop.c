@@ -105,6 +105,8 @@ xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, const
     memset(&call->async, 0, sizeof *call - offsetof(xfetch_call, async));
     call->async = async;
     call->policy = *policy;
+    if (policy->origin)
+        call->policy.origin = memcpy(call->origin, policy->origin, xf_name_room(policy->origin));
     if (batch)
         call->batch = *batch;
     xf_driver_init(&call->driver, &on_loop, &async->cache->engine, may_nest,

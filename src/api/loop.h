@@ -17,6 +17,7 @@
 struct xfetch_call {
     xf_driver driver;
     xf_driven only;
+    char origin[XF_NAME_ROOM];
     xfetch_async *async;
     xfetch_policy policy;
     xfetch_start_fn *start; /* or the next, for a batch */

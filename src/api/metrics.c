@@ -1,5 +1,5 @@
 /* xfetch_stats, and the same counters as Prometheus text. */
-#include "api/cache.h"
+#include "api/origins.h"
 #include "base/message.h"
 #include "base/sized.h"
 
@@ -29,24 +29,24 @@ static const struct scalar {
     const char *name, *help;
     size_t offset;
 } scalars[] = {
-    {"hits_total", "Reads that found a fresh record.", FIELD(hits)},
-    {"misses_total", "Reads that found no fresh record.", FIELD(misses)},
-    {"stale_answers_total", "Gets answered past the TTL.", FIELD(stale_answers)},
-    {"early_refreshes_total", "Recomputes of a fresh value.", FIELD(early_refreshes)},
+    {"hits_total", "Fresh reads.", FIELD(hits)},
+    {"misses_total", "Other reads.", FIELD(misses)},
+    {"stale_answers_total", "Answers past the TTL.", FIELD(stale_answers)},
+    {"early_refreshes_total", "Recomputes while fresh.", FIELD(early_refreshes)},
     {"recomputes_total", "Recomputes begun.", FIELD(recomputes)},
-    {"recomputes_saved_total", "Misses answered without one.", FIELD(recomputes_saved)},
+    {"recomputes_saved_total", "Misses without one.", FIELD(recomputes_saved)},
     {"waits_total", "Gets that waited.", FIELD(waits)},
-    {"failures_total", "Recomputes that failed.", FIELD(failures)},
-    {"backoffs_total", "Gets that met a key backing off.", FIELD(backoffs)},
-    {"timeouts_total", "Waits that timed out.", FIELD(timeouts)},
-    {"refusals_total", "Waits and refreshes refused.", FIELD(refusals)},
-    {"discarded_total", "Results invalidated or too late to store.", FIELD(discarded)},
-    {"too_large_total", "Values too large for the backend.", FIELD(too_large)},
-    {"damaged_total", "Reads of foreign or damaged data.", FIELD(damaged)},
-    {"backend_errors_total", "Backend operations that failed.", FIELD(backend_errors)},
-    {"evictions_total", "Entries dropped for room.", FIELD(evictions)},
-    {"overruns_total", "Recomputes past recompute_ms.", FIELD(overruns)},
-    {"leases_lost_total", "Leases that ran out.", FIELD(leases_lost)},
+    {"failures_total", "Failed recomputes.", FIELD(failures)},
+    {"backoffs_total", "Gets in a backoff.", FIELD(backoffs)},
+    {"timeouts_total", "Waits timed out.", FIELD(timeouts)},
+    {"refusals_total", "Calls refused.", FIELD(refusals)},
+    {"discarded_total", "Invalidated or late results.", FIELD(discarded)},
+    {"too_large_total", "Values too large.", FIELD(too_large)},
+    {"damaged_total", "Reads of bad data.", FIELD(damaged)},
+    {"backend_errors_total", "Failed requests.", FIELD(backend_errors)},
+    {"evictions_total", "Entries evicted.", FIELD(evictions)},
+    {"overruns_total", "Late recomputes.", FIELD(overruns)},
+    {"leases_lost_total", "Leases run out.", FIELD(leases_lost)},
     {"unconfirmed_lost_total", "Writes given up.", FIELD(unconfirmed_lost)},
     {"near_hits_total", "Hits on a copy.", FIELD(near_hits)},
     {"notices_total", "Changes heard.", FIELD(notices)},
@@ -57,7 +57,7 @@ static const struct scalar {
     {"tag_overruns_total", "Journal overrun.", FIELD(tag_overruns)},
     {"unconfirmed", "Writes to retry.", FIELD(unconfirmed)},
     {"entries", "Entries stored.", FIELD(entries)},
-    {"bytes", "Memory used by entries.", FIELD(bytes)},
+    {"bytes", "Memory used.", FIELD(bytes)},
     {"waiting", "Calls waiting.", FIELD(waiting)},
     {"recomputing", "Recomputes running.", FIELD(recomputing)},
 };
@@ -220,15 +220,57 @@ size_t xfetch_prometheus_many(const xfetch_counters *const *counters, const char
 
     for (size_t i = 0; i < sizeof scalars / sizeof *scalars; i++)
         print_scalar(&out, &scalars[i]);
-    print_heading(&out, histogram_name, "histogram", "How long recomputes took.");
+    print_heading(&out, histogram_name, "histogram", "Recompute times.");
     for (size_t i = 0; i < count; i++)
         if (is_first_of_series(&out, i))
             print_histogram(&out, i);
     return out.length;
 }
 
+/* Two names must never give one series, so malformed bytes are written as in a URL. */
+static void print_origin_label(page *out, const char *at) {
+    for (size_t length; *at; at += length > 0 ? length : 1) {
+        char character[5] = {0};
+        length = *at == '%' ? 0 : utf8_length((const unsigned char *)at);
+        if (length > 0)
+            print_label_value(out, memcpy(character, at, length));
+        else
+            print(out, "%%%02X", (unsigned char)*at);
+    }
+}
+
+static void print_origins(page *out, const char *name, const xf_origin_copy *all, size_t count) {
+    static const char *const gauges[][2] = {{"origin_limit", "0 for none."},
+                                            {"origin_running", "Callbacks."},
+                                            {"origin_waiting", "Calls in line."},
+                                            {"origin_refusing", "Dead or paused."}};
+    for (size_t gauge = 0; gauge < sizeof gauges / sizeof *gauges; gauge++) {
+        print_heading(out, gauges[gauge][0], "gauge", gauges[gauge][1]);
+        for (size_t i = 0; i < count; i++) {
+            const xfetch_origin_state *state = &all[i].state;
+            uint64_t values[] = {state->limit, state->running, state->waiting,
+                                 state->dead || state->pause_ms > 0};
+            print(out, "xfetch_%s{%s", gauges[gauge][0], name ? "cache=\"" : "");
+            print_label_value(out, name ? name : "");
+            print(out, "%sorigin=\"", name ? "\"," : "");
+            print_origin_label(out, all[i].name);
+            print(out, "\"} %" PRIu64 "\n", values[gauge]);
+        }
+    }
+}
+
 size_t xfetch_prometheus(xfetch_cache *cache, const char *name, char *text, size_t size) {
     xfetch_counters counters = XFETCH_COUNTERS_INIT;
     const xfetch_counters *read = xfetch_stats(cache, &counters) == XFETCH_OK ? &counters : NULL;
-    return xfetch_prometheus_many(&read, &name, 1, text, size);
+    page out = {.text = text, .size = text ? size : 0};
+    out.length = xfetch_prometheus_many(&read, &name, 1, text, size);
+    xf_guard guard;
+    if (out.length == 0 || xf_enter(cache, &guard) != XFETCH_OK)
+        return out.length;
+    size_t count;
+    xf_origin_copy *all = xf_copy_origins(&cache->engine, &count);
+    print_origins(&out, name, all, count);
+    xf_free(&xf_env_of(&cache->engine)->allocator, all);
+    xf_leave(&guard);
+    return out.length;
 }

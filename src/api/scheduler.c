@@ -42,7 +42,7 @@ typedef struct task {
     unsigned setbacks;  /* late or stale results in a row */
     bool unscheduled;
     xf_node node;
-    char key[];
+    char key[]; /* and then any task's name for its origin */
 } task;
 
 typedef struct work {
@@ -386,8 +386,9 @@ static void fire(xf_timer *const *timers, size_t count) {
 static task *new_task(xf_scheduler *scheduler, const xfetch_policy *policy, xf_callback callback,
                       size_t key_size) {
     xf_env *env = xf_env_of(scheduler->engine);
+    size_t name_size = policy->origin ? xf_name_room(policy->origin) : 0;
     task *self = xf_workers_prepare(&scheduler->workers) && xf_timers_prepare(&env->timers)
-                     ? xf_alloc(&env->allocator, sizeof *self + key_size)
+                     ? xf_alloc(&env->allocator, sizeof *self + key_size + name_size)
                      : NULL;
     if (self)
         *self = (task){.scheduler = scheduler,
@@ -396,6 +397,8 @@ static task *new_task(xf_scheduler *scheduler, const xfetch_policy *policy, xf_c
                        .on_worker.run = run,
                        .timer.fire = fire,
                        .references = 1};
+    if (self && policy->origin)
+        self->policy.origin = memcpy(self->key + key_size, policy->origin, name_size);
     return self;
 }
 

@@ -15,7 +15,7 @@ typedef enum xf_reserved_kind {
     XF_KEY_JOURNAL_PAGE = 'l',
     XF_KEY_FAILURE = 'f',
     XF_KEY_PLACE = 'p',
-    XF_KEY_CROWDED = 'w',
+    XF_KEY_ORIGIN = 'o',
     XF_KEY_PROBE = 'x', /* which xfetch_check writes and removes */
     XF_KEY_HINT = 'h'   /* which never leaves the process */
 } xf_reserved_kind;

@@ -69,6 +69,8 @@ void xf_flight_lead(xf_request *request) {
 void xf_flight_join(xf_request *request, xf_request *leader) {
     request->leader = leader;
     xf_list_append(&leader->flight.waiters, &request->waiter_link);
+    if (leader->wait.claims_turn && leader->state != XF_RUNNING)
+        xf_turn_add_call(&leader->engine->limits, &leader->caller->turn);
     if (leader->state == XF_POLLING && !leader->wait.polls_eagerly)
         look_again(leader);
 }
@@ -193,12 +195,18 @@ bool xf_key_is_stuck(const xf_request *request) {
 }
 
 /* Returns false when it has been counted before. */
-static bool count_overrun(xf_request *leader) {
-    bool first = !leader->outcome.late;
+/* The limits hear of it at once, since the callback may never return. */
+static bool count_overrun(xf_request *leader, uint64_t now_ns) {
+    if (leader->outcome.late)
+        return false;
     leader->outcome.late = true;
-    if (first)
-        XF_COUNT(xf_env_of(leader->engine), overruns);
-    return first;
+    XF_COUNT(xf_env_of(leader->engine), overruns);
+    uint64_t job_ns = xf_span(leader->job_began.steady_ns, now_ns);
+    if (leader->reports)
+        xf_limits_note(&leader->engine->limits, &leader->caller->turn, leader->policy->origin,
+                       XF_FAILED, job_ns, 1,
+                       (xf_time){now_ns, leader->job_began.record_ns + job_ns});
+    return true;
 }
 
 static void pass_on_inherited_failure(const xf_flight *flight) {
@@ -223,7 +231,7 @@ bool xf_flight_check_time(xf_request *leader, uint64_t now_ns) {
     if (flight->inherited_status != XFETCH_OK)
         pass_on_inherited_failure(flight);
     dismiss_all(leader);
-    return count_overrun(leader);
+    return count_overrun(leader, now_ns);
 }
 
 bool xf_flight_end_job(xf_request *leader) {
@@ -231,7 +239,7 @@ bool xf_flight_end_job(xf_request *leader) {
         atomic_fetch_sub(&leader->engine->stuck_jobs, 1);
     leader->flight.stuck = false;
     if (leader->now.steady_ns >= leader->job.deadline_ns)
-        leader->saw_overrun = count_overrun(leader);
+        leader->saw_overrun = count_overrun(leader, leader->now.steady_ns);
     return leader->outcome.late;
 }
 
@@ -310,6 +318,18 @@ bool xf_is_recomputing(const xf_caller *caller, const xf_request *request) {
         found |= peer->caller == caller && peer->state == XF_RUNNING;
     xf_unlock(&request->shard->mutex);
     return found;
+}
+
+void xf_each_callback(xf_engine *engine, void (*visit)(const char *origin, void *arg), void *arg) {
+    xf_shard *shards = engine->store.busy.shards;
+    for (xf_shard *shard = shards; shard < shards + XF_SHARDS; shard++) {
+        xf_lock(&shard->mutex);
+        for (xf_node *node = NULL; (node = xf_table_next(&shard->keys, node));)
+            EACH_LISTED (peer, XF_CONTAINER(node, xf_busy_key, node))
+                if (peer->reports)
+                    visit(peer->policy->origin, arg);
+        xf_unlock(&shard->mutex);
+    }
 }
 
 uint64_t xf_running_since_ns(xf_engine *engine, xf_key key) {

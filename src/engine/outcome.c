@@ -2,6 +2,8 @@
 
 #include "engine/flight.h"
 
+#include <xfetch/origin.h>
+
 /* ---- What a waiting request holds ---- */
 
 bool xf_waiter_enter(xf_request *request) {
@@ -48,10 +50,11 @@ void xf_stop_polling(xf_request *request) {
     caller->wake(caller, NULL);
 }
 
-void xf_drop_limits(xf_request *request) {
-    xf_limits *limits = &request->engine->limits;
-    xf_permit_drop(limits, &request->caller->turn, &request->wait.claims_permit);
-    xf_place_drop(limits, &request->caller->turn, &request->wait.claims_place);
+void xf_drop_turn(xf_request *request) {
+    if (request->wait.claims_turn)
+        xf_turn_drop(&request->engine->limits, &request->caller->turn, request->now.steady_ns);
+    request->wait.claims_turn = false;
+    request->wait.reread_ns = 0;
 }
 
 void xf_let_go(xf_request *request) {
@@ -59,7 +62,7 @@ void xf_let_go(xf_request *request) {
         xf_flight_leave(request);
     xf_flight_abandon(request);
     xf_stop_polling(request);
-    xf_drop_limits(request);
+    xf_drop_turn(request);
 }
 
 /* ---- Endings ---- */
@@ -119,4 +122,34 @@ void xf_count_job(xf_request *request) {
         xf_lane_add(&own->quick_jobs, request->lane, 1);
     else
         atomic_fetch_add(&xf_env_of(engine)->counts[XF_COUNTER(recompute_histogram) + bucket], 1);
+}
+
+static XF_NOINLINE void pause_origin(xf_request *request) {
+    xf_failure pause = request->op.grant.failure;
+    pause.error = request->outcome.error;
+    pause.backoff_ms = request->job.retry_after_ms == XFETCH_AUTO
+                           ? xf_backoff_ms(request->policy, pause.count + 1)
+                           : request->job.retry_after_ms;
+    xf_limits_pause(&request->engine->limits, request->policy->origin, &pause, request->now);
+}
+
+void xf_report_job(xf_request *request) {
+    xf_engine *engine = request->engine;
+    xfetch_status status = request->outcome.status;
+    bool failed = status == XFETCH_RECOMPUTE_FAILED;
+    if (XF_UNLIKELY(failed) && request->job.fail_flags & XFETCH_FAIL_ORIGIN)
+        pause_origin(request);
+    if (!request->reports)
+        return;
+    request->reports = request->caller->has_reporter = false;
+    /* Relaxed: the count only chooses a sample. */
+    unsigned count = xf_limits_sample(
+        &engine->limits, request->job_ns,
+        atomic_load_explicit(&engine->lane[request->lane].recomputes, memory_order_relaxed));
+    if (count > 0 && (status == XFETCH_OK || failed) && !request->outcome.late)
+        xf_limits_note(&engine->limits, &request->caller->turn, request->policy->origin,
+                       !failed                               ? XF_SUCCEEDED
+                       : request->op.grant.failure.count > 0 ? XF_FAILED_AGAIN
+                                                             : XF_FAILED,
+                       request->job_ns, count, request->now);
 }

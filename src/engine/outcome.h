@@ -16,7 +16,7 @@ xf_action xf_finish_failed(xf_request *request, xfetch_status status);
 
 /* The first leaves the request's flight without ending the request, and does the other two. */
 void xf_let_go(xf_request *request);
-void xf_drop_limits(xf_request *request);
+void xf_drop_turn(xf_request *request);
 void xf_stop_polling(xf_request *request);
 
 /* Whether the request may wait, under max_waiters. Calling either twice is harmless. */
@@ -33,5 +33,8 @@ static inline bool xf_is_interruption(xfetch_status status) {
 
 /* Counts a job that has ended. */
 void xf_count_job(xf_request *request);
+
+/* Tells the limits how it ended, before its turn is dropped. They have heard of an overrun. */
+void xf_report_job(xf_request *request);
 
 #endif

@@ -36,6 +36,7 @@ typedef struct xf_caller {
     size_t waiting;    /* requests that count against max_waiters */
     xf_request *scout; /* of those that wait for other processes, the one that polls for all */
     unsigned rounds;   /* in which all of them have been told to poll */
+    bool has_reporter; /* of the jobs of one callback, only one is reported to the limits */
     xf_turn turn;
 } xf_caller;
 
@@ -142,10 +143,12 @@ typedef enum xf_first_read {
 typedef struct xf_wait {
     uint64_t since_ns; /* 0 until it first parks */
     uint64_t wake_ns;
-    bool rereading;   /* it keeps its place and its state meanwhile */
-    bool looked_last; /* it has made the read that comes before a timeout */
+    bool rereading;       /* it keeps its place and its state meanwhile */
+    bool looked_last;     /* it has made the read that comes before a timeout */
+    bool looked_for_turn; /* and the one before a refusal */
+    uint64_t reread_ns;   /* when it next reads its key, while it waits for the fleet's limit */
     /* What it holds, and must give back. */
-    bool claims_permit, claims_place, counts_as_waiter, counts_as_poller, polls_eagerly;
+    bool claims_turn, counts_as_waiter, counts_as_poller, polls_eagerly;
     bool hinted;     /* its last poll was prompted by word from the backend */
     unsigned rounds; /* its caller's, at its last poll */
 } xf_wait;
@@ -185,6 +188,7 @@ struct xf_request {
     uint64_t began;  /* the shard's sequence at its first step */
     bool reserved;   /* a background refresh that has been queued and has yet to run */
     bool look_again; /* the key may have a fresh value by now, or a free lease */
+    bool reports;    /* its running job is its caller's reporter */
     xf_flight flight;
     xf_request *leader; /* whose flight it waits on */
     xf_link waiter_link;

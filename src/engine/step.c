@@ -6,15 +6,15 @@
  * | READING    | the store's read         |                       | WAITING, QUEUED, ACQUIRING |
  * | DETACHING  | its caller, for a worker |                       | WAITING                    |
  * | WAITING    | another request's flight | a link in its list    | READING, ACQUIRING         |
- * | QUEUED     | a permit, or a place     | a flight              | ACQUIRING                  |
- * | ACQUIRING  | the store's acquire      | a flight, a permit    | RUNNING, POLLING, PLACING  |
+ * | QUEUED     | its turn                 | a flight              | ACQUIRING                  |
+ * | ACQUIRING  | the store's acquire      | a flight, a turn      | RUNNING, POLLING, PLACING  |
  * | POLLING    | another process's lease  | a flight              | QUEUED, ACQUIRING          |
- * | PLACING    | a first try for a place  | flight, permit, token | RUNNING, COMMITTING        |
- * | RUNNING    | its callback             | those three, a place  | COMMITTING                 |
- * | COMMITTING | the store's commit       | a flight, a token     | QUEUED, if it had no place |
+ * | PLACING    | a first try for a place  | a flight, a token     | RUNNING, COMMITTING        |
+ * | RUNNING    | its callback             | those two, a turn     | COMMITTING                 |
+ * | COMMITTING | the store's commit       | a flight, a token     | QUEUED, if it had no turn  |
  * | MUTATING   | the store's write        |                       |                            |
  *
- * A permit counts against max_recomputes, and a place against max_shared_recomputes.
+ * A turn is the right to run a callback under the limits on its origin: see limits/limits.h.
  * Any state but RUNNING may lead to FINISHED, which holds nothing. invariants.h checks all this.
  *
  * The rules, which docs/architecture.md explains:
@@ -46,12 +46,17 @@ enum {
     POLL_WATCHED_GAP_US = 4000,
     LEAST_QUEUEING_MS = 2000, /* that a request gets in the backend's client, whatever wait_ms is */
     PATIENCE_MS = 500,        /* for a lease that keeps changing hands */
+    /* A get that waits for the fleet's limit reads its key at half the time waited, within these.
+     */
+    REREAD_MIN_MS = 20,
+    REREAD_MAX_MS = 250,
     STUCK_RETRY_MS = 250
 };
 
 static xf_action start(xf_request *request);
 static xf_action acquire(xf_request *request);
 static xf_action after_acquire(xf_request *request);
+static xf_action back_off(xf_request *request);
 
 static xf_action ask(xf_request *request, xf_state state, xf_action action) {
     request->state = state;
@@ -116,12 +121,12 @@ static xf_action postpone(xf_request *request) {
 
 /* ---- Committing ---- */
 
-/* One that found no place keeps its flight and its turn, unless a write has come meanwhile. */
+/* One that got no turn keeps its flight and its rank in line, unless a write has come meanwhile. */
 static xf_action after_giving_token_back(xf_request *request) {
     if (request->caller->yielding)
         return postpone(request);
     bool intact = request->flight.phase == (request->op.grant.shared ? XF_OPEN : XF_PRIVATE);
-    return request->wait.claims_place && intact ? acquire(request) : start_again(request);
+    return request->wait.claims_turn && intact ? acquire(request) : start_again(request);
 }
 
 static xf_action after_commit(xf_request *request) {
@@ -189,8 +194,9 @@ static xf_action commit_failure(xf_request *request) {
 
 static xf_action after_run(xf_request *request) {
     xf_count_job(request);
-    xf_drop_limits(request);
     request->op.grant.late = xf_flight_end_job(request);
+    xf_report_job(request);
+    xf_drop_turn(request);
     if (request->flight.phase == XF_REVOKED)
         return give_token_back(request);
     if (request->outcome.status == XFETCH_OK)
@@ -198,9 +204,26 @@ static xf_action after_run(xf_request *request) {
     return starts_backoff(request) ? commit_failure(request) : give_token_back(request);
 }
 
-static xf_seeking claim_place(xf_request *request) {
-    return xf_place_claim(&request->engine->limits, &request->caller->turn,
-                          &request->wait.claims_place);
+static XF_NOINLINE xf_admission ask_limits(xf_request *request, xf_wish *wish) {
+    wish->origin = request->policy->origin;
+    wish->now = request->now;
+    wish->since_ns = xf_request_waited(request) ? request->wait.since_ns : request->now.steady_ns;
+    wish->needed = request->detached || !(is_optional(request) || can_serve(request) ||
+                                          request->caller->kind == XF_ON_WORKER);
+    wish->failure = &request->op.grant.failure;
+    bool first = !request->wait.claims_turn;
+    xf_limits *limits = &request->engine->limits;
+    xf_turn *turn = &request->caller->turn;
+    xf_admission admission = xf_turn_ask(limits, turn, wish, &request->wait.claims_turn);
+    if (first && request->wait.claims_turn)
+        XF_LIST_EACH (link, &request->flight.waiters)
+            xf_turn_add_call(limits, turn);
+    return admission;
+}
+
+static XF_ALWAYS_INLINE bool is_limited(xf_request *request) {
+    return request->wait.claims_turn ||
+           xf_limits_apply(&request->engine->limits, request->policy->origin);
 }
 
 /* The place comes after the token, so that a caller who waits for another's recompute takes none.
@@ -209,10 +232,11 @@ static xf_action run(xf_request *request) {
     request->outcome.status = interruption(request);
     if (request->outcome.status != XFETCH_OK || request->caller->yielding)
         return give_token_back(request);
-    xf_seeking seeking = claim_place(request);
-    if (seeking == XF_REFUSED)
+    xf_admission admission =
+        is_limited(request) ? ask_limits(request, &(xf_wish){.has_token = true}) : XF_ADMITTED;
+    if (admission > XF_ASKING)
         return give_token_back(request);
-    if (seeking == XF_ASKING) {
+    if (admission == XF_ASKING) {
         request->wait.wake_ns = XF_NEVER;
         return ask(request, XF_PLACING, XF_PARK);
     }
@@ -223,6 +247,8 @@ static xf_action run(xf_request *request) {
     xf_stop_polling(request);
     xf_waiter_leave(request);
     request->reserved = false;
+    request->reports = !request->caller->has_reporter;
+    request->caller->has_reporter = true;
     xf_request_begin_job(request);
 
     xf_lane_add(&request->engine->lane[request->lane].recomputes, request->lane, 1);
@@ -256,6 +282,10 @@ static xf_action park(xf_request *request, xf_state state, uint64_t until_ns) {
         return xf_finish_with_read(request);
     if (optional && state != XF_QUEUED && !(request->detached && state == XF_POLLING))
         return xf_finish_failed(request, XFETCH_BUSY);
+    /* The probe of a dead origin would hold up every thread that came for its key. */
+    if (state != XF_QUEUED &&
+        xf_limits_dead(&request->engine->limits, request->policy->origin, request->now.steady_ns))
+        return refuse(request, XFETCH_OVERLOADED);
     if (request->policy->wait_ms == 0)
         return refuse(request, XFETCH_BUSY);
     if (!optional && !xf_waiter_enter(request))
@@ -319,19 +349,32 @@ static uint64_t next_poll_ns(xf_request *request, bool watched) {
 
 /* ---- Acquiring ---- */
 
-/* Another process may store the value meanwhile, and nobody would say so. */
-static xf_action wait_for_place(xf_request *request) {
-    xf_flight_wake_nested(request);
-    if (request->kind != XF_GET)
-        return park(request, XF_QUEUED, XF_NEVER);
-    if (request->now.steady_ns >= request->wait.wake_ns) {
-        request->wait.wake_ns = XF_NEVER;
-        request->look_again = true;
-    }
-    return park(request, XF_QUEUED, next_poll_ns(request, false));
+/* It looks at the key once more before it is refused, unless it has only just come. */
+static xf_action refuse_turn(xf_request *request) {
+    if (can_serve(request))
+        return xf_finish_with_read(request);
+    if (request->kind != XF_GET || !xf_request_waited(request) || request->wait.looked_for_turn)
+        return refuse(request, XFETCH_OVERLOADED);
+    request->wait.looked_for_turn = true;
+    return reread(request, XF_QUEUED);
 }
 
-/* The permit comes before the lease, so that no lease is held by a caller standing in line. */
+/* Another process may store the value meanwhile, and nobody would say so. */
+static xf_action wait_for_turn(xf_request *request, const xf_wish *wish) {
+    xf_wait *wait = &request->wait;
+    xf_flight_wake_nested(request);
+    if (request->kind != XF_GET || !wish->scarce)
+        return park(request, XF_QUEUED, wish->patience_ns);
+    if (request->now.steady_ns >= wait->reread_ns) {
+        uint64_t pause_ms = xf_min(xf_max(waited_ms(request) / 2, REREAD_MIN_MS), REREAD_MAX_MS);
+        request->look_again |= wait->reread_ns != 0;
+        wait->reread_ns =
+            xf_max(next_poll_ns(request, false), xf_after_ms(request->now.steady_ns, pause_ms));
+    }
+    return park(request, XF_QUEUED, xf_min(wait->reread_ns, wish->patience_ns));
+}
+
+/* A caller stands in line before it takes the lease, so that nobody waits for one that waits. */
 static xf_action acquire(xf_request *request) {
     xf_grant *grant = &request->op.grant;
     const xfetch_policy *policy = request->policy;
@@ -339,17 +382,16 @@ static xf_action acquire(xf_request *request) {
         return start_again(request);
     if (request->caller->yielding)
         return postpone(request);
-    if (!xf_permit_claim(&request->engine->limits, &request->caller->turn,
-                         &request->wait.claims_permit)) {
-        xf_flight_wake_nested(request);
-        return park(request, XF_QUEUED, XF_NEVER);
-    }
-    if (request->wait.claims_place && claim_place(request) != XF_PLACED)
-        return wait_for_place(request);
+    xf_wish wish = {0};
+    xf_admission admission = is_limited(request) ? ask_limits(request, &wish) : XF_ADMITTED;
+    if (XF_UNLIKELY(admission != XF_ADMITTED))
+        return admission == XF_PAUSED    ? back_off(request)
+               : admission == XF_REFUSED ? refuse_turn(request)
+                                         : wait_for_turn(request, &wish);
     grant->waited = xf_request_waited(request);
-    /* Under max_shared_recomputes a lease also changes hands when its holder finds no place, and a
+    /* Under a fleet's limit a lease also changes hands when its holder finds no place, and a
      * recompute without a token would spend a scarce place on a result that is not stored. */
-    grant->impatient = grant->waited && request->engine->limits.places.limit == 0 &&
+    grant->impatient = grant->waited && !wish.scarce &&
                        waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
     grant->rereads = policy->keep_ms > 0 && request->op.read.view.header;
     grant->hold_ms = xf_hold_ms(policy);
@@ -393,7 +435,7 @@ static xf_action poll_later(xf_request *request) {
         request->flight.phase = XF_OPEN;
         request->look_again = true;
     }
-    xf_drop_limits(request);
+    xf_drop_turn(request);
     uint64_t next_ns = next_poll_ns(request, request->op.grant.watched);
     return park(request, XF_POLLING, request->look_again ? request->now.steady_ns : next_ns);
 }
@@ -440,7 +482,7 @@ static xf_action lead(xf_request *request) {
     return acquire(request);
 }
 
-/* The permit that the flight is in line for may be the one that this request has borrowed. */
+/* The turn that the flight is in line for may be the one that this request has borrowed. */
 static xf_action wait_or_take_over(xf_request *request) {
     xf_request *leader = request->leader;
     if (!request->caller->turn.nested || leader->state != XF_QUEUED)
@@ -505,6 +547,10 @@ static xf_action after_detaching(xf_request *request) {
 static xf_action contend(xf_request *request) {
     if (interruption(request) != XFETCH_OK)
         return xf_finish_failed(request, interruption(request));
+    if (xf_name_is_too_long(request->policy->origin)) {
+        request->outcome.status = XFETCH_TOO_LARGE;
+        return xf_finish(request, XFETCH_FROM_NONE);
+    }
     if (request->in_cycle)
         return request->kind == XF_GET && has_fresh(request)
                    ? xf_finish_with_read(request)

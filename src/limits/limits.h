@@ -1,45 +1,94 @@
-/* The limits on callbacks: max_recomputes as permits handed out in order, and max_shared_recomputes
- * as places that places.h finds. */
+/* The limits on an origin's callbacks, as the engine sees them: max_recomputes,
+ * max_shared_recomputes, the adaptive limit and a pause are one line, in which a caller waits for
+ * its turn. While no limit is set or engaged, a miss reads one word here and writes none.
+ *
+ *     places.h    takes the fleet's places, and gives them back
+ *     sharing.h   merges an origin's state with the fleet's
+ *     origin.h    the table of origins, and each one's line
+ *     rule.h      finds the adaptive limit */
 #ifndef XF_LIMITS_LIMITS_H
 #define XF_LIMITS_LIMITS_H
 
-#include "limits/places.h"
+#include "limits/origin.h"
 
-typedef struct xf_limits {
-    unsigned max_recomputes;
-    xf_places places;
+typedef xf_origins xf_limits;
 
-    pthread_mutex_t mutex; /* guards the rest; taken after a shard's */
-    unsigned permits_out;
-    xf_link line;
-} xf_limits;
+typedef enum xf_admission {
+    XF_ADMITTED,
+    XF_ASKING,  /* keep the token: the answer is a few round trips away, and wakes the caller */
+    XF_IN_LINE, /* ask again when woken, or at `patience_ns` */
+    XF_REFUSED, /* the origin is dead, the wait is too long, or there are too many origins */
+    XF_PAUSED   /* `failure` says why, and for how long */
+} xf_admission;
 
-/* One caller's standing. Zeroed, but for the first two fields. */
-typedef struct xf_turn {
-    void (*wake)(struct xf_turn *turn); /* from any thread, under the limits' locks */
-    bool nested;                        /* it borrows its parent's turn */
+/* One request's wish to run a callback. */
+typedef struct xf_wish {
+    const char *origin;
+    xf_time now;
+    uint64_t since_ns; /* when it began to wait, or now */
+    bool needed;       /* somebody waits for its value, and has no old one to take */
+    bool has_token;    /* so it runs if it is admitted. Without one, it may then acquire. */
+    xf_failure *failure;
+    uint64_t patience_ns; /* out */
+    bool scarce;          /* out: other processes compete for the same turns */
+} xf_wish;
 
-    size_t claims, place_claims; /* requests that want or use its permit, and its place */
-    xf_link in_line;             /* these two are under the limits' mutex */
-    bool permitted;
-    xf_seeker seeker;
-} xf_turn;
+/* A copy of a name has its zero. One that is too long is refused before it is used, so a copy only
+ * has to be too long as well. */
+enum {
+    XF_NAME_ROOM = XFETCH_MAX_ORIGIN_SIZE + 1
+};
+
+static inline size_t xf_name_room(const char *name) {
+    return strnlen(name, XFETCH_MAX_ORIGIN_SIZE) + 1;
+}
+
+static inline bool xf_name_is_too_long(const char *name) {
+    return name && name[xf_name_room(name) - 1] != 0;
+}
 
 /* Also in a forked child. */
 void xf_limits_init(xf_limits *limits, xf_leases *leases);
 
-/* Once no caller is left. */
+/* Once no caller is left. It gives back the last places, and sends the last news. */
 void xf_limits_close(xf_limits *limits);
 
-/* Each of these keeps `*flag`, which is the request's note of what it holds, so calling one
- * twice is harmless. */
+/* Whether a wish has to be asked at all. A named origin may have been paused by another process. */
+static XF_ALWAYS_INLINE bool xf_limits_apply(xf_limits *limits, const char *origin) {
+    return atomic_load(&limits->watchful) > 0 || (origin && limits->shared);
+}
 
-/* Whether the caller has a permit. If not, it is now in line, and is woken when it gets one. */
-bool xf_permit_claim(xf_limits *limits, xf_turn *turn, bool *flag);
-void xf_permit_drop(xf_limits *limits, xf_turn *turn, bool *flag);
+/* Sets `*claims`, which is the request's note that it wants or uses the turn, and must drop it. */
+xf_admission xf_turn_ask(xf_limits *limits, xf_turn *turn, xf_wish *wish, bool *claims);
+void xf_turn_drop(xf_limits *limits, xf_turn *turn, uint64_t now_ns);
 
-/* How the caller stands. It is woken when that changes. */
-xf_seeking xf_place_claim(xf_limits *limits, xf_turn *turn, bool *flag);
-void xf_place_drop(xf_limits *limits, xf_turn *turn, bool *flag);
+/* Another call waits for the value of a request that has a claim. */
+void xf_turn_add_call(xf_limits *limits, xf_turn *turn);
+
+/* Blocks until the place that the turn has given back is free, so that a program which exits
+ * straight afterwards leaves none taken. */
+void xf_turn_await_return(xf_limits *limits, const xf_turn *turn);
+
+/* Whether the origin is dead, so that nobody should wait for its probe. */
+bool xf_limits_dead(xf_limits *limits, const char *name, uint64_t now_ns);
+
+void xf_limits_pause(xf_limits *limits, const char *name, const xf_failure *failure, xf_time now);
+
+enum {
+    XF_QUICK_SAMPLE = 64
+};
+
+/* How a callback ended, before its turn is dropped. `count` is how many it stands for. A nested one
+ * is left out, since its time is part of its parent's. */
+void xf_limits_note(xf_limits *limits, const xf_turn *turn, const char *name, xf_ending ending,
+                    uint64_t job_ns, unsigned count, xf_time now);
+
+/* That count, or 0. While all is dormant, quick callbacks are sampled by their `number`. */
+static XF_ALWAYS_INLINE unsigned xf_limits_sample(xf_limits *limits, uint64_t job_ns,
+                                                  uint64_t number) {
+    if (job_ns >= XF_MS || atomic_load(&limits->watchful) > 0)
+        return 1;
+    return number % XF_QUICK_SAMPLE == 0 ? XF_QUICK_SAMPLE : 0;
+}
 
 #endif
