@@ -81,6 +81,8 @@ static void drive(xf_blocking *call, int cancel_state) {
     for (xf_progress progress; (progress = xf_driver_advance(&call->driver)) != XF_ALL_DONE;)
         if (progress == XF_JOBS_READY)
             xf_run_callback(&call->driver, &call->callback, cancel_state, unwind);
+        else if (progress == XF_TO_DECODE)
+            xf_driver_decode(&call->driver);
         else if (progress == XF_HANDING_OFF)
             queue_refreshes(call);
         else

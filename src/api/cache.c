@@ -34,6 +34,7 @@ xfetch_status xf_enter(xfetch_cache *cache, xf_guard *guard) {
 
 void xf_leave(const xf_guard *guard) {
     xf_engine *engine = &guard->cache->engine;
+    xf_objects_tidy(&engine->store.objects);
     if (!xf_forked_since(&engine->fork, guard->generation))
         atomic_fetch_sub(&engine->lane[guard->lane].calls, 1);
     xf_cancel_restore(guard->cancel_state);

@@ -369,6 +369,12 @@ static void step_ready(xf_driver *driver) {
     }
 }
 
+void xf_driver_decode(xf_driver *driver) {
+    XF_LIST_EACH (link, &driver->wanting[XF_DECODE])
+        xf_request_decode(&driven_of(link)->request, driver->now);
+    xf_list_splice(&driver->ready, &driver->wanting[XF_DECODE]);
+}
+
 xf_progress xf_driver_advance(xf_driver *driver) {
     if (driver->unfinished == 0)
         return XF_ALL_DONE;
@@ -381,6 +387,8 @@ xf_progress xf_driver_advance(xf_driver *driver) {
             action++;
         if (xf_is_io(action) && !perform(driver, action))
             return XF_AWAY;
+        if (action == XF_DECODE)
+            return XF_TO_DECODE;
         if (action == XF_DETACH) {
             xf_list_splice(&driver->ready, &driver->wanting[XF_DETACH]);
             return XF_HANDING_OFF;

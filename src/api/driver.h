@@ -57,6 +57,7 @@ struct xf_driver {
 
 typedef enum xf_progress {
     XF_JOBS_READY,  /* run them, then end or drop them */
+    XF_TO_DECODE,   /* call xf_driver_decode, and advance it again */
     XF_HANDING_OFF, /* start the refreshes that it wants, and advance it again */
     XF_PARKED,      /* advance it when notified, or at xf_driver_wake_ns; sooner is harmless */
     XF_AWAY,        /* do not touch it until `resume`, which may already have come */
@@ -99,6 +100,9 @@ static inline void xf_driver_fail_detaching(xf_driver *gets) {
 void xf_driver_destroy(xf_driver *driver);
 
 xf_progress xf_driver_advance(xf_driver *driver);
+
+/* It runs the caller's code, so it is not for the threads that complete I/O. */
+void xf_driver_decode(xf_driver *driver);
 
 static inline uint64_t xf_driver_wake_ns(const xf_driver *driver) {
     return xf_heap_next_ns(&driver->parked);

@@ -56,7 +56,7 @@ static XF_NOINLINE xfetch_status get_from_backend(get_call *get, const xfetch_po
                                                   xfetch_value *value) {
     get->key = xf_key_of(xf_env_of(&get->cache->engine), get->key.data, get->key.size);
     xfetch_status status;
-    if (xf_hit_near(get->cache, get->key, policy, value, &status))
+    if (xf_hit_near(get->cache, get->key, policy, policy ? policy->type : NULL, value, &status))
         return status;
     return get_in_full(get, value);
 }
@@ -72,7 +72,7 @@ static XF_NOINLINE xfetch_status get_with_checks(const get_call *given, xfetch_v
 }
 
 static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *policy,
-                                           xfetch_value *value) {
+                                           const xfetch_type *type, xfetch_value *value) {
     xfetch_cache *cache = get->cache;
     const void *key = get->key.data;
     size_t key_size = get->key.size;
@@ -83,9 +83,13 @@ static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *p
         return get_from_backend(get, policy, value);
     get->key.hash = xf_key_of(xf_env_of(&cache->engine), key, key_size).hash;
     xfetch_status status;
-    if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, value, &status)))
+    if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, type, value, &status)))
         return status;
     return get_in_full(get, value);
+}
+
+static XF_NOINLINE xfetch_status look_for_object(get_call *get, xfetch_value *value) {
+    return look(get, get->policy, get->policy->type, value);
 }
 
 /* There are two copies of the look, so that in one the default policy is a constant. */
@@ -102,9 +106,11 @@ xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
     get.recompute = recompute;
     get.arg = arg;
     if (!policy)
-        return look(&get, &xf_default_policy, value);
-    return XF_LIKELY(xf_usual_policy(policy)) ? look(&get, policy, value)
-                                              : get_with_checks(&get, value);
+        return look(&get, &xf_default_policy, NULL, value);
+    if (XF_UNLIKELY(!xf_usual_policy(policy)))
+        return get_with_checks(&get, value);
+    return XF_LIKELY(!policy->type) ? look(&get, policy, NULL, value)
+                                    : look_for_object(&get, value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,
@@ -112,7 +118,7 @@ xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,
     if (XF_UNLIKELY(!value))
         return XFETCH_INVALID;
     get_call get = {.cache = cache, .key = {key, key_size, 0}};
-    return look(&get, NULL, value);
+    return look(&get, NULL, NULL, value);
 }
 
 /* ---- Batches ---- */
@@ -157,6 +163,16 @@ xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items, size_t co
 
 const char *xfetch_value_message(const xfetch_value *value) {
     return value && value->error != 0 && value->private_[2] ? value->private_[2] : "";
+}
+
+/* Only the function that ends its pin tells, since a plain hit leaves the other words as they were.
+ */
+void *xfetch_value_object(const xfetch_value *value) {
+    xfetch_record pin = value ? xf_value_pin(value) : (xfetch_record){0};
+    while (XF_UNLIKELY(pin.release == xf_buffer_release))
+        pin = ((const xf_buffer *)pin.pin)->inner;
+    bool typed = pin.release == xf_release_typed_slot || pin.release == xf_release_typed_view;
+    return typed ? value->private_[3] : NULL;
 }
 
 void xfetch_release(xfetch_value *value) {

@@ -19,10 +19,17 @@ bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch
     uint64_t now_ns = xf_backend_now_ns(&engine->store.backend);
     if (!xf_is_hit(engine, policy, view, now_ns))
         return false;
+    const xfetch_type *type = policy && !xf_record_not_found(view->header) ? policy->type : NULL;
+    if (type && xf_objects_find(&engine->store.objects, key, type, view) != XF_DECODED) {
+        miss->peeked = false; /* A request would take a fresh record for one that won the draw. */
+        return false;
+    }
     xf_lane_state *counts = &engine->lane[lane];
     xf_lane_add(engine->store.kept.copies && !direct ? &counts->near_hits : &counts->hits, lane, 1);
     if (nested)
         xf_pass_up(engine, view, (xf_lineage){0});
     *status = xf_value_take(value, view, XFETCH_FROM_CACHE, now_ns);
+    if (type)
+        xf_value_add_object(value, view, type);
     return true;
 }

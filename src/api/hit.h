@@ -19,8 +19,7 @@ typedef struct xf_miss {
 
 /* Whether a policy can be used as it is. Otherwise xf_check_call has to say. */
 static XF_ALWAYS_INLINE bool xf_usual_policy(const xfetch_policy *policy) {
-    return XF_LIKELY(policy->struct_size == sizeof *policy) && XF_LIKELY(!policy->type) &&
-           XF_LIKELY(xf_policy_valid(policy));
+    return XF_LIKELY(policy->struct_size == sizeof *policy) && XF_LIKELY(xf_policy_valid(policy));
 }
 
 /* Whether a call's cache and key will do for the short cuts. */
@@ -56,31 +55,58 @@ static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache, xf_memory *t
                        lane};
 }
 
+/* The note of a pinned record's object, if a value can have that with no more than its slot. */
+static XF_ALWAYS_INLINE const xf_object_note *xf_quick_object(const xf_view *view, size_t key_size,
+                                                              const xfetch_type *type) {
+    xf_entry *entry = xf_entry_around(view->header, key_size);
+    if (XF_UNLIKELY(xf_entry_marks(entry) % 2 == 0) ||
+        XF_UNLIKELY(view->release != xf_slot_release))
+        return NULL;
+    const xf_object_note *note = xf_entry_note(entry);
+    return XF_LIKELY(xf_same_type(&note->type, type)) && XF_LIKELY(note->pointer) ? note : NULL;
+}
+
 /* Ends a short cut: answers with a view that is surely a hit, or else drops it. `has_value` is
- * false for a not-found. */
+ * false for a not-found. The short cuts are given the policy's `type`, so that without one they can
+ * be compiled with a constant. */
 static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, bool has_value, xf_reader reader,
-                                             _Atomic uint64_t *counter, const xfetch_policy *policy,
+                                             _Atomic uint64_t *counter, size_t key_size,
+                                             const xfetch_policy *policy, const xfetch_type *type,
                                              xfetch_value *value, xfetch_status *status) {
     uint64_t now_ns = xf_reading_time_ns(view, reader.now_ns);
-    if (XF_UNLIKELY(xf_standing_of(policy, view, now_ns, XF_COARSE_LAG_NS) != XF_HIT)) {
+    const xf_object_note *note = NULL;
+    if (XF_UNLIKELY(xf_standing_of(policy, view, now_ns, XF_COARSE_LAG_NS) != XF_HIT) ||
+        (type && has_value && XF_UNLIKELY(!(note = xf_quick_object(view, key_size, type))))) {
         xf_view_drop(view);
         return false;
     }
     xf_value_fill(value, view, XFETCH_FROM_CACHE, now_ns);
+    if (note) {
+        xf_value_keep(value, xf_release_typed_slot, view->pin);
+        value->private_[3] = note->pointer;
+    }
     xf_lane_add(counter, reader.lane, 1);
     *status = XF_LIKELY(has_value) ? XFETCH_OK : xf_value_not_found(value);
     return true;
+}
+
+/* What follows a small record, which is a copy's trailer or the note of an object. */
+static XF_ALWAYS_INLINE void xf_prefetch_ending(xf_located located) {
+    __builtin_prefetch((char *)located.entry + offsetof(xf_entry, uses) + 2 * XF_CACHE_LINE);
+    __builtin_prefetch((char *)located.entry + offsetof(xf_entry, uses) + 3 * XF_CACHE_LINE);
 }
 
 /* The quick look. False leaves the call to xf_hit. A batch shares one reader. Any other call gets
  * its own here, so that it reads the clock while it waits for the entry's memory. */
 static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *records,
                                             const xf_reader *shared, const xf_key *key,
-                                            const xfetch_policy *policy, xfetch_value *value,
-                                            xfetch_status *status) {
+                                            const xfetch_policy *policy, const xfetch_type *type,
+                                            xfetch_value *value, xfetch_status *status) {
     xf_located located;
     if (XF_UNLIKELY(!xf_memory_locate(records, key->hash, &located)))
         return false;
+    if (type)
+        xf_prefetch_ending(located);
     xf_reader reader = shared ? *shared : xf_reader_of(cache, records);
     xfetch_record record;
     if (XF_UNLIKELY(!xf_memory_pin(records, reader.lane, located, key->data, key->size, &record)))
@@ -88,7 +114,7 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
     _Atomic uint64_t *hits = &cache->engine.lane[reader.lane].hits;
     if (XF_LIKELY(xf_record_is_plain_value(record.data))) {
         xf_view view = xf_view_of(&record, record.size - XF_RECORD_OVERHEAD);
-        return xf_take_if_sure(&view, true, reader, hits, policy, value, status);
+        return xf_take_if_sure(&view, true, reader, hits, key->size, policy, type, value, status);
     }
     /* A not-found may be the library's own, and a get inside a callback has to pass its tags up. */
     if (xf_record_is_plain(record.data)
@@ -99,16 +125,15 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
         return false;
     }
     xf_view view = xf_memory_view(&record);
-    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, policy, value,
-                           status);
+    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, key->size,
+                           policy, type, value, status);
 }
 
 /* The short cut to a near copy, for any cache. False leaves the call to xf_hit. It works the time
- * out from the near clock, which a fake one prevents if the backend has its own. A copy ends in its
- * trailer, which for a small value lies in one of the next two lines. */
+ * out from the near clock, which a fake one prevents if the backend has its own. */
 static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
-                                         const xfetch_policy *policy, xfetch_value *value,
-                                         xfetch_status *status) {
+                                         const xfetch_policy *policy, const xfetch_type *type,
+                                         xfetch_value *value, xfetch_status *status) {
     xf_store *store = &cache->engine.store;
     xf_memory *copies = store->kept.copies;
     bool fake = XF_UNLIKELY(store->env.config.now_ns);
@@ -118,8 +143,7 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
         (fake && store->backend.methods.now_ns) ||
         XF_UNLIKELY(!xf_memory_locate(copies, key.hash, &located)))
         return false;
-    __builtin_prefetch((char *)located.entry + offsetof(xf_entry, uses) + 2 * XF_CACHE_LINE);
-    __builtin_prefetch((char *)located.entry + offsetof(xf_entry, uses) + 3 * XF_CACHE_LINE);
+    xf_prefetch_ending(located);
     if (XF_UNLIKELY(xf_enclosing_driver(NULL)))
         return false;
     xf_reader reader = xf_reader_of(cache, copies);
@@ -132,7 +156,8 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
         return false;
     }
     return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader,
-                           &cache->engine.lane[reader.lane].near_hits, policy, value, status);
+                           &cache->engine.lane[reader.lane].near_hits, key.size, policy, type,
+                           value, status);
 }
 
 /* Hands a miss to its new request. With none, it only lets go. */

@@ -36,7 +36,7 @@ static void answer_quickly(xfetch_cache *cache, xf_memory *records, xfetch_item 
     xf_reader reader = xf_reader_of(cache, records);
     for (size_t i = 0; i < count; i++)
         if (XF_LIKELY(items[i].status == MISSED))
-            xf_hit_quickly(cache, records, &reader, &keys[i], policy, &items[i].value,
+            xf_hit_quickly(cache, records, &reader, &keys[i], policy, policy->type, &items[i].value,
                            &items[i].status);
 }
 
@@ -53,7 +53,7 @@ static size_t answer_group(xfetch_cache *cache, xfetch_item *items, size_t count
             fail_all(&items[i], 1, status);
         }
     }
-    xf_memory *records = policy->type ? NULL : xf_quick_records(cache);
+    xf_memory *records = xf_quick_records(cache);
     if (records)
         answer_quickly(cache, records, items, keys, count, policy);
     size_t misses = 0;

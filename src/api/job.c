@@ -13,7 +13,7 @@ static xfetch_status note(xfetch_job *job, xfetch_status status) {
 static xfetch_status fill(xfetch_job *job, const void *data, size_t size) {
     xfetch_status status = xf_draft_fill(&job->draft, &job->allocator, data, size);
     if (status == XFETCH_OK)
-        job->not_found = false;
+        job->not_found = job->keeps = false;
     return status;
 }
 
@@ -89,7 +89,27 @@ xfetch_status xfetch_job_keep(xfetch_job *job) {
     const void *previous = xfetch_job_previous(job, &size);
     if (!previous)
         return job ? XFETCH_NOT_FOUND : XFETCH_INVALID;
-    return xfetch_job_set(job, previous, size);
+    xf_job_drop_object(job);
+    xfetch_status status = xfetch_job_set(job, previous, size);
+    job->keeps = status == XFETCH_OK;
+    return status;
+}
+
+xfetch_status xfetch_job_set_object(xfetch_job *job, void *object, size_t weight) {
+    if (!job)
+        return XFETCH_INVALID;
+    if (!object || !job->type)
+        return note(job, XFETCH_INVALID);
+    if (object != job->object)
+        xf_job_drop_object(job);
+    job->object = object;
+    job->weight = weight;
+    if (job->not_found) {
+        xf_record_drop(&job->draft.room);
+        job->draft.bytes = NULL;
+        job->not_found = false;
+    }
+    return XFETCH_OK;
 }
 
 void xfetch_job_fail(xfetch_job *job, unsigned flags, uint64_t retry_after_ms,

@@ -107,6 +107,7 @@ xfetch_call *xf_call_new(xfetch_async *async, const xfetch_policy *policy, const
     call->policy = *policy;
     if (policy->origin)
         call->policy.origin = memcpy(call->origin, policy->origin, xf_name_room(policy->origin));
+    xf_policy_keep(&call->policy, &call->type);
     if (batch)
         call->batch = *batch;
     xf_driver_init(&call->driver, &on_loop, &async->cache->engine, may_nest,
@@ -352,6 +353,8 @@ static void tend(xfetch_call *call) {
     while (call->progress != XF_ALL_DONE) {
         if (call->progress == XF_HANDING_OFF)
             start_refreshes(call);
+        if (call->progress == XF_TO_DECODE)
+            xf_driver_decode(&call->driver);
         if ((call->progress == XF_JOBS_READY && !tend_job(call)) || !advance(call))
             return;
     }
@@ -407,6 +410,7 @@ void xf_loop_turn(xfetch_async *async) {
     pthread_cleanup_push(end_turn, &now);
     run_turn(&now);
     pthread_cleanup_pop(1);
+    xf_objects_tidy(&async->cache->engine.store.objects);
 }
 
 static void drop_reference(xfetch_async *async) {

@@ -20,6 +20,7 @@ struct xfetch_call {
     char origin[XF_NAME_ROOM];
     xfetch_async *async;
     xfetch_policy policy;
+    xfetch_type type;
     xfetch_start_fn *start; /* or the next, for a batch */
     xfetch_start_many_fn *start_many;
     xfetch_done_fn *done; /* or the next. Both are NULL once fired, and for a background refresh. */

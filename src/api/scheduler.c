@@ -24,6 +24,7 @@ typedef enum task_state {
 typedef struct task {
     xf_scheduler *scheduler;
     xfetch_policy policy;
+    xfetch_type type;
     xf_callback callback;
     struct work *work; /* a schedule has it only during a run, since it takes much memory */
     bool in_backlog;
@@ -293,6 +294,7 @@ static void finish(task *self) {
     xf_timers_cancel(&env_of(self)->timers, &self->timer);
     uint64_t next_ns = self->period_ms > 0 ? next_run_ns(self) : 0;
     end_work(self);
+    xf_objects_tidy(&self->scheduler->engine->store.objects);
     xf_scheduler *scheduler = lock(self);
     if (self->period_ms > 0 && !self->unscheduled) {
         self->state = ASLEEP;
@@ -318,6 +320,8 @@ static bool advance(task *self) {
             xf_driver_drop_jobs(driver);
         else if (progress == XF_JOBS_READY)
             run_callback(self);
+        else if (progress == XF_TO_DECODE)
+            xf_driver_decode(driver);
         else if (progress == XF_AWAY || park(self))
             return false;
     return true;
@@ -390,14 +394,16 @@ static task *new_task(xf_scheduler *scheduler, const xfetch_policy *policy, xf_c
     task *self = xf_workers_prepare(&scheduler->workers) && xf_timers_prepare(&env->timers)
                      ? xf_alloc(&env->allocator, sizeof *self + key_size + name_size)
                      : NULL;
-    if (self)
-        *self = (task){.scheduler = scheduler,
-                       .policy = *policy,
-                       .callback = callback,
-                       .on_worker.run = run,
-                       .timer.fire = fire,
-                       .references = 1};
-    if (self && policy->origin)
+    if (!self)
+        return NULL;
+    *self = (task){.scheduler = scheduler,
+                   .policy = *policy,
+                   .callback = callback,
+                   .on_worker.run = run,
+                   .timer.fire = fire,
+                   .references = 1};
+    xf_policy_keep(&self->policy, &self->type);
+    if (policy->origin)
         self->policy.origin = memcpy(self->key + key_size, policy->origin, name_size);
     return self;
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static void release_buffer(void *pin) {
+void xf_buffer_release(void *pin) {
     xf_buffer *buffer = pin;
     if (atomic_fetch_sub(&buffer->references, 1) > 1)
         return;
@@ -17,13 +17,13 @@ unsigned char *xf_record_new(const xf_allocator *allocator, size_t size, xfetch_
     atomic_init(&buffer->references, 1);
     buffer->allocator = *allocator;
     buffer->inner = (xfetch_record){0};
-    *record = (xfetch_record){buffer->bytes, size, release_buffer, buffer};
+    *record = (xfetch_record){buffer->bytes, size, xf_buffer_release, buffer};
     return buffer->bytes;
 }
 
 xfetch_status xf_record_share(const xf_allocator *allocator, xfetch_record *record,
                               xfetch_record *copy) {
-    if (record->release != release_buffer) {
+    if (record->release != xf_buffer_release) {
         xfetch_record wrapper;
         if (!xf_record_new(allocator, 0, &wrapper))
             return XFETCH_NO_MEMORY;

@@ -17,6 +17,9 @@ typedef struct xf_buffer {
     alignas(max_align_t) unsigned char bytes[];
 } xf_buffer;
 
+/* The `release` of a record whose pin is a buffer. */
+void xf_buffer_release(void *pin);
+
 /* Makes `record` the owner of `size` new bytes, and returns them to be filled; or NULL. */
 unsigned char *xf_record_new(const xf_allocator *allocator, size_t size, xfetch_record *record);
 

@@ -111,6 +111,10 @@ static bool accepts(const xf_request *waiter, const xf_request *leader, uint64_t
         return waiter->began < leader->flight.started;
     if (leader->outcome.status != XFETCH_OK)
         return true;
+    const xf_view *view = &leader->outcome.view;
+    if (waiter->kind == XF_GET && waiter->policy->type && !xf_record_not_found(view->header) &&
+        !xf_view_pointer(view, waiter->policy->type))
+        return false; /* It reads the record for itself, and decodes it. */
     bool was_found = leader->flight.started == 0;
     if (was_found && ((leader->op.read.from_copy && waiter->op.read.copies == XF_NO_COPIES) ||
                       waiter->asked_ns >= xf_too_old_ns(waiter->policy, &leader->outcome.view)))

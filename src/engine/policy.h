@@ -36,6 +36,12 @@ extern const xfetch_policy xf_default_policy;
 /* Copies a caller's policy, of any version or NULL. Returns false when it is invalid. */
 bool xf_policy_read(const xfetch_policy *given, xfetch_policy *policy);
 
+/* For a copy that outlasts its call: moves the type into `room`. */
+static inline void xf_policy_keep(xfetch_policy *policy, xfetch_type *room) {
+    if (policy->type)
+        policy->type = memcpy(room, policy->type, sizeof *room);
+}
+
 /* When a record becomes too old for the policy's `max_age_ms`. */
 static XF_ALWAYS_INLINE uint64_t xf_too_old_ns(const xfetch_policy *policy, const xf_view *view) {
     return XF_LIKELY(policy->max_age_ms == XFETCH_FOREVER)

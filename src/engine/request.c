@@ -5,6 +5,14 @@
 #include <xfetch/inspect.h>
 #include <xfetch/origin.h>
 
+enum {
+    /* A wait for another thread's decode looks again after an eighth of its time, within these. */
+    DECODE_POLL_MIN_US = 50,
+    DECODE_POLL_MAX_US = 5000,
+    LEAST_DECODE_WAIT_MS =
+        1000 /* whatever wait_ms is. After that, the request decodes for itself */
+};
+
 xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller *caller,
                               xf_kind kind, xf_key key, const xfetch_policy *policy) {
     /* A callback may reuse the caller's buffer, and a job's key ends in a zero. */
@@ -36,6 +44,7 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
         job->draft.key = copy;
         job->draft.key_size = key.size;
     }
+    job->type = policy->type;
     job->ttl_ms = XFETCH_AUTO;
     job->max_stale_ms = XFETCH_AUTO;
     job->retry_after_ms = XFETCH_AUTO;
@@ -53,6 +62,8 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
 
 void xf_request_destroy(xf_request *request) {
     xf_op_destroy(&request->op);
+    if (XF_UNLIKELY(request->job.object))
+        xf_job_drop_object(&request->job);
     xf_record_drop(&request->job.draft.room);
     xf_view_drop(&request->outcome.view);
     if (request->job.tags.slots)
@@ -66,6 +77,104 @@ void xf_request_adopt(xf_request *request, xf_view *view) {
     request->first_read = XF_WON_DRAW;
     request->state = XF_READING;
 }
+
+/* Whether a view has a value that may be served, or built on. */
+static bool is_of_use(const xf_view *view, uint64_t now_ns) {
+    return view->header && !xf_record_not_found(view->header) && now_ns < xf_view_death_ns(view) &&
+           (xf_view_left_ns(view, now_ns) > 0 || xf_record_stale_ms(view->header) > 0);
+}
+
+/* ---- Objects ---- */
+
+static bool has_waited_for_decode(const xf_request *request, xf_time now) {
+    return request->decoding_since_ns != 0 &&
+           now.steady_ns >= xf_after_ms(request->decoding_since_ns,
+                                        xf_max(request->policy->wait_ms, LEAST_DECODE_WAIT_MS));
+}
+
+/* A record that is dropped here has been seen, so the next acquire gets past it. A task with no
+ * worker only gives back what it holds, and needs no object for that. */
+bool xf_request_ready_object(xf_request *request, xf_time now, xf_action *first) {
+    xf_store *store = &request->engine->store;
+    xf_view *view = &request->op.read.view, *result = &request->op.grant.result;
+    xf_key key = request->op.access.key;
+    if (!request->listing && !store->backend.memory && xf_view_object(result))
+        request->listing = xf_objects_list(&store->objects, key, result);
+    /* What an acquire has found is fresh by the backend's clock, whatever ours says. */
+    bool found = request->state == XF_ACQUIRING && view->header &&
+                 !xf_record_not_found(view->header) && request->op.grant.answer == XF_FOUND;
+    if (!(found || is_of_use(view, now.record_ns)) || request->caller->yielding ||
+        request->job_began.steady_ns != 0)
+        return true;
+    xf_decoding state = xf_objects_find(&store->objects, key, request->policy->type, view);
+    bool leaving = atomic_load(&request->cancelled) || atomic_load(&request->engine->closing);
+    if (state == XF_DECODED || state == XF_UNUSABLE || leaving) {
+        if (state != XF_DECODED)
+            xf_view_drop(view);
+        request->decoding_since_ns = 0;
+        return true;
+    }
+    *first = state == XF_UNDECODED || has_waited_for_decode(request, now) ? XF_DECODE : XF_PARK;
+    if (*first == XF_PARK) {
+        if (request->decoding_since_ns == 0)
+            request->decoding_since_ns = now.steady_ns;
+        uint64_t pause_us = xf_span(request->decoding_since_ns, now.steady_ns) / 8 / XF_US;
+        request->wait.wake_ns =
+            now.steady_ns +
+            xf_min(xf_max(pause_us, DECODE_POLL_MIN_US), DECODE_POLL_MAX_US) * XF_US;
+    }
+    return false;
+}
+
+void xf_request_decode(xf_request *request, xf_time now) {
+    xf_view *view = &request->op.read.view;
+    if (!xf_objects_decode(&request->engine->store.objects, request->op.access.key,
+                           request->policy->type, view, !has_waited_for_decode(request, now),
+                           now.record_ns))
+        xf_view_drop(view);
+}
+
+void xf_job_drop_object(xfetch_job *job) {
+    void *object = job->object;
+    job->object = NULL;
+    if (object && job->type->destroy)
+        job->type->destroy(object, job->type->user);
+}
+
+/* For a sealed result. Even a job without a type passes on the object of a value that it keeps. */
+static XF_NOINLINE xfetch_status give_object(xf_request *request, bool bare) {
+    xfetch_job *job = &request->job;
+    xf_store *store = &request->engine->store;
+    xf_view *result = &request->op.grant.result;
+    if (job->keeps && !job->object) {
+        xf_object *kept = job->type
+                              ? xf_object_retain(xf_view_object(job->previous))
+                              : xf_kept_object(&store->kept, request->op.access.key, job->previous);
+        if (!xf_view_give(result, &job->allocator, kept))
+            return XFETCH_NO_MEMORY;
+    }
+    if (!job->type || job->not_found || xf_view_pointer(result, job->type))
+        return XFETCH_OK;
+    void *object = job->object;
+    job->object = NULL;
+    xfetch_status status =
+        xf_objects_make(&store->objects, job->type, result, object, job->weight, bare);
+    if (status == XFETCH_RECOMPUTE_FAILED)
+        xf_warn(&store->env, XF_COUNTER(failures), request->op.access.key,
+                "its callback's result does not decode");
+    return status;
+}
+
+/* An object alone is stored as an empty value, which is of no use to another process. */
+static XF_NOINLINE xfetch_status make_bare(xf_request *request) {
+    if (request->engine->store.backend.memory)
+        return xf_draft_fill(&request->job.draft, &request->job.allocator, NULL, 0);
+    xf_warn(xf_env_of(request->engine), XF_COUNTER(failures), request->op.access.key,
+            "with a backend, a result needs bytes as well as an object");
+    return XFETCH_INVALID;
+}
+
+/* ---- Results ---- */
 
 xf_routine *xf_routine_of(xf_action action) {
     static xf_routine *const routines[] = {[XF_MUTATE] = xf_store_mutate,
@@ -119,9 +228,7 @@ void xf_request_begin_job(xf_request *request) {
     job->deadline_ns = xf_after_ms(request->now.steady_ns, request->policy->recompute_ms);
     job->message[0] = 0;
     request->op.grant.failure.final = false;
-    if (old->header && !xf_record_not_found(old->header) &&
-        request->now.record_ns < xf_view_death_ns(old) &&
-        (xf_view_left_ns(old, request->now.record_ns) > 0 || xf_record_stale_ms(old->header) > 0))
+    if (is_of_use(old, request->now.record_ns))
         job->previous = old;
 }
 
@@ -139,9 +246,13 @@ void xf_request_end_job(xf_request *request, int code, xf_time now) {
     if (outcome->status != XFETCH_OK) /* dropped from inside the callback */
         return;
     /* A message goes with a code, and a job that fails alone in a batch has none of its own. */
-    outcome->error =
-        code == 0 && !job->draft.bytes && job->message[0] ? XFETCH_RECOMPUTE_FAILED : code;
+    outcome->error = code == 0 && !job->draft.bytes && !job->object && job->message[0]
+                         ? XFETCH_RECOMPUTE_FAILED
+                         : code;
     request->job_ns = job_ns(request, now);
+    bool bare = XF_UNLIKELY(job->object) && !job->draft.bytes;
+    if (bare && code == 0 && job->fault == XFETCH_OK)
+        job->fault = make_bare(request);
     if (job->fault != XFETCH_OK && (code == 0 || job->fail_flags == XF_BAD_FAIL_FLAGS)) {
         outcome->status = job->fault;
     } else if (code != 0 || !job->draft.bytes) {
@@ -153,6 +264,9 @@ void xf_request_end_job(xf_request *request, int code, xf_time now) {
         xfetch_status status = seal(request, request->job_ns, now);
         request->op.grant.commit = status == XFETCH_OK ? XFETCH_COMMIT_STORE : XFETCH_COMMIT_REMOVE;
         outcome->status = status == XFETCH_NO_MEMORY ? status : XFETCH_OK;
+        if (XF_UNLIKELY(job->type || job->keeps) && outcome->status == XFETCH_OK &&
+            (outcome->status = give_object(request, bare)) != XFETCH_OK)
+            xf_view_drop(&request->op.grant.result);
     }
 }
 
@@ -187,6 +301,8 @@ xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_
         status = xf_value_take(value, view, outcome->source, record_ns);
         if (outcome->source == XFETCH_FROM_STALE) /* perhaps only by its reader's max_age_ms */
             value->ttl_left_ms = 0;
+        if (XF_UNLIKELY(request->policy->type))
+            xf_value_add_object(value, view, request->policy->type);
         *view = (xf_view){0};
     }
     value->error = outcome->error;

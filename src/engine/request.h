@@ -58,6 +58,10 @@ struct xfetch_job {
     xf_draft draft;
     bool not_found;
     bool used_previous;
+    bool keeps; /* the draft is the previous value, and is to have that one's object */
+    const xfetch_type *type;
+    void *object; /* which the job owns, or NULL */
+    size_t weight;
     uint64_t ttl_ms, max_stale_ms;
     xf_tag_set tags;
     xfetch_status fault; /* of the first call that failed */
@@ -86,6 +90,7 @@ typedef enum xf_action {
     XF_COMMIT,
     XF_READ,
     XF_ACQUIRE,
+    XF_DECODE, /* xf_request_decode, on a thread where the caller's code may run */
     XF_DETACH, /* start the background request that `outcome.wants_refresh` asks for */
     XF_RUN,    /* run the callback on `job`, then xf_request_end_job or xf_request_drop_job */
     XF_PARK,   /* step again at `wait.wake_ns` or when woken; sooner is harmless */
@@ -206,6 +211,8 @@ struct xf_request {
     uint64_t job_ns;
     uint64_t spent_ns[XF_DONE]; /* on each action, if there is an `on_event` hook */
     xf_action last_action;
+    uint64_t decoding_since_ns; /* when it began to wait for another thread's decode, or 0 */
+    struct xf_listing *listing; /* of its result's object */
     xfetch_job job;
 
     /* These are not zeroed. */
@@ -228,6 +235,16 @@ void xf_request_adopt(xf_request *request, xf_view *view);
 /* Makes a new XF_MUTATION a set. A TTL of 0 makes it a removal. */
 xfetch_status xf_request_set_value(xf_request *request, const void *data, size_t size, xf_time now);
 
+/* Comes before each step of a request with a type, so that the step sees only records that have an
+ * object. Returns false, with what is to be done first, if the step must wait. */
+bool xf_request_ready_object(xf_request *request, xf_time now, xf_action *first);
+
+/* After XF_DECODE. */
+void xf_request_decode(xf_request *request, xf_time now);
+
+/* Destroys the object that a job owns, if it has one. */
+void xf_job_drop_object(xfetch_job *job);
+
 /* For the step that returns XF_RUN: readies `job`. */
 void xf_request_begin_job(xf_request *request);
 
@@ -248,7 +265,7 @@ static inline bool xf_request_waited(const xf_request *request) {
 }
 
 static inline bool xf_is_io(xf_action action) {
-    return action < XF_DETACH;
+    return action < XF_DECODE;
 }
 
 static inline bool xf_is_on_tag(xfetch_event_kind kind) {

@@ -398,14 +398,15 @@ static xf_action acquire(xf_request *request) {
     request->look_again = false;
     request->flight.sent = next_in_sequence(request);
     request->state = XF_ACQUIRING;
-    return xf_acquire_at_once(grant, request->lane, request->now)
+    return !policy->type && xf_acquire_at_once(grant, request->lane, request->now)
                ? after_acquire(request)
                : ask_store(request, XF_ACQUIRING, XF_ACQUIRE);
 }
 
 /* Rule 4: the record is vouched for by the acquire that returned it. */
 static xf_action found(xf_request *request) {
-    if (request->asked_ns >= xf_too_old_ns(request->policy, &request->op.read.view)) {
+    const xf_view *view = &request->op.read.view; /* which is empty if it did not decode */
+    if (!view->header || request->asked_ns >= xf_too_old_ns(request->policy, view)) {
         request->op.read.copies = XF_NO_COPIES; /* A kept result would be found again and again. */
         return acquire(request);
     }
@@ -664,6 +665,9 @@ static XF_NOINLINE void report(xf_request *request) {
 }
 
 xf_action xf_step(xf_request *request, xf_time now) {
+    xf_action action;
+    if (XF_UNLIKELY(request->policy->type) && !xf_request_ready_object(request, now, &action))
+        return action;
     bool has_hook = xf_env_of(request->engine)->config.on_event != NULL;
     if (has_hook && request->began != 0)
         request->spent_ns[request->last_action] += xf_span(request->now.steady_ns, now.steady_ns);
@@ -674,7 +678,7 @@ xf_action xf_step(xf_request *request, xf_time now) {
         request->began = next_in_sequence(request);
         request->asked_ns = now.record_ns;
     }
-    xf_action action = resume(request);
+    action = resume(request);
     xf_check_request(request, action);
     bool saw_overrun = request->saw_overrun;
     request->saw_overrun = false;
@@ -682,6 +686,11 @@ xf_action xf_step(xf_request *request, xf_time now) {
     if (saw_overrun)
         log_overrun(request);
     request->last_action = action;
+    if (action == XF_DONE && XF_UNLIKELY(request->listing))
+        xf_objects_unlist(&request->engine->store.objects, request->listing,
+                          !request->outcome.discarded &&
+                              request->outcome.stored != XFETCH_TOO_LARGE,
+                          now.record_ns);
     if (action == XF_DONE && (has_hook || request->outcome.discarded))
         report(request);
     return action;

@@ -1,10 +1,11 @@
 /* A value is a record as its reader sees it. Its first two private words are the record's pin.
- * With an error, the third is the failure's message or NULL. A not-found has its id in the rest. */
+ * With an error, the third is the failure's message or NULL. A not-found has its id in the rest,
+ * and a value with an object has that in the fourth. */
 #ifndef XF_ENGINE_VALUE_H
 #define XF_ENGINE_VALUE_H
 
 #include "base/compiler.h"
-#include "store/view.h"
+#include "store/objects.h"
 
 /* Copied, since C has no conversion between pointers to functions and to objects. */
 static inline void xf_value_keep(xfetch_value *value, void (*release)(void *pin), void *pin) {
@@ -57,6 +58,13 @@ static XF_ALWAYS_INLINE xfetch_status xf_value_take(xfetch_value *value, const x
                                                     xfetch_source source, uint64_t now_ns) {
     xf_value_fill(value, view, source, xf_reading_time_ns(view, now_ns));
     return XF_UNLIKELY(xf_record_not_found(view->header)) ? xf_value_not_found(value) : XFETCH_OK;
+}
+
+/* For a value that has been filled from a view with an object. */
+static inline void xf_value_add_object(xfetch_value *value, const xf_view *view,
+                                       const xfetch_type *type) {
+    if (value->data && (value->private_[3] = xf_view_pointer(view, type)))
+        xf_value_keep(value, xf_release_typed_view, view->pin);
 }
 
 #endif

@@ -33,7 +33,7 @@ void xf_backend_answer(xf_backend *backend, xf_io *io, uint64_t record_ns) {
         operation->status = xf_memory_adopt(memory, io->hash, record->pin, record->size, record_ns);
     else
         operation->status =
-            xf_memory_set(memory, io->hash, key, size, record->data, record->size, record_ns);
+            xf_store_in_memory(memory, (xf_key){key, size, io->hash}, record, record_ns);
 }
 
 xfetch_status xf_backend_decode(const xf_backend *backend, xfetch_record *record, xf_view *view) {

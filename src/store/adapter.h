@@ -113,4 +113,18 @@ xfetch_status xf_backend_list(xf_backend *backend, xfetch_key_fn *visit, void *a
 xfetch_status xf_backend_clear(xf_backend *backend);
 void xf_backend_usage(xf_backend *backend, xfetch_counters *counters);
 
+/* Stores a record with the object that its pin has. One that is too heavy is left out if it can be
+ * decoded again. */
+static inline xfetch_status xf_store_in_memory(xf_memory *memory, xf_key key,
+                                               const xfetch_record *record, uint64_t now_ns) {
+    xf_object *object = xf_pinned_object(record->release, record->pin);
+    if (object) {
+        xfetch_status status = xf_memory_set_with(memory, key.hash, key.data, key.size,
+                                                  record->data, record->size, object, now_ns);
+        if (status != XFETCH_TOO_LARGE || object->bare)
+            return status;
+    }
+    return xf_memory_set(memory, key.hash, key.data, key.size, record->data, record->size, now_ns);
+}
+
 #endif

@@ -384,8 +384,9 @@ bool xf_commit_at_once(xf_grant *grant, xf_time now) {
         access->user.entry->is.writers > 0 || !xf_claim_holds(&access->user))
         return false;
     xfetch_record record = xf_view_record(&grant->result, false);
-    access->status = xf_memory_set(memory, access->key.hash, access->key.data, access->key.size,
-                                   record.data, record.size, now.record_ns);
+    record.release = grant->result.release;
+    record.pin = grant->result.pin;
+    access->status = xf_store_in_memory(memory, access->key, &record, now.record_ns);
     if (access->status != XFETCH_OK)
         return false;
     xf_key_changed(&access->user, XF_DID_COMMIT);

@@ -95,10 +95,23 @@ void xf_kept_drop_copy(xf_kept *kept, xf_key key) {
     xf_unlock(&shard->mutex);
 }
 
+/* The name in `results` of what is kept about a key. */
+static xf_key name_for(const xf_kept *kept, xf_reserved_kind kind, xf_key key,
+                       char name[XF_RESERVED_KEY_SIZE]) {
+    xf_reserved_name(kind, key.hash, name);
+    return xf_key_of(kept->records->env, name, XF_RESERVED_KEY_SIZE);
+}
+
 void xf_kept_drop_result(xf_kept *kept, xf_key key) {
     xf_memory *results = atomic_load(&kept->results);
     if (results)
         xf_memory_remove(results, key.hash, key.data, key.size);
+}
+
+void xf_kept_drop_object(xf_kept *kept, xf_key key) {
+    char name[XF_RESERVED_KEY_SIZE];
+    if (atomic_load(&kept->has_objects))
+        xf_kept_drop_result(kept, name_for(kept, XF_KEY_OBJECT, key, name));
 }
 
 static xf_tag_change *stripe_of(xf_tag_change *stripes, uint64_t hash) {
@@ -162,13 +175,19 @@ bool xf_kept_check(xf_kept *kept, const xf_view *view, _Atomic uint64_t *changes
 
 /* ---- Copies ---- */
 
-void *xf_prepare_copy(xf_memory *memory, xf_key key, const xf_view *view, size_t extra,
-                      xf_entry **entry) {
+void *xf_prepare_copy(xf_kept *kept, xf_memory *memory, xf_key key, const xf_view *view,
+                      size_t extra, xf_entry **entry) {
     xfetch_record record = xf_view_record(view, false);
     size_t padded = (record.size + 7) & ~(size_t)7;
     xfetch_status status;
+    xf_object *object = xf_object_retain(xf_view_object(view));
+    if (!object)
+        object = xf_kept_object(kept, key, view);
     unsigned char *copy =
-        xf_memory_prepare(memory, key.data, key.size, padded + extra, entry, &status);
+        xf_memory_prepare(memory, key.data, key.size, padded + extra, object, entry, &status);
+    if (!copy && object)
+        copy = xf_memory_prepare(memory, key.data, key.size, padded + extra, NULL, entry, &status);
+    xf_object_release(object);
     if (!copy)
         return NULL;
     memcpy(copy, record.data, record.size);
@@ -186,7 +205,8 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
     xf_memory *results = wanted ? open_results(kept) : NULL;
     xf_entry *entry;
     result_trailer *trailer =
-        results ? xf_prepare_copy(results, access->key, result, sizeof *trailer, &entry) : NULL;
+        results ? xf_prepare_copy(kept, results, access->key, result, sizeof *trailer, &entry)
+                : NULL;
     if (!trailer)
         return;
     *trailer = (result_trailer){access->outage, access->server, changes, result->size};
@@ -213,12 +233,63 @@ bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result) {
     return false;
 }
 
-/* ---- Hints ---- */
+/* ---- Objects ---- */
 
-static xf_key hint_key(const xf_access *access, char name[XF_RESERVED_KEY_SIZE]) {
-    xf_reserved_name(XF_KEY_HINT, access->key.hash, name);
-    return xf_key_of(access->records->env, name, XF_RESERVED_KEY_SIZE);
+/* The table that hits read, if there is one. */
+static xf_memory *first_table(const xf_kept *kept) {
+    return kept->copies ? kept->copies : kept->records->backend->memory;
 }
+
+/* Pins the key's entry in a table, if it has the view's record. */
+static xf_entry *pin_same(const xf_kept *kept, xf_memory *table, xf_key key, const xf_view *view,
+                          bool needs_object, xfetch_record *pin) {
+    if (!table ||
+        !xf_memory_get(table, xf_lane(xf_memory_lanes(table)), key.hash, key.data, key.size, pin))
+        return NULL;
+    xf_entry *entry = xf_entry_around(pin->data, key.size);
+    const xf_near_trailer *near = table == kept->copies ? xf_copy_extra(pin, sizeof *near) : NULL;
+    xf_view stored = near ? xf_view_of(pin, (size_t)near->value_size) : xf_memory_view(pin);
+    if ((!needs_object || xf_entry_has_object(entry)) && xf_views_agree(&stored, view))
+        return entry;
+    xf_record_drop(pin);
+    return NULL;
+}
+
+xf_object *xf_kept_object(xf_kept *kept, xf_key key, const xf_view *view) {
+    if (!atomic_load(&kept->has_objects))
+        return NULL;
+    char name[XF_RESERVED_KEY_SIZE];
+    xfetch_record pin = {0};
+    xf_entry *entry = pin_same(kept, first_table(kept), key, view, true, &pin);
+    xf_memory *results = entry ? NULL : atomic_load(&kept->results);
+    if (results)
+        entry = pin_same(kept, results, name_for(kept, XF_KEY_OBJECT, key, name), view, true, &pin);
+    xf_object *object = entry ? xf_object_retain(xf_entry_object(entry)) : NULL;
+    xf_record_drop(&pin);
+    return object;
+}
+
+xfetch_status xf_keep_object(xf_kept *kept, xf_key key, const xf_view *view, xf_object *object,
+                             uint64_t now_ns) {
+    xfetch_record pin;
+    xf_entry *entry = pin_same(kept, first_table(kept), key, view, false, &pin);
+    if (entry) {
+        xfetch_status status = xf_memory_attach(first_table(kept), key.hash, entry, object, now_ns);
+        xf_record_drop(&pin);
+        return status;
+    }
+    bool wanted = !kept->records->backend->memory && xf_view_death_ns(view) > now_ns;
+    xf_memory *results = wanted ? open_results(kept) : NULL;
+    if (!results)
+        return XFETCH_OK;
+    char name[XF_RESERVED_KEY_SIZE];
+    xf_key own = name_for(kept, XF_KEY_OBJECT, key, name);
+    xfetch_record record = xf_view_record(view, false);
+    return xf_memory_set_with(results, own.hash, own.data, own.size, record.data, record.size,
+                              object, now_ns);
+}
+
+/* ---- Hints ---- */
 
 /* A hint is the record's header, so that it is evicted like the record, and then its tags. Where
  * reads never wait, a second one costs no round trip, and there are no hints. */
@@ -228,15 +299,15 @@ void xf_keep_hint(xf_kept *kept, const xf_access *access, const xf_view *view) {
     if (tags.count == 0 || backend->memory || backend->methods.peek)
         return;
     char name[XF_RESERVED_KEY_SIZE];
-    xf_key key = hint_key(access, name);
+    xf_key key = name_for(kept, XF_KEY_HINT, access->key, name);
     size_t size = tags.count * XF_RECORD_TAG_SIZE;
     xf_memory *results = open_results(kept);
     xf_entry *entry;
     xfetch_status status;
-    unsigned char *hint = results
-                              ? xf_memory_prepare(results, key.data, key.size,
-                                                  XFETCH_RECORD_HEADER_SIZE + size, &entry, &status)
-                              : NULL;
+    unsigned char *hint =
+        results ? xf_memory_prepare(results, key.data, key.size, XFETCH_RECORD_HEADER_SIZE + size,
+                                    NULL, &entry, &status)
+                : NULL;
     if (!hint)
         return;
     memcpy(hint, view->header, XFETCH_RECORD_HEADER_SIZE);
@@ -247,12 +318,13 @@ void xf_keep_hint(xf_kept *kept, const xf_access *access, const xf_view *view) {
 
 void xf_drop_hint(xf_kept *kept, const xf_access *access) {
     char name[XF_RESERVED_KEY_SIZE];
-    xf_kept_drop_result(kept, hint_key(access, name));
+    xf_kept_drop_result(kept, name_for(kept, XF_KEY_HINT, access->key, name));
 }
 
 xf_record_tags xf_find_hint(xf_kept *kept, const xf_access *access, xfetch_record *pin) {
     char name[XF_RESERVED_KEY_SIZE];
-    if (!atomic_load(&kept->results) || !get_result(kept, hint_key(access, name), pin))
+    if (!atomic_load(&kept->results) ||
+        !get_result(kept, name_for(kept, XF_KEY_HINT, access->key, name), pin))
         return (xf_record_tags){0};
     return (xf_record_tags){xf_record_value(pin->data),
                             (pin->size - XFETCH_RECORD_HEADER_SIZE) / XF_RECORD_TAG_SIZE};

@@ -4,6 +4,7 @@
  * - Results that could not go to the backend, for `outage_ms`, so that a hot key is not recomputed
  *   back to back. They all go when their server returns, and are never written to it.
  * - Hints: the tags that a key had, so that its next read can ask for them in the same round trip.
+ * - Objects whose records have no near copy to carry them, each with a copy of its record.
  *
  * A write of a key drops what is kept for it. A write of a tag, or a clear, is only counted as a
  * change, after it is over. Each copy has the count from before its record was asked for, and a few
@@ -17,7 +18,8 @@
 typedef struct xf_kept {
     xf_records *records;
     xf_memory *copies;            /* NULL without near copies */
-    _Atomic(xf_memory *) results; /* and hints; made when it is first needed */
+    _Atomic(xf_memory *) results; /* and hints and objects; made when it is first needed */
+    atomic_bool has_objects;      /* or may have */
 
     alignas(XF_CACHE_LINE) _Atomic uint64_t changes;
     _Atomic uint64_t all_changed;           /* the count at the latest change of every key */
@@ -45,6 +47,7 @@ void xf_kept_destroy(xf_kept *kept);
 /* Drops a key's near copy, and keeps the answers that are on their way from leaving a new one. */
 void xf_kept_drop_copy(xf_kept *kept, xf_key key);
 void xf_kept_drop_result(xf_kept *kept, xf_key key);
+void xf_kept_drop_object(xf_kept *kept, xf_key key);
 void xf_kept_note_tag(xf_kept *kept, uint64_t hash);
 void xf_kept_note_all(xf_kept *kept);
 void xf_kept_clear(xf_kept *kept);
@@ -63,9 +66,9 @@ static inline bool xf_kept_is_current(xf_kept *kept, const xf_view *view,
 /* ---- Copies ---- */
 
 /* Prepares a copy of a record for a table in memory, followed by `extra` bytes that are aligned for
- * a word. Returns the place of those, or NULL. */
-void *xf_prepare_copy(xf_memory *memory, xf_key key, const xf_view *view, size_t extra,
-                      xf_entry **entry);
+ * a word. Returns the place of those, or NULL. The copy has the record's object, if that fits. */
+void *xf_prepare_copy(xf_kept *kept, xf_memory *memory, xf_key key, const xf_view *view,
+                      size_t extra, xf_entry **entry);
 
 /* The extra bytes of such a copy. */
 static inline void *xf_copy_extra(const xfetch_record *copy, size_t extra) {
@@ -81,6 +84,15 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
 
 /* Pins the key's result, fresh or not, if the outage that it met is still going on. */
 bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result);
+
+/* ---- Objects ---- */
+
+/* A reference to the object of any entry that has the view's record, or NULL. */
+xf_object *xf_kept_object(xf_kept *kept, xf_key key, const xf_view *view);
+
+/* Gives such an entry another object. XFETCH_BUSY means that the entry was replaced meanwhile. */
+xfetch_status xf_keep_object(xf_kept *kept, xf_key key, const xf_view *view, xf_object *object,
+                             uint64_t now_ns);
 
 /* ---- Hints ---- */
 

@@ -48,8 +48,8 @@ static xf_entry *prepare_copy(const xf_near_request *request, const xf_view *vie
     if (!view->header || xf_is_marker(view) || now_ns >= until_ns)
         return NULL;
     xf_entry *entry;
-    xf_near_trailer *trailer = xf_prepare_copy(kept->copies, request->read->write.access->key, view,
-                                               sizeof *trailer, &entry);
+    xf_near_trailer *trailer = xf_prepare_copy(kept, kept->copies, request->read->write.access->key,
+                                               view, sizeof *trailer, &entry);
     if (!trailer)
         return NULL;
     uint64_t trip_ns = xf_span(request->sent_ns, now_ns);

@@ -245,8 +245,11 @@ static bool copy_as_expired(xf_access *access) {
     memset(bytes + old.size - live, 0, live);
     xf_record_expire(memcpy(bytes, old.data, old.size - live), xf_access_now(access).record_ns);
     xf_view expired = xf_view_of(&copy, access->fetched.size);
+    xf_object *object =
+        in_memory ? xf_object_retain(xf_entry_object(xf_entry_around(old.data, access->key.size)))
+                  : NULL;
     xf_view_move(&access->fetched, &expired);
-    return true;
+    return xf_view_give(&access->fetched, xf_access_allocator(access), object);
 }
 
 bool xf_expire(xf_access *access) {

@@ -34,6 +34,7 @@ bool xf_store_init(xf_store *store, const xfetch_config *config,
         own->outage_ms = own->near_ms;
     if (!own->backend)
         own->near_ms = 0;
+    store->objects.kept = &store->kept;
     store->host = (xfetch_host){own, wake, take_notice};
     start(store);
     if (!xf_backend_open(&store->backend, &store->env, methods) ||
@@ -59,6 +60,7 @@ void xf_store_after_fork(xf_store *store) {
     xf_env_after_fork(&store->env);
     start(store);
     xf_kept_after_fork(&store->kept);
+    xf_objects_after_fork(&store->objects);
     xf_backend_after_fork(&store->backend);
     listen_for_notices(store);
 }
@@ -67,8 +69,10 @@ void xf_store_destroy(xf_store *store) {
     xf_timers_stop(&store->env.timers);
     xf_detached_drain(&store->records);
     xf_writes_close(&store->writes);
+    xf_objects_empty(&store->objects);
     xf_backend_close(&store->backend);
     xf_kept_destroy(&store->kept);
+    xf_objects_destroy(&store->objects);
     xf_busy_destroy(&store->busy);
 }
 

@@ -16,6 +16,7 @@
  *     tags.h      reads that heed tags, and the tags of a result
  *     writes.h    writes of keys and tags, and those that were not confirmed
  *     journal.h   the latest writes of tags
+ *     objects.h   what records are decoded to
  *     kept.h      what the process keeps beside a backend
  *     records.h   one request about one record
  *     busy.h      the table of keys in progress
@@ -25,6 +26,7 @@
 #define XF_STORE_STORE_H
 
 #include "store/near.h"
+#include "store/objects.h"
 
 typedef struct xf_store {
     xf_env env;
@@ -33,6 +35,7 @@ typedef struct xf_store {
     xf_busy_keys busy;
     xf_records records;
     xf_kept kept;
+    xf_objects objects;
     xf_journal journal;
     xf_writes writes;
     xf_leases leases;

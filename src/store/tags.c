@@ -291,6 +291,10 @@ bool xf_tag_result(const xf_access *access, xf_view *result, const xf_tag_set *t
                                 : (xf_record_tag){.hash = tag->hash});
     xf_record_finish_tagged(bytes, size, !access->records->backend->memory);
     xf_view tagged = xf_view_of(&record, result->size);
-    xf_view_move(result, &tagged);
-    return true;
+    bool given = xf_view_give(&tagged, xf_access_allocator(access),
+                              xf_object_retain(xf_view_object(result)));
+    if (given)
+        xf_view_move(result, &tagged);
+    xf_view_drop(&tagged);
+    return given;
 }

@@ -71,6 +71,45 @@ bool xf_view_retain(xf_view *view, const xf_allocator *allocator, uint64_t keep_
     return true;
 }
 
+/* ---- Objects ---- */
+
+/* The bytes of such a buffer. */
+typedef struct holding {
+    xfetch_record record;
+    xf_object *object;
+} holding;
+
+static void release_holding(void *pin) {
+    holding *held = pin;
+    xf_record_drop(&held->record);
+    xf_object_release(held->object);
+}
+
+bool xf_view_give(xf_view *view, const xf_allocator *allocator, xf_object *object) {
+    xfetch_record around;
+    holding *held = object ? (void *)xf_record_new(allocator, sizeof *held, &around) : NULL;
+    if (!held) {
+        xf_object_release(object);
+        return !object;
+    }
+    *held = (holding){{.release = view->release, .pin = view->pin}, object};
+    ((xf_buffer *)around.pin)->inner = (xfetch_record){.release = release_holding, .pin = held};
+    view->release = around.release;
+    view->pin = around.pin;
+    return true;
+}
+
+xf_object *xf_buffer_object(const xf_buffer *buffer) {
+    return buffer->inner.release == release_holding ? ((holding *)buffer->inner.pin)->object : NULL;
+}
+
+bool xf_views_agree(const xf_view *one, const xf_view *other) {
+    return one->header == other->header ||
+           (xf_view_id(one) == xf_view_id(other) && one->size == other->size &&
+            xf_record_not_found(one->header) == xf_record_not_found(other->header) &&
+            memcmp(xf_view_value(one), xf_view_value(other), one->size) == 0);
+}
+
 /* ---- The marker ---- */
 
 enum {

@@ -3,6 +3,7 @@
 #ifndef XF_STORE_VIEW_H
 #define XF_STORE_VIEW_H
 
+#include "backends/memory/entry.h"
 #include "base/buffer.h"
 #include "base/record.h"
 
@@ -118,6 +119,32 @@ xf_view xf_draft_seal(xf_draft *draft, const xf_header *header, bool checksum);
  * without memory. */
 void xf_view_set_expiry(xf_view *view, uint64_t expiry);
 bool xf_view_retain(xf_view *view, const xf_allocator *allocator, uint64_t keep_ms, bool checksum);
+
+/* ---- Objects ----
+ *
+ * A view that is given an object gets a buffer around its pin, so whoever shares it has that too.
+ */
+
+/* It takes over a reference, and drops that if it returns false for want of memory. With NULL it
+ * does nothing. */
+bool xf_view_give(xf_view *view, const xf_allocator *allocator, xf_object *object);
+
+xf_object *xf_buffer_object(const xf_buffer *buffer);
+
+/* What a view with this pin was last given, or NULL. */
+static inline xf_object *xf_pinned_object(void (*release)(void *pin), const void *pin) {
+    const xf_buffer *buffer = pin;
+    return release == xf_buffer_release && XF_UNLIKELY(buffer->inner.release)
+               ? xf_buffer_object(buffer)
+               : NULL;
+}
+
+static inline xf_object *xf_view_object(const xf_view *view) {
+    return xf_pinned_object(view->release, view->pin);
+}
+
+/* Whether two views show the same value of the same record. */
+bool xf_views_agree(const xf_view *one, const xf_view *other);
 
 /* ---- The marker ----
  *

@@ -230,6 +230,8 @@ bool xf_mutate(xf_write *write) {
     } else {
         xf_kept_drop_copy(kept, access->key);
         xf_kept_drop_result(kept, access->key);
+        if (write->mutation != XF_MUTATE_EXPIRE)
+            xf_kept_drop_object(kept, access->key);
     }
     XF_END;
 }

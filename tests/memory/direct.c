@@ -53,7 +53,8 @@ static xfetch_counters usage_of(const scene *s) {
 static xf_entry *prepare(scene *s, uint32_t key, size_t size) {
     xf_entry *entry;
     xfetch_status status;
-    unsigned char *record = xf_memory_prepare(s->memory, &key, sizeof key, size, &entry, &status);
+    unsigned char *record =
+        xf_memory_prepare(s->memory, &key, sizeof key, size, NULL, &entry, &status);
     assert_int_equal(status, XFETCH_OK);
     assert_int_equal((uintptr_t)record % 16, 0);
     memset(record, 0, XFETCH_RECORD_HEADER_SIZE);
@@ -284,7 +285,7 @@ static void every_failed_allocation_leaves_the_store_sound(void **state) {
         xf_entry *entry;
         xfetch_status status;
         fuse_set(&s->hooks.allocation, 1, true);
-        if (xf_memory_prepare(s->memory, &key, sizeof key, LARGE, &entry, &status))
+        if (xf_memory_prepare(s->memory, &key, sizeof key, LARGE, NULL, &entry, &status))
             xf_memory_discard(s->memory, entry);
         assert_true(status == XFETCH_OK || status == XFETCH_NO_MEMORY);
         fuse_clear(&s->hooks.allocation);

@@ -40,7 +40,7 @@ static size_t rounded(const xf_chunks *chunks, size_t size) {
 void xf_chunks_init(xf_chunks *chunks, const xfetch_config *config, const xf_allocator *allocator) {
     chunks->allocator = allocator;
     chunks->separate = UNDER_ADDRESS_SANITIZER;
-    chunks->mapped = !config->allocate && !chunks->separate;
+    chunks->mapped = allocator->allocate == xf_allocator_of(NULL).allocate && !chunks->separate;
     chunks->page_size = (size_t)sysconf(_SC_PAGESIZE);
     chunks->largest_shared = whole_pages(
         chunks, clamp(config->memory_bytes / BUDGET_SHARE, SMALLEST_SHARED, LARGEST_SHARED));

@@ -1,5 +1,5 @@
-/* An entry is one block of a chunk: this header, the key, padding, and the record. The store never
- * changes the key or the record once readers can reach them. */
+/* An entry is one block of a chunk: this header, the key, padding, the record, and perhaps a note
+ * of its object. The store never changes those once readers can reach them. */
 #ifndef XF_MEMORY_ENTRY_H
 #define XF_MEMORY_ENTRY_H
 
@@ -7,6 +7,7 @@
 #include "base/list.h"
 
 #include <stdatomic.h>
+#include <xfetch/object.h>
 
 enum {
     XF_UNIT = 16, /* blocks are multiples of this, and keys and records are aligned to it */
@@ -46,7 +47,7 @@ typedef struct xf_entry {
     uint16_t units;        /* 0 in a chunk's last block */
     uint16_t units_before; /* of the previous block; 0 in a chunk's first */
     _Atomic uint8_t place;
-    _Atomic uint8_t uses;
+    _Atomic uint8_t uses;        /* twice their number, plus one if it has an object */
     _Atomic uint32_t references; /* the store's, and pins that are not hazard slots */
     uint32_t key_size, record_size;
     unsigned char key[];
@@ -70,17 +71,17 @@ static inline size_t xf_whole_units(size_t size) {
     return (size + XF_UNIT - 1) & ~(size_t)(XF_UNIT - 1);
 }
 
-/* The size of the block, which is also what the entry counts against memory_bytes. */
 static inline size_t xf_block_size(size_t key_size, size_t record_size) {
     return xf_whole_units(sizeof(xf_entry) + xf_whole_units(key_size) + record_size);
 }
 
-static inline size_t xf_entry_size(const xf_entry *entry) {
-    return xf_block_size(entry->key_size, entry->record_size);
-}
-
 static inline unsigned char *xf_entry_record(xf_entry *entry) {
     return entry->key + xf_whole_units(entry->key_size);
+}
+
+/* The entry that a record lies in. */
+static inline xf_entry *xf_entry_around(const void *record, size_t key_size) {
+    return XF_CONTAINER((const char *)record - xf_whole_units(key_size), xf_entry, key);
 }
 
 static XF_ALWAYS_INLINE bool xf_entry_has_key(const xf_entry *entry, const void *key,
@@ -102,20 +103,97 @@ static inline bool xf_entry_is_queued(const xf_entry *entry) {
     return xf_entry_place(entry) <= XF_MAIN;
 }
 
-/* The count of uses is a hint that orders nothing, so it is relaxed and may lose an update. */
-static inline unsigned xf_entry_uses(const xf_entry *entry) {
+/* The count of uses is a hint that orders nothing, so it is relaxed and may lose an update. Every
+ * update keeps the bit for an object, which is set before the entry is published. */
+static inline unsigned xf_entry_marks(const xf_entry *entry) {
     return atomic_load_explicit(&entry->uses, memory_order_relaxed);
 }
 
+static inline void xf_entry_set_marks(xf_entry *entry, unsigned marks) {
+    atomic_store_explicit(&entry->uses, (uint8_t)marks, memory_order_relaxed);
+}
+
+static inline unsigned xf_entry_uses(const xf_entry *entry) {
+    return xf_entry_marks(entry) / 2;
+}
+
 static inline void xf_entry_set_uses(xf_entry *entry, unsigned uses) {
-    atomic_store_explicit(&entry->uses, (uint8_t)uses, memory_order_relaxed);
+    xf_entry_set_marks(entry, 2 * uses + xf_entry_marks(entry) % 2);
 }
 
 /* The count saturates, so a hot entry's line is only ever read. */
 static XF_ALWAYS_INLINE void xf_entry_touch(xf_entry *entry) {
-    unsigned uses = xf_entry_uses(entry);
-    if (XF_UNLIKELY(uses < XF_MAX_USES))
-        xf_entry_set_uses(entry, uses + 1);
+    unsigned marks = xf_entry_marks(entry);
+    if (XF_UNLIKELY(marks < 2 * XF_MAX_USES))
+        xf_entry_set_marks(entry, marks + 2);
+}
+
+/* ---- Objects ---- */
+
+/* What a record was decoded to. An entry has one reference for the store and one for each of its
+ * own counted pins, so the object does not wait for the entry's block to be freed. */
+typedef struct xf_object {
+    xfetch_type type;
+    void *pointer;
+    size_t weight;
+    bool bare; /* its record has no bytes to decode */
+    atomic_size_t references;
+    void (*unused)(struct xf_object *object); /* may run under any lock */
+} xf_object;
+
+/* It repeats what a hit needs, which saves waiting for one more cache line. */
+typedef struct xf_object_note {
+    xfetch_type type;
+    void *pointer;
+    xf_object *object;
+} xf_object_note;
+
+/* Both are harmless on NULL. */
+static inline xf_object *xf_object_retain(xf_object *object) {
+    if (object)
+        atomic_fetch_add(&object->references, 1);
+    return object;
+}
+
+static inline void xf_object_release(xf_object *object) {
+    if (object && atomic_fetch_sub(&object->references, 1) == 1)
+        object->unused(object);
+}
+
+/* The bytes that follow the key's padding. */
+static inline size_t xf_contents_size(size_t record_size, bool has_object) {
+    return XF_UNLIKELY(has_object) ? (record_size + 7) / 8 * 8 + sizeof(xf_object_note)
+                                   : record_size;
+}
+
+static inline bool xf_entry_has_object(const xf_entry *entry) {
+    return XF_UNLIKELY(xf_entry_marks(entry) % 2);
+}
+
+static inline xf_object_note *xf_entry_note(xf_entry *entry) {
+    return (void *)(xf_entry_record(entry) + ((size_t)entry->record_size + 7) / 8 * 8);
+}
+
+static inline xf_object *xf_entry_object(xf_entry *entry) {
+    return xf_entry_has_object(entry) ? xf_entry_note(entry)->object : NULL;
+}
+
+static inline size_t xf_entry_block_size(const xf_entry *entry) {
+    return xf_block_size(entry->key_size,
+                         xf_contents_size(entry->record_size, xf_entry_has_object(entry)));
+}
+
+/* What the entry counts against memory_bytes. */
+static inline size_t xf_entry_size(xf_entry *entry) {
+    if (xf_entry_has_object(entry))
+        return xf_entry_block_size(entry) + xf_entry_note(entry)->object->weight;
+    return xf_block_size(entry->key_size, entry->record_size);
+}
+
+/* Adds a counted pin to an entry that cannot go meanwhile. xf_entry_release ends it. */
+static inline void xf_entry_hold(xf_entry *entry) {
+    xf_object_retain(xf_entry_object(entry));
+    atomic_fetch_add(&entry->references, 1);
 }
 
 #endif

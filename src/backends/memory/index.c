@@ -287,11 +287,16 @@ static bool is_full(xf_segment segment) {
     return block->count >= size * (XF_CELLS - 1) + (block->evicting ? size / 2 : 0);
 }
 
-bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, xf_put *put) {
+bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, const xf_entry *only,
+                  xf_put *put) {
     *put = (xf_put){0};
     for (;;) {
         xf_segment segment = lock_segment(index, hash);
         xf_cell *cell = find_key(segment, hash, entry->key, entry->key_size);
+        if (XF_UNLIKELY(only) && (!cell || atomic_load(cell) != only)) {
+            unlock_segment(segment);
+            return false;
+        }
         if (cell) {
             put->replaced = atomic_exchange(cell, entry);
         } else if (XF_LIKELY(!is_full(segment))) {
@@ -369,7 +374,7 @@ size_t xf_index_take_segment(xf_index *index, uint64_t *from, xf_entry *taken[XF
 /* Under the segment's lock, nobody can take the entry out and free it. */
 static xf_entry *hold_cell(xf_cell *cell) {
     xf_entry *entry = atomic_load(cell);
-    atomic_fetch_add(&entry->references, 1);
+    xf_entry_hold(entry);
     return entry;
 }
 

@@ -181,8 +181,10 @@ typedef struct xf_put {
     size_t grown;       /* bytes that the index took */
 } xf_put;
 
-/* Makes `entry` its key's. Returns false when that needs memory and there is none. */
-bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, xf_put *put);
+/* Makes `entry` its key's. Returns false when that needs memory and there is none, or if `only` is
+ * given and is not what it would replace. */
+bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, const xf_entry *only,
+                  xf_put *put);
 
 /* Takes out the entry of a key and returns it, or NULL. */
 xf_entry *xf_index_take(xf_index *index, uint64_t hash, const void *key, size_t key_size);

@@ -14,48 +14,31 @@ static xf_partition *own_partition(xf_memory *memory) {
     return xf_room_partition(&memory->room, xf_lane(xf_memory_lanes(memory)));
 }
 
-static XF_NOINLINE xf_entry *allocate_in_new_chunk(xf_memory *memory, xf_partition *home,
-                                                   size_t key_size, size_t size, uint64_t now_ns) {
-    xf_writer writer = {.room = &memory->room, .home = home, .patient = true, .now_ns = now_ns};
+static xf_entry *allocate_in_new_chunk(xf_writer *writer, size_t key_size, size_t size) {
+    const xf_chunks *chunks = &writer->room->commons.chunks;
     size_t block_size = xf_block_size(key_size, size);
-    size_t reserved = xf_room_is_large(&memory->room, block_size) ? block_size : 0;
-    bool shared = xf_chunks_would_share(&memory->room.commons.chunks, block_size);
-    xf_writer_reserve(&writer, reserved);
-    xf_chunk *chunk = xf_writer_new_chunk(
-        &writer, xf_chunks_size_for(&memory->room.commons.chunks, key_size, size), shared);
-    xf_entry *entry = NULL;
-    if (!chunk) {
-        writer.change.bytes -= (int64_t)reserved;
-    } else if (shared) {
-        xf_writer_lock(&writer, home);
-        xf_partition_adopt(home, chunk);
-        entry = xf_arena_take(&home->arena, block_size);
-    } else {
-        xf_partition_adopt(home, chunk);
-        entry = xf_chunk_first(chunk);
-    }
-    xf_writer_finish(&writer);
-    return entry;
+    bool shared = xf_chunks_would_share(chunks, block_size);
+    xf_chunk *chunk =
+        xf_writer_new_chunk(writer, xf_chunks_size_for(chunks, key_size, size), shared);
+    if (!chunk)
+        return NULL;
+    if (shared)
+        xf_writer_lock(writer, writer->home);
+    xf_partition_adopt(writer->home, chunk);
+    return shared ? xf_arena_take(&writer->home->arena, block_size) : xf_chunk_first(chunk);
 }
 
-static xf_entry *allocate_in_arena(xf_partition *home, size_t block_size) {
-    xf_partition_lock(home);
-    xf_entry *entry = xf_partition_take(home, block_size);
-    xf_partition_unlock(home);
-    return entry;
-}
-
-static bool is_too_large(const xf_memory *memory, size_t key_size, size_t size) {
-    if (key_size > INT32_MAX / 2 || size > INT32_MAX)
+static bool is_too_large(const xf_memory *memory, size_t key_size, size_t size, size_t weight) {
+    if (key_size > INT32_MAX / 2 || size > INT32_MAX || weight > SIZE_MAX / 2)
         return true;
     int64_t room = memory->room.max.bytes - xf_gauge_read(&memory->room.commons.index.bytes);
-    return (int64_t)xf_block_size(key_size, size) > room;
+    return room < 0 || (uint64_t)xf_block_size(key_size, size) + weight > (uint64_t)room;
 }
 
 static void name_entry(xf_entry *entry, const void *key, size_t key_size, size_t size) {
     entry->key_size = (uint32_t)key_size;
     entry->record_size = (uint32_t)size;
-    xf_entry_set_uses(entry, 0);
+    xf_entry_set_marks(entry, 0);
     if (key_size >= 8 && key_size <= 16) {
         memcpy(entry->key, key, 8);
         memcpy(entry->key + key_size - 8, (const char *)key + key_size - 8, 8);
@@ -64,30 +47,42 @@ static void name_entry(xf_entry *entry, const void *key, size_t key_size, size_t
     }
 }
 
-static inline xfetch_status prepare(xf_memory *memory, xf_partition *home, const void *key,
-                                    size_t key_size, size_t size, uint64_t now_ns,
-                                    xf_entry **prepared) {
-    if (XF_UNLIKELY(is_too_large(memory, key_size, size)))
+static xfetch_status prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
+                             xf_object *object, uint64_t now_ns, xf_entry **prepared) {
+    size_t contents = xf_contents_size(size, object), weight = object ? object->weight : 0;
+    if (is_too_large(memory, key_size, contents, weight))
         return XFETCH_TOO_LARGE;
-    size_t block_size = xf_block_size(key_size, size);
+    xf_writer writer = {.room = &memory->room, .home = own_partition(memory), .now_ns = now_ns};
+    size_t block_size = xf_block_size(key_size, contents);
+    size_t reserved = xf_room_is_large(writer.room, block_size + weight) ? block_size + weight : 0;
+    writer.patient = reserved > 0;
+    xf_writer_reserve(&writer, reserved);
     xf_entry *entry = NULL;
-    if (XF_LIKELY(xf_chunks_would_share(&memory->room.commons.chunks, block_size)))
-        entry = allocate_in_arena(home, block_size);
-    if (XF_UNLIKELY(!entry))
-        entry = allocate_in_new_chunk(memory, home, key_size, size, now_ns);
-    if (XF_UNLIKELY(!entry))
+    if (xf_chunks_would_share(&memory->room.commons.chunks, block_size)) {
+        xf_writer_lock(&writer, writer.home);
+        entry = xf_partition_take(writer.home, block_size);
+    }
+    writer.patient = true;
+    if (!entry && !(entry = allocate_in_new_chunk(&writer, key_size, contents)))
+        writer.change.bytes -= (int64_t)reserved;
+    xf_writer_finish(&writer);
+    if (!entry)
         return XFETCH_NO_MEMORY;
     name_entry(entry, key, key_size, size);
+    if (object) {
+        xf_entry_set_marks(entry, 1);
+        *xf_entry_note(entry) =
+            (xf_object_note){object->type, object->pointer, xf_object_retain(object)};
+    }
     *prepared = entry;
     return XFETCH_OK;
 }
 
 unsigned char *xf_memory_prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
-                                 xf_entry **entry, xfetch_status *status) {
-    xf_partition *home = own_partition(memory);
+                                 xf_object *object, xf_entry **entry, xfetch_status *status) {
+    uint64_t now_ns = (uint64_t)xf_gauge_read(&own_partition(memory)->now_ns);
     *entry = NULL;
-    *status =
-        prepare(memory, home, key, key_size, size, (uint64_t)xf_gauge_read(&home->now_ns), entry);
+    *status = prepare(memory, key, key_size, size, object, now_ns, entry);
     return *entry ? xf_entry_record(*entry) : NULL;
 }
 
@@ -102,14 +97,16 @@ void xf_memory_discard(xf_memory *memory, xf_entry *entry) {
 }
 
 static inline xfetch_status publish_locked(xf_memory *memory, xf_partition *home, uint64_t hash,
-                                           xf_entry *entry, uint64_t now_ns) {
+                                           xf_entry *entry, const xf_entry *only, uint64_t now_ns) {
     xf_writer writer = {.room = &memory->room, .home = home, .locked = home, .now_ns = now_ns};
-    return xf_writer_publish(&writer, hash, entry) ? XFETCH_OK : XFETCH_NO_MEMORY;
+    return xf_writer_publish(&writer, hash, entry, only) ? XFETCH_OK
+           : only                                        ? XFETCH_BUSY
+                                                         : XFETCH_NO_MEMORY;
 }
 
 /* Returns false, and does nothing, if the entry's chunk has been given up since it was prepared. */
-static bool try_publish(xf_memory *memory, uint64_t hash, xf_entry *entry, uint64_t now_ns,
-                        xfetch_status *status) {
+static bool try_publish(xf_memory *memory, uint64_t hash, xf_entry *entry, const xf_entry *only,
+                        uint64_t now_ns, xfetch_status *status) {
     xf_chunk *chunk = xf_chunk_of(entry);
     if (XF_UNLIKELY(is_inherited(memory, chunk)))
         return false;
@@ -120,17 +117,17 @@ static bool try_publish(xf_memory *memory, uint64_t hash, xf_entry *entry, uint6
         xf_partition_unlock(home);
         return false;
     }
-    *status = publish_locked(memory, home, hash, entry, now_ns);
+    *status = publish_locked(memory, home, hash, entry, only, now_ns);
     return true;
 }
 
-xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entry,
-                                uint64_t now_ns) {
+static xfetch_status publish(xf_memory *memory, uint64_t hash, xf_entry *entry,
+                             const xf_entry *only, uint64_t now_ns) {
     xfetch_status status;
-    while (!try_publish(memory, hash, entry, now_ns, &status)) {
+    while (!try_publish(memory, hash, entry, only, now_ns, &status)) {
         xf_entry *stranded = entry;
-        status = prepare(memory, own_partition(memory), stranded->key, stranded->key_size,
-                         stranded->record_size, now_ns, &entry);
+        status = prepare(memory, stranded->key, stranded->key_size, stranded->record_size,
+                         xf_entry_object(stranded), now_ns, &entry);
         if (status == XFETCH_OK)
             memcpy(xf_entry_record(entry), xf_entry_record(stranded), stranded->record_size);
         xf_memory_discard(memory, stranded);
@@ -140,12 +137,27 @@ xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entr
     return status;
 }
 
-static XF_NOINLINE xfetch_status set_in_halves(xf_memory *memory, uint64_t hash, const void *key,
-                                               size_t key_size, const void *record, size_t size,
-                                               uint64_t now_ns) {
-    xf_entry *entry;
+xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entry,
+                                uint64_t now_ns) {
+    return publish(memory, hash, entry, NULL, now_ns);
+}
+
+xfetch_status xf_memory_attach(xf_memory *memory, uint64_t hash, xf_entry *entry, xf_object *object,
+                               uint64_t now_ns) {
+    xf_entry *copy;
     xfetch_status status =
-        prepare(memory, own_partition(memory), key, key_size, size, now_ns, &entry);
+        prepare(memory, entry->key, entry->key_size, entry->record_size, object, now_ns, &copy);
+    if (status != XFETCH_OK)
+        return status;
+    xf_entry_copy(copy, entry, xf_whole_units(entry->key_size) + entry->record_size);
+    return publish(memory, hash, copy, entry, now_ns);
+}
+
+XF_NOINLINE xfetch_status xf_memory_set_with(xf_memory *memory, uint64_t hash, const void *key,
+                                             size_t key_size, const void *record, size_t size,
+                                             xf_object *object, uint64_t now_ns) {
+    xf_entry *entry;
+    xfetch_status status = prepare(memory, key, key_size, size, object, now_ns, &entry);
     if (status != XFETCH_OK)
         return status;
     memcpy(xf_entry_record(entry), record, size);
@@ -165,11 +177,11 @@ __attribute__((flatten)) xfetch_status xf_memory_set(xf_memory *memory, uint64_t
         if (XF_LIKELY(entry)) {
             name_entry(entry, key, key_size, size);
             memcpy(xf_entry_record(entry), record, size);
-            return publish_locked(memory, home, hash, entry, now_ns);
+            return publish_locked(memory, home, hash, entry, NULL, now_ns);
         }
         xf_partition_unlock(home);
     }
-    return set_in_halves(memory, hash, key, key_size, record, size, now_ns);
+    return xf_memory_set_with(memory, hash, key, key_size, record, size, NULL, now_ns);
 }
 
 /* Until it is adopted, a draft is like an abandoned chunk with no owner. */
@@ -193,7 +205,7 @@ bool xf_memory_can_adopt(void (*release)(void *pin), void *pin, size_t size) {
 xfetch_status xf_memory_adopt(xf_memory *memory, uint64_t hash, void *pin, size_t size,
                               uint64_t now_ns) {
     xf_entry *entry = pin;
-    if (is_too_large(memory, entry->key_size, size))
+    if (is_too_large(memory, entry->key_size, size, 0))
         return XFETCH_TOO_LARGE;
     entry->record_size = (uint32_t)size;
     xf_chunk *chunk = xf_chunk_of(entry);
@@ -248,7 +260,7 @@ void xf_memory_clear(xf_memory *memory) {
 /* ---- Inspection ---- */
 
 static bool hold(xf_entry *entry, void *record) {
-    atomic_fetch_add(&entry->references, 1);
+    xf_entry_hold(entry);
     *(xfetch_record *)record =
         (xfetch_record){xf_entry_record(entry), entry->record_size, xf_entry_release, entry};
     return true;

@@ -106,6 +106,11 @@ static inline void xf_memory_expect_set(const xf_memory *memory, uint64_t hash) 
 xfetch_status xf_memory_set(xf_memory *memory, uint64_t hash, const void *key, size_t key_size,
                             const void *record, size_t size, uint64_t now_ns);
 
+/* The same, for a record that may have an object. */
+xfetch_status xf_memory_set_with(xf_memory *memory, uint64_t hash, const void *key, size_t key_size,
+                                 const void *record, size_t size, xf_object *object,
+                                 uint64_t now_ns);
+
 void xf_memory_remove(xf_memory *memory, uint64_t hash, const void *key, size_t key_size);
 
 /* Removes every entry that was there when it was called. */
@@ -135,12 +140,18 @@ bool xf_memory_can_adopt(void (*release)(void *pin), void *pin, size_t size);
 xfetch_status xf_memory_adopt(xf_memory *memory, uint64_t hash, void *pin, size_t size,
                               uint64_t now_ns);
 
-/* A set in two halves, so that a caller can copy outside a lock of its own and publish
- * inside it. Prepare returns room for a record of `size` bytes, or NULL with the cause in `status`.
- * Publish consumes the entry, even when it fails; so does discard. */
+/* A set in two halves, so that a caller can copy outside a lock of its own and publish inside it.
+ * Prepare returns room for a record of `size` bytes, or NULL with the cause in `status`. The entry
+ * shares `object`, unless that is NULL. Publish consumes the entry even when it fails, as discard
+ * does. */
 unsigned char *xf_memory_prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
-                                 xf_entry **entry, xfetch_status *status);
+                                 xf_object *object, xf_entry **entry, xfetch_status *status);
 xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entry, uint64_t now_ns);
 void xf_memory_discard(xf_memory *memory, xf_entry *entry);
+
+/* Replaces a pinned entry with a copy that shares `object`. It fails with XFETCH_BUSY if the entry
+ * is no longer its key's. */
+xfetch_status xf_memory_attach(xf_memory *memory, uint64_t hash, xf_entry *entry, xf_object *object,
+                               uint64_t now_ns);
 
 #endif

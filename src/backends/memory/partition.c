@@ -159,7 +159,8 @@ static inline void retire(xf_partition *partition, xf_entry *entry, size_t size)
         dequeue(partition, entry, size);
     entry->link.next = partition->retired;
     partition->retired = &entry->link;
-    if (XF_UNLIKELY(++partition->retired_count > XF_MOST_RETIRED ||
+    /* An object is not kept waiting for more entries to retire. */
+    if (XF_UNLIKELY(++partition->retired_count > XF_MOST_RETIRED || xf_entry_has_object(entry) ||
                     partition->retired_bytes > partition->commons->max_retired_bytes))
         partition->untidy = true;
 }
@@ -207,7 +208,7 @@ static void begin_abandon(xf_partition *partition, xf_chunk *chunk) {
     for (xf_entry *block = xf_chunk_first(chunk); block; block = xf_chunk_next(block))
         if (xf_entry_place(block) == XF_STILL_HELD) {
             xf_list_remove(&block->link);
-            xf_entry_release(block);
+            xf_entry_release_block(block);
         }
 }
 
@@ -235,8 +236,9 @@ static void free_entry(xf_partition *partition, xf_entry *entry) {
 
 static XF_NOINLINE void drop(xf_partition *partition, xf_entry *entry) {
     xf_chunk *chunk = xf_chunk_of(entry);
+    xf_object_release(xf_entry_object(entry));
     if (XF_UNLIKELY(chunk->owner)) {
-        xf_entry_release(entry);
+        xf_entry_release_block(entry);
     } else if (XF_LIKELY(atomic_load(&entry->references) == 1)) {
         free_entry(partition, entry);
     } else if (chunk->shared) {
@@ -245,7 +247,7 @@ static XF_NOINLINE void drop(xf_partition *partition, xf_entry *entry) {
         xf_list_append(&partition->held, &entry->link);
     } else {
         begin_abandon(partition, chunk);
-        xf_entry_release(entry);
+        xf_entry_release_block(entry);
         end_abandon(partition, chunk);
     }
 }
@@ -343,12 +345,10 @@ void xf_partition_destroy(xf_partition *partition) {
 
 /* A holder of the entry may be writing an atomic word in its record, so this reads atomically.
  * Relaxed, pairing with nothing: such a word orders nothing, and its last write may be lost. */
-static void copy_contents(xf_entry *copy, xf_entry *entry) {
-    copy->key_size = entry->key_size;
-    copy->record_size = entry->record_size;
-    xf_entry_set_uses(copy, xf_entry_uses(entry));
-    size_t size = xf_whole_units(entry->key_size) + entry->record_size;
-    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+void xf_entry_copy(xf_entry *copy, xf_entry *entry, size_t size) {
+    size_t words = size - size % sizeof(uint64_t);
+    memcpy(copy->key + words, entry->key + words, size - words);
+    for (size_t at = 0; at < words; at += sizeof(uint64_t)) {
         _Atomic uint64_t *from = (void *)(entry->key + at);
         uint64_t word = atomic_load_explicit(from, memory_order_relaxed);
         memcpy(copy->key + at, &word, sizeof word);
@@ -357,12 +357,16 @@ static void copy_contents(xf_entry *copy, xf_entry *entry) {
 
 /* The copy takes the entry's place in its queue. */
 static void move_entry(xf_partition *partition, xf_entry *entry, xf_entry *copy) {
-    copy_contents(copy, entry);
+    copy->key_size = entry->key_size;
+    copy->record_size = entry->record_size;
+    xf_entry_set_marks(copy, xf_entry_marks(entry));
+    xf_entry_copy(copy, entry, xf_entry_block_size(entry) - sizeof *entry);
     if (!xf_index_move(&partition->commons->index, entry, copy)) {
         dequeue(partition, entry, xf_entry_size(entry));
         free_entry(partition, copy);
         return;
     }
+    xf_object_retain(xf_entry_object(copy));
     enqueue(partition, copy, xf_entry_size(copy), xf_entry_place(entry), entry->stamp,
             &entry->link);
     note_death(partition, copy);
@@ -391,7 +395,7 @@ bool xf_partition_compact(xf_partition *partition, xf_load *change) {
     for (xf_entry *block = xf_chunk_first(chunk); block; block = xf_chunk_next(block)) {
         if (!xf_entry_is_queued(block))
             continue;
-        size_t size = xf_entry_size(block);
+        size_t size = xf_entry_block_size(block);
         xf_entry *copy = xf_arena_take(&partition->arena, size);
         if (!copy) {
             added += add_overflow_chunk(partition, left);

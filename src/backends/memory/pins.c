@@ -38,17 +38,27 @@ bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t has
 }
 
 void xf_slot_release(void *slot) {
-    char *held = atomic_exchange((xf_slot *)slot, NULL);
-    if (XF_UNLIKELY((uintptr_t)held & 1))
-        xf_entry_release(held - 1);
+    xf_entry *entry = xf_slot_empty(slot);
+    if (entry)
+        xf_entry_release(entry);
+}
+
+void xf_slot_trade_for_reference(xf_slot *slot, xf_entry *entry) {
+    xf_entry_hold(entry);
+    xf_slot_release(slot);
+}
+
+void xf_entry_release_block(xf_entry *entry) {
+    /* Found first, since the page of an entry with no reference may be trimmed at once. */
+    xf_chunk *chunk = xf_chunk_of(entry);
+    if (atomic_fetch_sub(&entry->references, 1) == 1)
+        xf_chunk_release(chunk);
 }
 
 void xf_entry_release(void *entry) {
-    xf_entry *released = entry;
-    /* Found first, since the page of an entry with no reference may be trimmed at once. */
-    xf_chunk *chunk = xf_chunk_of(released);
-    if (atomic_fetch_sub(&released->references, 1) == 1)
-        xf_chunk_release(chunk);
+    xf_object *object = xf_entry_object(entry);
+    xf_entry_release_block(entry);
+    xf_object_release(object);
 }
 
 /* A slot may hold an address that its reader has yet to check, so it is only compared. */
@@ -57,9 +67,9 @@ static void hand_over(xf_slot *slot, xf_link *entries) {
     for (xf_link *link = entries; held && link; link = link->next) {
         xf_entry *entry = xf_entry_of(link);
         if (held == (char *)entry) {
-            atomic_fetch_add(&entry->references, 1);
+            xf_entry_hold(entry);
             if (!atomic_compare_exchange_strong(slot, &held, held + 1))
-                atomic_fetch_sub(&entry->references, 1);
+                xf_entry_release(entry);
             return;
         }
     }

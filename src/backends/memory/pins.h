@@ -48,15 +48,20 @@ static XF_ALWAYS_INLINE bool xf_find_empty_slot(xf_slot **slot) {
     return false;
 }
 
-static inline void xf_slot_trade_for_reference(xf_slot *slot, xf_entry *entry) {
-    atomic_fetch_add(&entry->references, 1);
-    if (atomic_exchange(slot, NULL) != (char *)entry)
-        atomic_fetch_sub(&entry->references, 1); /* the one that came with the mark */
+void xf_slot_trade_for_reference(xf_slot *slot, xf_entry *entry);
+
+/* Returns the entry, with a counted pin for the caller to end, if the slot was marked. */
+static inline xf_entry *xf_slot_empty(xf_slot *slot) {
+    char *held = atomic_exchange(slot, NULL);
+    return XF_UNLIKELY((uintptr_t)held & 1) ? (void *)(held - 1) : NULL;
 }
 
 /* The two ways to end a pin, as an xfetch_record's `release`. */
 void xf_slot_release(void *slot);
 void xf_entry_release(void *entry);
+
+/* Drops a reference that has none to the entry's object. */
+void xf_entry_release_block(xf_entry *entry);
 
 /* For a stack of entries that the index no longer has, linked by `link.next`, turns each slot that
  * holds one into a reference. */

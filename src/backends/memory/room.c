@@ -479,10 +479,10 @@ static inline void enqueue(xf_writer *writer, xf_entry *entry, const xf_put *put
                      atomic_load(&room->clock) + laps);
 }
 
-bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_entry *entry) {
+bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_entry *entry, const xf_entry *only) {
     xf_gauge_set(&writer->home->now_ns, (int64_t)writer->now_ns);
     xf_put put;
-    bool stored = xf_index_put(&writer->room->commons.index, hash, entry, &put);
+    bool stored = xf_index_put(&writer->room->commons.index, hash, entry, only, &put);
     writer->change.bytes += (int64_t)put.grown;
     if (XF_UNLIKELY(!stored)) {
         xf_writer_discard(writer, entry);

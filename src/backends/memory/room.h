@@ -76,8 +76,8 @@ static inline xf_partition *xf_room_partition_of(xf_room *room, xf_entry *entry)
 }
 
 /* A large entry takes its room when it is prepared, and a small one when it is published. */
-static inline bool xf_room_is_large(const xf_room *room, size_t block_size) {
-    return block_size >= room->commons.chunks.large_block;
+static inline bool xf_room_is_large(const xf_room *room, size_t size) {
+    return size >= room->commons.chunks.large_block;
 }
 
 static inline void xf_writer_lock(xf_writer *writer, xf_partition *partition) {
@@ -97,8 +97,8 @@ void xf_writer_retire(xf_writer *writer, xf_entry *entry);
 
 /* Puts an entry of the writer's own partition, which it has locked, in the index. Then it removes
  * some dead entries, evicts until the bounds hold, and unlocks. Returns false, having discarded
- * the entry, when out of memory. */
-bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_entry *entry);
+ * the entry, when xf_index_put fails. */
+bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_entry *entry, const xf_entry *only);
 
 /* Gives up an entry that was prepared and not published, and unlocks. */
 void xf_writer_discard(xf_writer *writer, xf_entry *entry);

@@ -10,6 +10,7 @@ from pathlib import Path
 import coherence
 import costs
 import distance
+import objects
 import paths
 import servers
 import shared
@@ -25,6 +26,7 @@ SERVERS = "libhiredis-dev libssl-dev redis-server memcached python3-dogpile.cach
 SECTIONS = {
     "hits": (speed.hits, f"{PEERS[0]} gnuplot-nox", PEERS[1]),
     "paths": (paths.paths, "git valgrind", paths.PROGRAMS),
+    "objects": (objects.objects, "libjansson-dev", "json"),
     "batches": (speed.batches, "g++ libtbb-dev", "many xfetch tbb"),
     "threads": (speed.threads, "", "xfetch"),
     "sharing": (costs.sharing, "valgrind", "xfetch mutex"),

@@ -29,6 +29,8 @@ WAYS = [
     Way("A hit in a batch of 100", "many"),
     Way("A hit with 5 tags, none changing", "ways tagged", least_rate=2 / 3),
     Way("A near hit", "ways near", least_rate=2 / 3),
+    Way("A hit with an object", "ways object", least_rate=2 / 3),
+    Way("A near hit with an object", "ways near-object", least_rate=2 / 3),
 ]
 PROGRAMS = " ".join(["xfetch", *(way.subject.split()[0] for way in WAYS)])
 

@@ -3,7 +3,9 @@
 #include "cache.h"
 #include "subject.h"
 
+#include <stdlib.h>
 #include <xfetch/async.h>
+#include <xfetch/object.h>
 #include <xfetch/shm.h>
 
 enum {
@@ -95,6 +97,31 @@ static void plain(const bench_key *keys, size_t count) {
         bench_get(cache, &keys[i], NULL);
 }
 
+static void *copy_value(const void *data, size_t size, size_t *weight, void *unused) {
+    (void)unused;
+    *weight = size;
+    void *copy = malloc(size);
+    return copy ? memcpy(copy, data, size) : NULL;
+}
+
+static void free_copy(void *copy, void *unused) {
+    (void)unused;
+    free(copy);
+}
+
+/* It reads the object where a plain hit reads the bytes. */
+static void object(const bench_key *keys, size_t count) {
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    policy.type = &(xfetch_type){copy_value, free_copy, NULL};
+    for (const bench_key *key = keys; key < keys + count; key++) {
+        xfetch_value value;
+        bench_require_ok(
+            xfetch_get(cache, key, sizeof *key, &policy, bench_recompute, NULL, &value));
+        bench_read(key, xfetch_value_object(&value));
+        xfetch_release(&value);
+    }
+}
+
 /* No hit reaches the backend, so it may as well be one that needs no server. */
 static void keep_near_copies(xfetch_config *config) {
     bench_require_ok(xfetch_shm_open(NULL, NULL, &config->backend, NULL));
@@ -106,8 +133,13 @@ static const struct way {
     way_fn *get;
     void (*configure)(xfetch_config *config);
 } ways[] = {
-    {"peek", peek, NULL},           {"holding", holding, NULL},        {"loop", loop, NULL},
-    {"tagged", tagged, allow_tags}, {"near", plain, keep_near_copies},
+    {"peek", peek, NULL},
+    {"holding", holding, NULL},
+    {"loop", loop, NULL},
+    {"tagged", tagged, allow_tags},
+    {"near", plain, keep_near_copies},
+    {"object", object, NULL},
+    {"near-object", object, keep_near_copies},
 };
 
 void subject_open(size_t capacity, const char *address) {
