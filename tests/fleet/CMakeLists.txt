@@ -8,7 +8,7 @@ if(NOT TARGET xfetch::redis OR NOT TARGET xfetch::memcached)
     return()
 endif()
 
-add_library(xf_test_fleet STATIC EXCLUDE_FROM_ALL child.c fleet.c site.c)
+add_library(xf_test_fleet STATIC EXCLUDE_FROM_ALL child.c fleet.c herd.c site.c)
 target_link_libraries(xf_test_fleet PUBLIC
     xf_test_support xf_test_server xfetch::redis_static xfetch::memcached_static)
 

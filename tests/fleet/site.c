@@ -32,6 +32,7 @@ site site_start(server_kind kind) {
     if (kind == SITE_SHM) {
         (void)snprintf(place.path, sizeof place.path, "/dev/shm/xfetch-test-XXXXXX");
         REQUIRE(close(mkstemp(place.path)) == 0);
+        place.region_bytes = 1 << 20; /* so that a history goes round the ring */
     } else {
         place.server = server_start(kind, NULL);
     }
@@ -64,7 +65,7 @@ xfetch_cache *site_open(const site *place, xfetch_config config) {
                        port_of(place));
     if (place->kind == SITE_SHM) {
         xfetch_shm_options options = XFETCH_SHM_OPTIONS_INIT;
-        options.bytes = 1 << 20; /* so that a history goes round the ring */
+        options.bytes = place->region_bytes;
         REQUIRE(xfetch_shm_open(place->path, &options, &config.backend, NULL) == XFETCH_OK);
     } else if (place->kind == SERVER_REDIS) {
         xfetch_redis_options options = XFETCH_REDIS_OPTIONS_INIT;

@@ -31,6 +31,7 @@ typedef struct site {
     unsigned pool_size;
     test_proxy *proxy; /* NULL unless the site is delayed */
     char path[32];     /* of the region */
+    size_t region_bytes;
 } site;
 
 /* Its backends wait as long as the test does, so that no load can pass for an outage. */

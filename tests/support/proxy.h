@@ -21,6 +21,7 @@ typedef struct proxy_delay {
 typedef struct proxy_counts {
     uint64_t connections, open_connections;
     uint64_t bytes_to_server, bytes_to_client;
+    uint64_t commands; /* that clients sent, if they speak Redis's or memcached's protocol */
     /* The longest chain of requests of which each was sent after the reply to the one before had
      * arrived, on any connection. Requests that are on their way together count as one. */
     uint64_t round_trips;

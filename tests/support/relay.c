@@ -42,8 +42,15 @@ typedef struct end {
     bool full;
 } end;
 
+/* How far a client has got in a command. */
+typedef struct reading {
+    char line[512];
+    size_t used, data_left;
+} reading;
+
 typedef struct link_state {
     end ends[2];
+    reading command;
     int number;
     bool stalled, closing;
     uint64_t round_trip; /* of the last request that reached the server */
@@ -134,6 +141,31 @@ static uint64_t one_way_ns(void) {
     return (delay.ms * XF_MS + uneven_us * XF_US) / 2;
 }
 
+/* Each line begins a command, except those that give the size of a Redis argument. Data follows
+ * them, and memcached's "ms KEY SIZE". */
+static void end_line(reading *at) {
+    at->line[at->used] = 0;
+    at->used = 0;
+    report.counts.commands += at->line[0] != '$';
+    const char *before_size = at->line[0] == '$'                ? at->line
+                              : strncmp(at->line, "ms ", 3) == 0 ? strchr(at->line + 3, ' ')
+                                                                 : NULL;
+    if (before_size)
+        at->data_left = strtoul(before_size + 1, NULL, 10) + 2;
+}
+
+static void count_commands(reading *at, const char *bytes, size_t size) {
+    for (size_t i = 0; i < size;) {
+        size_t skipped = (size_t)xf_min(at->data_left, size - i);
+        at->data_left -= skipped;
+        for (i += skipped; i < size && bytes[i] != '\n'; i++)
+            if (at->used < sizeof at->line - 1)
+                at->line[at->used++] = bytes[i];
+        if (i++ < size)
+            end_line(at);
+    }
+}
+
 static void receive(link_state *link, int side) {
     static char bytes[READ_SIZE];
     end *from = &link->ends[side], *to = &link->ends[!side];
@@ -142,6 +174,8 @@ static void receive(link_state *link, int side) {
         return;
     size_t size = got > 0 ? (size_t)got : 0;
     from->hung_up = size == 0;
+    if (side == CLIENT)
+        count_commands(&link->command, bytes, size);
 
     piece *made = malloc(sizeof *made + size);
     require(made != NULL, "relay");
