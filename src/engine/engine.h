@@ -28,10 +28,12 @@ typedef struct xf_engine {
     alignas(XF_CACHE_LINE) atomic_bool closing;
     alignas(XF_CACHE_LINE) _Atomic uint64_t seeds;
     atomic_size_t waiters;
-    atomic_size_t queued_waiters;         /* on workers, which max_waiters does not refuse */
-    atomic_size_t pollers, eager_pollers; /* requests that wait for other processes */
-    atomic_size_t stuck_jobs;             /* on workers, and without the right to store */
-    _Atomic uint64_t dropped_jobs;        /* that began, and that the histogram leaves out */
+    atomic_size_t queued_waiters;          /* on workers, which max_waiters does not refuse */
+    atomic_size_t pollers, eager_pollers;  /* requests that wait for other processes */
+    atomic_size_t arrivals, largest_crowd; /* of eager pollers */
+    _Atomic uint64_t rounds_paid_ns; /* when the rounds of polls so far are within their rate */
+    atomic_size_t stuck_jobs;        /* on workers, and without the right to store */
+    _Atomic uint64_t dropped_jobs;   /* that began, and that the histogram leaves out */
     xf_limits limits;
     xf_lane_state lane[XF_LANES];
 } xf_engine;

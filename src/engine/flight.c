@@ -71,7 +71,7 @@ void xf_flight_join(xf_request *request, xf_request *leader) {
     xf_list_append(&leader->flight.waiters, &request->waiter_link);
     if (leader->wait.claims_turn && leader->state != XF_RUNNING)
         xf_turn_add_call(&leader->engine->limits, &leader->caller->turn);
-    if (leader->state == XF_POLLING && !leader->wait.polls_eagerly)
+    if (leader->state == XF_POLLING && !leader->wait.poll.eager)
         look_again(leader);
 }
 
@@ -350,7 +350,7 @@ uint64_t xf_running_since_ns(xf_engine *engine, xf_key key) {
 
 /* ---- Word from outside ---- */
 
-static void tell_all(xf_engine *engine, void (*tell)(xf_request *leader)) {
+void xf_flights_tell(xf_engine *engine, void (*tell)(xf_request *leader)) {
     xf_shard *shards = engine->store.busy.shards;
     for (xf_shard *shard = shards; shard < shards + XF_SHARDS; shard++) {
         xf_lock(&shard->mutex);
@@ -372,7 +372,7 @@ static void hint(xf_request *leader) {
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) {
     xf_engine *engine = XF_CONTAINER(host, xf_engine, store.host);
     if (!key) {
-        tell_all(engine, hint);
+        xf_flights_tell(engine, hint);
         return;
     }
     xf_node like = xf_key_node(xf_key_of(xf_env_of(engine), key, key_size));
@@ -389,7 +389,7 @@ static void revoke_for_clear(xf_request *request) {
 }
 
 void xf_flights_revoke_all(xf_engine *engine) {
-    tell_all(engine, revoke_for_clear);
+    xf_flights_tell(engine, revoke_for_clear);
 }
 
 static void wake_with_waiters(xf_request *leader) {
@@ -400,5 +400,5 @@ static void wake_with_waiters(xf_request *leader) {
 
 void xf_flights_close(xf_engine *engine) {
     atomic_store(&engine->closing, true);
-    tell_all(engine, wake_with_waiters);
+    xf_flights_tell(engine, wake_with_waiters);
 }

@@ -34,7 +34,7 @@ static inline void xf_check_request(const xf_request *request, xf_action action)
 
     XF_ASSERT(!wait->rereading || state == XF_WAITING || state == XF_QUEUED);
     XF_ASSERT(!wait->claims_turn || (leads && state != XF_POLLING));
-    XF_ASSERT(!wait->counts_as_poller || leads);
+    XF_ASSERT(!wait->poll.counted || leads);
     XF_ASSERT(!wait->counts_as_waiter || (state != XF_RUNNING && state != XF_FINISHED));
     XF_ASSERT(!flight->stuck || state == XF_RUNNING);
     XF_ASSERT(has_token || (!request->op.grant.has_bookmark && !request->op.grant.lease.renewing));

@@ -1,6 +1,7 @@
 #include "engine/outcome.h"
 
 #include "engine/flight.h"
+#include "engine/polls.h"
 
 #include <xfetch/origin.h>
 
@@ -33,21 +34,6 @@ void xf_waiter_leave(xf_request *request) {
         atomic_fetch_sub(caller->kind == XF_ON_WORKER ? &engine->queued_waiters : &engine->waiters,
                          1);
     request->wait.counts_as_waiter = false;
-}
-
-/* When a scout has found news by itself, the others' keys probably have some too. */
-void xf_stop_polling(xf_request *request) {
-    xf_caller *caller = request->caller;
-    if (!request->wait.counts_as_poller)
-        return;
-    atomic_fetch_sub(&request->engine->pollers, 1);
-    atomic_fetch_sub(&request->engine->eager_pollers, request->wait.polls_eagerly);
-    request->wait.counts_as_poller = request->wait.polls_eagerly = false;
-    if (caller->scout != request)
-        return;
-    caller->scout = NULL;
-    caller->rounds += !request->wait.hinted;
-    caller->wake(caller, NULL);
 }
 
 void xf_drop_turn(xf_request *request) {

@@ -14,10 +14,9 @@ xf_action xf_finish_with_read(xf_request *request);
 /* With a failure; or with the record that the request read, where the policy lets it stand in. */
 xf_action xf_finish_failed(xf_request *request, xfetch_status status);
 
-/* The first leaves the request's flight without ending the request, and does the other two. */
+/* The first leaves the request's flight without ending the request, and does the second too. */
 void xf_let_go(xf_request *request);
 void xf_drop_turn(xf_request *request);
-void xf_stop_polling(xf_request *request);
 
 /* Whether the request may wait, under max_waiters. Calling either twice is harmless. */
 bool xf_waiter_enter(xf_request *request);

@@ -33,10 +33,11 @@ typedef struct xf_caller {
     bool yielding;
     bool postponed; /* one of them has */
 
-    size_t waiting;    /* requests that count against max_waiters */
-    xf_request *scout; /* of those that wait for other processes, the one that polls for all */
-    unsigned rounds;   /* in which all of them have been told to poll */
-    bool has_reporter; /* of the jobs of one callback, only one is reported to the limits */
+    size_t waiting;     /* requests that count against max_waiters */
+    xf_request *scout;  /* of those that wait for other processes, the one that polls for all */
+    xf_request *deputy; /* the last of the others, since keys tend to be released in order */
+    unsigned rounds;    /* in which all of them have been told to poll */
+    bool has_reporter;  /* of the jobs of one callback, only one is reported to the limits */
     xf_turn turn;
 } xf_caller;
 
@@ -145,6 +146,17 @@ typedef enum xf_first_read {
     XF_MISSED
 } xf_first_read;
 
+/* See polls.h. */
+typedef struct xf_poll {
+    bool counted, eager; /* among the engine's `pollers`, and its `eager_pollers` */
+    bool slowed;         /* its pause was stretched, since so many are eager */
+    bool prompted;       /* and has been cut short again */
+    bool unprompted;     /* neither the backend nor its caller asked for the poll under way */
+    bool prompts_crowd;  /* once its step is over */
+    unsigned rounds;     /* its caller's, at its last poll */
+    size_t slowed_from;  /* so many `arrivals` */
+} xf_poll;
+
 typedef struct xf_wait {
     uint64_t since_ns; /* 0 until it first parks */
     uint64_t wake_ns;
@@ -153,9 +165,8 @@ typedef struct xf_wait {
     bool looked_for_turn; /* and the one before a refusal */
     uint64_t reread_ns;   /* when it next reads its key, while it waits for the fleet's limit */
     /* What it holds, and must give back. */
-    bool claims_turn, counts_as_waiter, counts_as_poller, polls_eagerly;
-    bool hinted;     /* its last poll was prompted by word from the backend */
-    unsigned rounds; /* its caller's, at its last poll */
+    bool claims_turn, counts_as_waiter;
+    xf_poll poll;
 } xf_wait;
 
 typedef struct xf_outcome {
@@ -262,6 +273,12 @@ xfetch_status xf_status_of_refresh(const xf_outcome *outcome);
 
 static inline bool xf_request_waited(const xf_request *request) {
     return request->wait.since_ns != 0;
+}
+
+static inline uint64_t xf_waited_ms(const xf_request *request) {
+    return xf_request_waited(request)
+               ? xf_span(request->wait.since_ns, request->now.steady_ns) / XF_MS
+               : 0;
 }
 
 static inline bool xf_is_io(xf_action action) {

@@ -34,16 +34,9 @@
 #include "engine/flight.h"
 #include "engine/invariants.h"
 #include "engine/outcome.h"
+#include "engine/polls.h"
 
 enum {
-    /* A waiter on another process polls at an eighth of the time waited so far, within these. */
-    POLL_MIN_MS = 2,
-    POLL_MAX_MS = 20,
-    POLL_WATCHED_MS = 400, /* when the backend sends word, polls only notice a holder's death */
-    POLL_IDLE_MS = 2000,   /* when another request of its caller polls for it */
-    /* The least time between a process's polls, on average. */
-    POLL_GAP_US = 500,
-    POLL_WATCHED_GAP_US = 4000,
     LEAST_QUEUEING_MS = 2000, /* that a request gets in the backend's client, whatever wait_ms is */
     PATIENCE_MS = 500,        /* for a lease that keeps changing hands */
     /* A get that waits for the fleet's limit reads its key at half the time waited, within these.
@@ -63,17 +56,11 @@ static xf_action ask(xf_request *request, xf_state state, xf_action action) {
     return action;
 }
 
-static uint64_t waited_ms(const xf_request *request) {
-    return xf_request_waited(request)
-               ? xf_span(request->wait.since_ns, request->now.steady_ns) / XF_MS
-               : 0;
-}
-
 /* A read or an acquire is given up when its caller has left, or has no time left to wait. A commit
  * or a write goes out whatever happens. */
 static xf_action ask_store(xf_request *request, xf_state state, xf_action action) {
     xf_access *access = &request->op.access;
-    uint64_t left_ms = xf_span(waited_ms(request), request->policy->wait_ms);
+    uint64_t left_ms = xf_span(xf_waited_ms(request), request->policy->wait_ms);
     access->cancelled = action == XF_READ || action == XF_ACQUIRE ? &request->cancelled : NULL;
     access->give_up_ns = xf_after_ms(request->now.steady_ns, xf_max(left_ms, LEAST_QUEUEING_MS));
     return ask(request, state, action);
@@ -321,32 +308,6 @@ static xf_action park_on_flight(xf_request *request) {
                     : xf_after_ms(request->now.steady_ns, xf_hold_ms(leader->policy)));
 }
 
-/* A caller cannot return before its last key does, so one of its requests polls eagerly, as a scout
- * for the rest. So does any that others wait for. Many pollers each ask less often, which bounds
- * what the whole process sends. */
-static uint64_t next_poll_ns(xf_request *request, bool watched) {
-    xf_engine *engine = request->engine;
-    xf_wait *wait = &request->wait;
-    if (!request->caller->scout)
-        request->caller->scout = request;
-    bool eager = request->caller->scout == request || !xf_list_empty(&request->flight.waiters);
-    atomic_fetch_add(&engine->pollers, !wait->counts_as_poller);
-    atomic_fetch_add(&engine->eager_pollers, (size_t)eager - wait->polls_eagerly);
-    wait->counts_as_poller = true;
-    wait->polls_eagerly = eager;
-    wait->rounds = request->caller->rounds;
-
-    uint64_t pause_ms = !eager ? POLL_IDLE_MS
-                        : watched
-                            ? POLL_WATCHED_MS
-                            : xf_min(xf_max(waited_ms(request) / 8, POLL_MIN_MS), POLL_MAX_MS);
-    uint64_t crowded_ms = atomic_load(eager ? &engine->eager_pollers : &engine->pollers) *
-                          (eager && !watched ? POLL_GAP_US : POLL_WATCHED_GAP_US) / 1000;
-    if (crowded_ms > pause_ms) /* A draw spreads those that began together. */
-        pause_ms += (uint64_t)(2 * (double)crowded_ms * xf_engine_draw(engine));
-    return xf_after_ms(request->now.steady_ns, pause_ms);
-}
-
 /* ---- Acquiring ---- */
 
 /* It looks at the key once more before it is refused, unless it has only just come. */
@@ -366,10 +327,10 @@ static xf_action wait_for_turn(xf_request *request, const xf_wish *wish) {
     if (request->kind != XF_GET || !wish->scarce)
         return park(request, XF_QUEUED, wish->patience_ns);
     if (request->now.steady_ns >= wait->reread_ns) {
-        uint64_t pause_ms = xf_min(xf_max(waited_ms(request) / 2, REREAD_MIN_MS), REREAD_MAX_MS);
+        uint64_t pause_ms = xf_min(xf_max(xf_waited_ms(request) / 2, REREAD_MIN_MS), REREAD_MAX_MS);
         request->look_again |= wait->reread_ns != 0;
         wait->reread_ns =
-            xf_max(next_poll_ns(request, false), xf_after_ms(request->now.steady_ns, pause_ms));
+            xf_max(xf_next_poll_ns(request, false), xf_after_ms(request->now.steady_ns, pause_ms));
     }
     return park(request, XF_QUEUED, xf_min(wait->reread_ns, wish->patience_ns));
 }
@@ -392,7 +353,7 @@ static xf_action acquire(xf_request *request) {
     /* Under a fleet's limit a lease also changes hands when its holder finds no place, and a
      * recompute without a token would spend a scarce place on a result that is not stored. */
     grant->impatient = grant->waited && !wish.scarce &&
-                       waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
+                       xf_waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
     grant->rereads = policy->keep_ms > 0 && request->op.read.view.header;
     grant->hold_ms = xf_hold_ms(policy);
     request->look_again = false;
@@ -437,7 +398,7 @@ static xf_action poll_later(xf_request *request) {
         request->look_again = true;
     }
     xf_drop_turn(request);
-    uint64_t next_ns = next_poll_ns(request, request->op.grant.watched);
+    uint64_t next_ns = xf_next_poll_ns(request, request->op.grant.watched);
     return park(request, XF_POLLING, request->look_again ? request->now.steady_ns : next_ns);
 }
 
@@ -447,6 +408,8 @@ static xf_action after_acquire(xf_request *request) {
     if (gave_up && request->op.grant.answer == XF_GRANTED &&
         request->op.grant.token == XF_TOKEN_OUTAGE)
         return refuse(request, XFETCH_TIMEOUT); /* The server is busy, and not down. */
+    if (request->wait.poll.unprompted)
+        xf_share_news(request);
     switch (request->op.grant.answer) {
     case XF_GRANTED:
         return run(request);
@@ -459,14 +422,11 @@ static xf_action after_acquire(xf_request *request) {
     }
 }
 
-/* When its caller has lost its scout, the first to be stepped takes that one's place. */
+/* One that is woken for nothing may have become its caller's scout. */
 static xf_action after_poll(xf_request *request) {
-    xf_wait *wait = &request->wait;
-    wait->hinted = request->look_again;
-    if (request->look_again || interruption(request) != XFETCH_OK ||
-        request->now.steady_ns >= wait->wake_ns || wait->rounds != request->caller->rounds)
+    if (xf_poll_is_due(request) || interruption(request) != XFETCH_OK)
         return acquire(request);
-    return request->caller->scout ? XF_PARK : poll_later(request);
+    return xf_is_scout(request) && !request->wait.poll.eager ? poll_later(request) : XF_PARK;
 }
 
 /* ---- Contending ---- */
@@ -685,6 +645,8 @@ xf_action xf_step(xf_request *request, xf_time now) {
     xf_unlock(&request->shard->mutex);
     if (saw_overrun)
         log_overrun(request);
+    if (request->wait.poll.prompts_crowd)
+        xf_prompt_crowd(request);
     request->last_action = action;
     if (action == XF_DONE && XF_UNLIKELY(request->listing))
         xf_objects_unlist(&request->engine->store.objects, request->listing,

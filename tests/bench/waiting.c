@@ -108,8 +108,8 @@ static const work *work_named(const char *name) {
 static size_t do_work(herd *h, const work *w, size_t pass) {
     size_t keys = w->waits && w->way == IN_TURN ? 1 : KEYS;
     size_t first = w->shared && !w->waits ? 0 : pass * KEYS * h->size;
-    demand *held = w->shared ? herd_ask(h, HOLDER, (demand){AS_A_BATCH, first, keys, .held = true})
-                             : NULL;
+    demand *held =
+        w->shared ? herd_ask(h, HOLDER, (demand){AS_A_BATCH, first, keys, .held = true}) : NULL;
     AWAIT(!held || held->computed + held->ended >= keys);
     if (held && !w->waits)
         herd_finish(held);

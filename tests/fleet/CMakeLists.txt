@@ -1,6 +1,7 @@
 # Real processes against real Redis and memcached servers, and on shared memory.
 #
 #     test-fleet-holders|outages|renewal [PART-OF-A-TEST'S-NAME]
+#     test-fleet-waiting [full] [PART-OF-A-TEST'S-NAME]
 #     test-fleet-histories [SECONDS [SEED [PART-OF-A-TEST'S-NAME]]]
 #     GLIBC_TUNABLES=glibc.malloc.tcache_count=0 test-fleet-soak [SECONDS]
 
@@ -15,6 +16,8 @@ target_link_libraries(xf_test_fleet PUBLIC
 xfetch_add_test(fleet-holders SOURCES holders.c LIBRARIES xf_test_fleet)
 xfetch_add_test(fleet-outages SOURCES outages.c LIBRARIES xf_test_fleet)
 xfetch_add_test(fleet-renewal SOURCES renewal.c LIBRARIES xf_test_fleet LABELS once)
+xfetch_add_test(fleet-waiting SOURCES waiting.c LIBRARIES xf_test_fleet LABELS once)
+set_tests_properties(fleet-waiting PROPERTIES RUN_SERIAL ON)
 xfetch_add_test(fleet-histories SOURCES histories.c witness.c
                 LIBRARIES xf_test_fleet xf_test_history)
 xfetch_add_test(fleet-histories-delayed PROGRAM test-fleet-histories LABELS delayed once)

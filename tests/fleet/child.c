@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_TRIALS = 32
+    MOST_TRIALS = 64
 };
 
 void *shared_memory(size_t size) {
@@ -76,36 +76,46 @@ static _Noreturn void run_trial(trial chosen, const char *name, FILE *output) {
     _exit(failures);
 }
 
-int run_side_by_side(const trial *trials, size_t count, const char *part) {
-    struct {
-        char name[128];
-        pid_t child;
-        FILE *output;
-    } runs[MOST_TRIALS], *end = runs;
+typedef struct trial_run {
+    char name[128];
+    pid_t child;
+    FILE *output;
+} trial_run;
+
+static bool report(const trial_run *run) {
+    bool ok = child_passed(run->child);
+    rewind(run->output);
+    for (char line[512]; fgets(line, sizeof line, run->output);)
+        if (!ok || line[0] != '[') /* of one that passed, only what it printed itself */
+            fputs(line, stdout);
+    fclose(run->output);
+    printf("%s %s\n", ok ? "[       OK ]" : "[  FAILED  ]", run->name);
+    return ok;
+}
+
+int run_so_many_at_once(size_t most, const trial *trials, size_t count, const char *part) {
+    trial_run runs[MOST_TRIALS];
+    size_t started = 0, ended = 0, passed = 0;
     REQUIRE(count <= MOST_TRIALS);
     for (const trial *next = trials; next < trials + count; next++) {
-        snprintf(end->name, sizeof end->name, "%s: %s", site_name(next->kind), next->name);
-        if (part && !strstr(end->name, part))
+        trial_run *run = &runs[started];
+        snprintf(run->name, sizeof run->name, "%s: %s", site_name(next->kind), next->name);
+        if (part && !strstr(run->name, part))
             continue;
-        end->output = tmpfile();
-        REQUIRE(end->output);
-        end->child = child_start();
-        if (end->child == 0)
-            run_trial(*next, end->name, end->output);
-        end++;
+        if (started++ - ended == most)
+            passed += report(&runs[ended++]);
+        run->output = tmpfile();
+        REQUIRE(run->output);
+        run->child = child_start();
+        if (run->child == 0)
+            run_trial(*next, run->name, run->output);
     }
-
-    size_t started = (size_t)(end - runs), passed = 0;
-    for (size_t i = 0; i < started; i++) {
-        bool ok = child_passed(runs[i].child);
-        rewind(runs[i].output);
-        for (char line[512]; fgets(line, sizeof line, runs[i].output);)
-            if (!ok || line[0] != '[') /* of one that passed, only what it printed itself */
-                fputs(line, stdout);
-        fclose(runs[i].output);
-        printf("%s %s\n", ok ? "[       OK ]" : "[  FAILED  ]", runs[i].name);
-        passed += ok;
-    }
+    while (ended < started)
+        passed += report(&runs[ended++]);
     printf("%zu of %zu passed\n", passed, started);
     return started > 0 && passed == started ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int run_side_by_side(const trial *trials, size_t count, const char *part) {
+    return run_so_many_at_once(count, trials, count, part);
 }

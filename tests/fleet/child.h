@@ -43,5 +43,7 @@ typedef struct trial {
  * process and a server of its own. `part`, unless NULL, selects by "server: name". Returns the
  * program's exit status. */
 int run_side_by_side(const trial *trials, size_t count, const char *part);
+/* The same, for trials that would starve each other. */
+int run_so_many_at_once(size_t most, const trial *trials, size_t count, const char *part);
 
 #endif

@@ -97,6 +97,39 @@ static void gets_wait_their_turn_for_longer_than_the_timeout(server_kind kind) {
     finish(&f, cache);
 }
 
+/* The cold key's read goes out first, so it is its acquire that has the large values before it. */
+static void gets_that_outwait_their_turn_time_out_and_compute_nothing(server_kind kind) {
+    const size_t count = 400, size = 500000, cold = count;
+    farm f = start(kind, "400");
+    store(f, 0, count, size);
+    f.pool_size = 1;
+    f.timeout_ms = 5 * DEFAULT_TIMEOUT_MS;
+    xfetch_cache *cache = farm_open(&f);
+    assert_an_event_loop_hits(cache, count);
+    farm_delay(&f, DEFAULT_TIMEOUT_MS);
+    event_loop loop = loop_open(cache);
+    xfetch_policy policy = lasting_policy();
+    policy.wait_ms = 2500;
+    uint64_t before = proxy_count(f.proxies[0]).round_trips;
+    loop_get(&loop, cold, &policy, NULL);
+    for (size_t number = 0; number < count; number++)
+        loop_get(&loop, number, number < count / 4 ? NULL : &policy, NULL);
+    LOOP_UNTIL(&loop, loop.pending == 0);
+    assert_int_equal(loop.computed, 0);
+    assert_int_equal(loop.statuses[XFETCH_OK], count / 4);
+    assert_int_equal(loop.statuses[XFETCH_TIMEOUT], count - count / 4 + 1);
+    assert_int_equal(counters_of(cache).timeouts, loop.statuses[XFETCH_TIMEOUT]);
+    assert_in_range(proxy_count(f.proxies[0]).round_trips - before, 1,
+                    count * size / WINDOW_SIZE / 2);
+
+    farm_delay(&f, 0);
+    loop_get(&loop, cold, &policy, NULL);
+    LOOP_UNTIL(&loop, loop.pending == 0);
+    assert_true(is_cached(cache, cold));
+    xfetch_async_close(loop.async);
+    finish(&f, cache);
+}
+
 static void hit_the_first_key(crowd *c, size_t index) {
     (void)index;
     hit_once(c, 0);
@@ -221,6 +254,7 @@ int main(int argc, char **argv) {
                            FOR_BOTH(many_async_gets_of_large_values_all_hit),
                            FOR_BOTH(readers_of_a_huge_value_share_it_and_evict_nothing)};
     const trial light[] = {FOR_BOTH(gets_wait_their_turn_for_longer_than_the_timeout),
+                           FOR_BOTH(gets_that_outwait_their_turn_time_out_and_compute_nothing),
                            FOR_BOTH(a_shared_read_is_never_older_than_its_readers),
                            FOR_BOTH(hits_take_two_round_trips_at_most_when_the_server_moves_away),
                            FOR_BOTH(operations_that_nobody_wants_leave_the_queue)};

@@ -147,7 +147,7 @@ static void end_line(reading *at) {
     at->line[at->used] = 0;
     at->used = 0;
     report.counts.commands += at->line[0] != '$';
-    const char *before_size = at->line[0] == '$'                ? at->line
+    const char *before_size = at->line[0] == '$'                 ? at->line
                               : strncmp(at->line, "ms ", 3) == 0 ? strchr(at->line + 3, ' ')
                                                                  : NULL;
     if (before_size)
