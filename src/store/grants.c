@@ -339,12 +339,16 @@ static bool has_result(const xf_grant *grant) {
     return grant->commit == XFETCH_COMMIT_STORE || grant->commit == XFETCH_COMMIT_REMOVE;
 }
 
-/* A failure is not remembered if another recompute has succeeded meanwhile. */
+/* A failure is not remembered if another recompute has succeeded meanwhile, or has begun a longer
+ * pause. */
 static void give_up_claim(xf_grant *grant) {
     xf_key_user *user = &grant->access->user;
+    xf_failure other;
     xf_lock(&user->shard->mutex);
     grant->held = xf_claim_holds(user);
-    if (grant->commit == XFETCH_COMMIT_FAILURE && user->changes == user->entry->is.changes)
+    xf_failure_recall(user, &other, xf_access_now(grant->access));
+    if (grant->commit == XFETCH_COMMIT_FAILURE && user->changes == user->entry->is.changes &&
+        grant->failure.backoff_ms >= other.backoff_ms)
         xf_failure_remember(user, &grant->failure, xf_view_stamp(&grant->read->view),
                             xf_access_now(grant->access));
     xf_unlock(&user->shard->mutex);
