@@ -156,6 +156,7 @@ static bool exchange(client *c, xfetch_operation *operation) {
     operation->status = heard.status;
     operation->holder = heard.holder;
     operation->size = heard.size;
+    operation->watched = heard.lease.answer == XFETCH_LEASE_HELD && world.settings.watched;
     lease->answer = heard.lease.answer;
     lease->error = heard.lease.error;
     lease->backoff_ms = heard.lease.backoff_ms;
@@ -365,7 +366,7 @@ static void send_notice(process *p, notice what) {
 }
 
 void backend_wake(process *p, const void *key, size_t key_size) {
-    if (!happens(WAKE_LOST))
+    if (world.settings.watched || !happens(WAKE_LOST))
         send_notice(p, (notice){false, key, key_size});
 }
 

@@ -2,6 +2,8 @@
 
 #include "simulation/backend.h"
 
+#include <stdlib.h>
+
 enum {
     MAX_CALLS = 512
 };
@@ -54,6 +56,17 @@ static void finish_one(process *p) {
 
 /* ---- Background work ---- */
 
+/* The refresh itself waits for this one, which reports nothing and may give way to another. */
+static call *detach_refresh(const call *refresh) {
+    call *c = add_call(refresh->process, HISTORY_REFRESH);
+    c->policy = refresh->policy;
+    c->keys[0] = refresh->keys[0];
+    call_begin(c);
+    call_event(c)->start_ns = refresh->start_ns;
+    call_event(c)->status = XFETCH_BUSY;
+    return c;
+}
+
 /* What a get leaves to do is a call of its own. A refresh or a schedule goes on as itself. */
 static void *retain(void *arg) {
     call *c = arg;
@@ -65,6 +78,8 @@ static void *retain(void *arg) {
         c->start_ns = get->start_ns;
         world.tallies[BACKGROUND]++;
     } else if (c->kind == HISTORY_REFRESH) {
+        if (!(c->policy.strategy & XFETCH_BACKGROUND))
+            c = detach_refresh(c);
         call_event(c)->queued = true;
         call_event(c)->nested = false;
     }
@@ -99,6 +114,7 @@ history_event *call_event_for_job(call *c, uint32_t key) {
     history_event *event = begin_event(HISTORY_BACKGROUND, c->process->number, key);
     event->start_ns = c->start_ns;
     event->policy = c->policy;
+    event->untagged = !c->process->tags;
     return event;
 }
 
@@ -118,6 +134,12 @@ xfetch_policy random_policy(void) {
     policy.wait_ms = PICK(0, 3, 50, 1000, 30000, XFETCH_FOREVER, XFETCH_FOREVER);
     policy.recompute_ms = PICK(20, 300, 1000, 1000, 6000);
     policy.backoff_ms = PICK(0, 10, 100, 100);
+    if (world.settings.config.workers > 0 && happens(DETACH))
+        policy.strategy |= XFETCH_DETACH;
+    if (happens(MAX_AGE))
+        policy.max_age_ms = PICK(0, 5, 50, 2000);
+    if (happens(KEEP))
+        policy.keep_ms = PICK(20, 2000, 60000);
     policy.retain = retain;
     policy.release = release;
     return policy;
@@ -161,12 +183,28 @@ call *call_new(process *p, call *outer) {
     return c;
 }
 
-call *call_new_get(const call *like) {
-    call *c = add_call(like->process, HISTORY_GET);
+call *call_new_like(const call *like, history_kind kind) {
+    call *c = add_call(like->process, kind);
     c->policy = like->policy;
     memcpy(c->keys, like->keys, sizeof c->keys);
     c->process->unfinished++;
     return c;
+}
+
+call *call_new_rejection(const call *c, const xfetch_value *value) {
+    if (value->source == XFETCH_FROM_NONE || c->outer || c->process->closing ||
+        !calls_have_room() || !happens(REJECTED))
+        return NULL;
+    call *rejection = call_new_like(c, HISTORY_REJECT);
+    rejection->seen = value;
+    return rejection;
+}
+
+void call_maybe_batch(call *c) {
+    if (c->kind == HISTORY_GET && world.settings.keys > 1 && happens(BATCH))
+        c->key_count = world.settings.keys;
+    for (size_t i = 0; i < c->key_count; i++)
+        c->items[i] = (xfetch_item){.key = &c->keys[i], .key_size = 1};
 }
 
 /* ---- The history ---- */
@@ -179,17 +217,19 @@ static void tell_beginning(const call *c, const history_event *event) {
         return;
     }
     TELL_OF(event,
-            "%s%s%s%s begins:%s%s%s%s%s, in ms ttl %g stale %g if-error %g wait %g recompute %g "
-            "backoff %g",
+            "%s%s%s%s begins:%s%s%s%s%s%s, in ms ttl %g stale %g if-error %g wait %g recompute %g "
+            "backoff %g max-age %g keep %g",
             c->outer ? "nested " : "", c->loop ? "async " : "", c->key_count > 1 ? "batch " : "",
             history_kind_name(c->kind), policy->strategy & XFETCH_LOCK ? " LOCK" : "",
             policy->strategy & XFETCH_EARLY ? " EARLY" : "",
             policy->strategy & XFETCH_STALE ? " STALE" : "",
             policy->strategy & XFETCH_BACKGROUND ? " BACKGROUND" : "",
-            event->direct ? " DIRECT" : "", (double)policy->ttl_ms,
+            policy->strategy & XFETCH_DETACH ? " DETACH" : "", event->direct ? " DIRECT" : "",
+            (double)policy->ttl_ms,
             (double)(policy->stale_ms == XFETCH_AUTO ? policy->ttl_ms : policy->stale_ms),
             (double)policy->stale_if_error_ms, (double)policy->wait_ms,
-            (double)policy->recompute_ms, (double)policy->backoff_ms);
+            (double)policy->recompute_ms, (double)policy->backoff_ms, (double)policy->max_age_ms,
+            (double)policy->keep_ms);
 }
 
 static bool fleet_is_full(void) {
@@ -219,6 +259,8 @@ void call_begin(call *c) {
         c->events[c->keys[i]] = event;
         event->policy = c->policy;
         event->direct = c->kind != HISTORY_PEEK && c->policy.strategy & XFETCH_DIRECT;
+        event->untagged = !c->process->tags;
+        event->version = c->seen ? version_in(c->seen->data) : 0;
         event->tag = c->tag;
         event->nested = c->outer;
         event->batch = c->key_count > 1 ? event_number(call_event(c)) : 0;
@@ -246,6 +288,7 @@ static void count_answer(const history_event *event) {
         world.tallies[statuses[event->status]]++;
     if (event->source != XFETCH_FROM_NONE)
         world.tallies[FROM_CACHE + event->source - XFETCH_FROM_CACHE]++;
+    world.tallies[GOT_MESSAGE] += event->message && !event->job.version;
     world.tallies[STOOD_IN] += event->version && event->error;
 }
 
@@ -255,7 +298,8 @@ void call_answer(const call *c, uint32_t key, xfetch_status status, const xfetch
         event->end_ns = instant_ns();
     event->cancelled |= c->process->closing;
     event->status = status;
-    if (value) {
+    if (value && !c->seen) {
+        event->message = (int)strtol(xfetch_value_message(value), NULL, 10);
         event->source = value->source;
         event->error = value->error;
         event->version = version_in(value->data);

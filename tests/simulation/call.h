@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <xfetch/async.h>
+#include <xfetch/origin.h>
 
 enum {
     MEMORY_BYTES = 32 << 10,
@@ -22,7 +23,9 @@ typedef struct call {
     history_event *events[MAX_KEYS]; /* by key */
     unsigned char tag;               /* as a bit, of a write by tag; otherwise 0 */
     bool clears;
-    struct call *outer; /* whose callback made this call */
+    const xfetch_value *seen;    /* that it rejects */
+    xfetch_item items[MAX_KEYS]; /* of a batch */
+    struct call *outer;          /* whose callback made this call */
     uint64_t start_ns;
     unsigned callbacks;
     bool retained, released, ended;
@@ -44,8 +47,14 @@ xfetch_policy random_policy(void);
 /* A call of a random kind, or with `outer` mostly a get. It is unfinished until call_end. */
 call *call_new(process *p, call *outer);
 
-/* A get with the key and the policy of another call. */
-call *call_new_get(const call *like);
+/* A call with the first key and the policy of another. */
+call *call_new_like(const call *like, history_kind kind);
+
+/* Now and then, a call that rejects the answer to another; or NULL. */
+call *call_new_rejection(const call *c, const xfetch_value *value);
+
+/* Now and then makes a get a batch. */
+void call_maybe_batch(call *c);
 
 void call_begin(call *c);
 history_event *call_event(const call *c);

@@ -5,14 +5,27 @@
 
 #include <pthread.h>
 
+static void read_back(call *write) {
+    write->thread = NULL;
+    if (write->kind < HISTORY_SET || write->process->closing || fiber_cancelled() ||
+        !calls_have_room() || !happens(READ_BACK))
+        return;
+    call_and_wait(call_new_like(write, HISTORY_GET));
+}
+
 /* A value stays as it is until it is released, whatever becomes of its key and its cache. */
-static void use_and_release(const call *c, xfetch_value *value) {
+static void use_and_release(const call *c, xfetch_value *value, bool may_reject) {
     uint64_t version = version_in(value->data);
     if (value->data && !c->outer && one_in(8))
         fiber_spend(up_to(100 * XF_MS));
     if (version_in(value->data) != version)
         world_fail(7, "a value changed before it was released");
+    call *rejection = may_reject ? call_new_rejection(c, value) : NULL;
+    if (rejection)
+        call_and_wait(rejection);
     xfetch_release(value);
+    if (rejection)
+        read_back(rejection);
 }
 
 static void read_one(call *c) {
@@ -22,18 +35,16 @@ static void read_one(call *c) {
                                                    : xfetch_get(cache, c->keys, 1, &c->policy,
                                                                 origin_recompute, c, &value);
     call_answer(c, c->keys[0], status, &value);
-    use_and_release(c, &value);
+    use_and_release(c, &value, true);
 }
 
 static void read_many(call *c) {
-    xfetch_item items[MAX_KEYS];
-    for (size_t i = 0; i < c->key_count; i++)
-        items[i] = (xfetch_item){.key = &c->keys[i], .key_size = 1};
+    xfetch_item *items = c->items;
     xfetch_get_many(c->process->cache, items, c->key_count, &c->policy, origin_recompute_many, c);
     for (size_t i = 0; i < c->key_count; i++)
         call_answer(c, c->keys[i], items[i].status, &items[i].value);
     for (size_t i = 0; i < c->key_count; i++)
-        use_and_release(c, &items[i].value);
+        use_and_release(c, &items[i].value, false);
 }
 
 static xfetch_status change(call *c) {
@@ -49,6 +60,8 @@ static xfetch_status change(call *c) {
         return xfetch_set(cache, c->keys, 1, &c->policy, &bytes, make_value(call_event(c), &bytes));
     case HISTORY_INVALIDATE:
         return xfetch_invalidate(cache, c->keys, 1);
+    case HISTORY_REJECT:
+        return xfetch_invalidate_value(cache, c->keys, 1, c->seen);
     case HISTORY_EXPIRE:
         return xfetch_expire(cache, c->keys, 1);
     default:
@@ -70,8 +83,7 @@ static void end_call(void *arg) {
 }
 
 void call_and_wait(call *c) {
-    if (c->kind == HISTORY_GET && world.settings.keys > 1 && happens(BATCH))
-        c->key_count = world.settings.keys;
+    call_maybe_batch(c);
     call_begin(c);
     pthread_cleanup_push(end_call, c);
     if (c->key_count > 1)
@@ -110,14 +122,6 @@ static void cancel_later(void *arg) {
         TELL_OF(call_event(c), "%s", "is cancelled");
         fiber_cancel(c->thread);
     }
-}
-
-static void read_back(call *write) {
-    write->thread = NULL;
-    if (write->kind < HISTORY_SET || write->process->closing || fiber_cancelled() ||
-        !calls_have_room() || !happens(READ_BACK))
-        return;
-    call_and_wait(call_new_get(write));
 }
 
 static void run_thread(void *arg) {

@@ -18,14 +18,20 @@ static void print_job(FILE *out, const history_job *job, uint64_t origin_ns) {
     fprintf(out, ", TTL %" PRIu64 " ms", job->ttl_ms);
     if (job->tags)
         fprintf(out, ", tags %#x", job->tags);
+    if (job->previous)
+        fprintf(out, ", %s v%" PRIu64, job->renews ? "keeping" : "replacing", job->previous);
+    if (job->final)
+        fputs(", finally", out);
+    if (job->paused)
+        fprintf(out, ", pause %" PRIu64 " ms", job->pause_ms);
     if (job->input)
         fprintf(out, ", from #%" PRIu64, job->input);
 }
 
 const char *history_kind_name(history_kind kind) {
-    static const char *const names[] = {
-        "get",  "peek",  "refresh", "background", "set",        "invalidate", "expire",
-        "kill", "close", "delay",   "outage",     "clock step", "loss"};
+    static const char *const names[] = {"get",        "peek",   "refresh",    "background", "set",
+                                        "invalidate", "expire", "reject",     "kill",       "close",
+                                        "delay",      "outage", "clock step", "loss"};
     return names[kind];
 }
 

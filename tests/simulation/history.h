@@ -22,6 +22,7 @@ typedef enum history_kind {
     HISTORY_SET,
     HISTORY_INVALIDATE, /* with the key HISTORY_ALL and no tag, a clear */
     HISTORY_EXPIRE,
+    HISTORY_REJECT,     /* invalidates the value in `version` alone, which is 0 for a not-found */
     HISTORY_KILL,       /* of a process, whose number is not used again */
     HISTORY_CLOSE,      /* of a process's cache, from when it begins */
     HISTORY_DELAY,      /* a process is stopped, or its replies are late */
@@ -44,7 +45,13 @@ typedef struct history_job {
     bool joint;     /* in one callback with the job of an earlier key, whose permit it shares */
     bool on_worker; /* of the cache's own */
     history_outcome outcome;
-    int error; /* of a failure */
+    int error;      /* of a failure */
+    bool final;     /* it said that the old value is wrong */
+    bool explained; /* it gave a message, which names `error` */
+    bool paused;    /* it gave `pause_ms`, in place of the policy's backoff */
+    uint64_t pause_ms;
+    bool inherits; /* it asked for the previous value, where that may have tags */
+    bool renews;   /* its result is that value, so gets show it as `previous` */
     bool not_found, too_large;
     unsigned tags;         /* that it named, a bit for each */
     uint64_t input;        /* the number, from 1, of the get whose tags it inherits; or 0 */
@@ -61,8 +68,9 @@ typedef struct history_event {
 
     /* The rest is for calls. */
     xfetch_policy policy;
-    bool direct;  /* it may use no copy in the process */
-    unsigned tag; /* as a bit, of an invalidate or an expire by tag. Its key is then HISTORY_ALL */
+    bool direct;   /* it may use no copy in the process */
+    bool untagged; /* its cache has no config.tags */
+    unsigned tag;  /* as a bit, of an invalidate or an expire by tag. Its key is then HISTORY_ALL */
     uint64_t batch; /* the same for each key of one; otherwise 0 */
     bool nested;    /* made from a callback, whose permit it borrows */
     bool queued; /* a refresh that was left to a worker. It ends when the worker is done with it */
@@ -71,6 +79,7 @@ typedef struct history_event {
     xfetch_status status;
     xfetch_source source;
     int error;
+    int message;      /* the error that its message names; 0 for no message */
     uint64_t version; /* of the value that was returned; 0 for none */
     uint64_t ttl_left_ms;
 } history_event;
@@ -78,9 +87,10 @@ typedef struct history_event {
 typedef struct history {
     const history_event *events;
     size_t count;
-    bool leases;        /* the backend has them */
-    bool names_holders; /* and says whose a lease is */
-    bool shares_tags;   /* and keeps the journal of tags for all processes */
+    bool leases;             /* the backend has them */
+    bool names_holders;      /* and says whose a lease is */
+    bool shares_tags;        /* and keeps the journal of tags for all processes */
+    bool rejects_atomically; /* it compares a value and removes it in one step */
     unsigned max_shared_recomputes;
     uint64_t near_ms, outage_ms;
     unsigned max_recomputes, workers; /* of each process */
@@ -90,6 +100,7 @@ typedef struct history {
     uint64_t io_ns;
     uint64_t prompt_ns;   /* the longest that a call takes over what needs no waiting */
     uint64_t takeover_ns; /* the longest that a lease outlives its holder, with no delays */
+    uint64_t poll_ns;     /* the longest that a waiter takes to notice that a lease has run out */
     uint64_t retry_ns; /* the longest that a failed write waits to be made good, once it can be */
 } history;
 

@@ -20,18 +20,43 @@ void loop_await_closed(const loop *l) {
 
 /* ---- On the loop's thread ---- */
 
+static void take_answer(call *c, uint32_t key, xfetch_status status, xfetch_value *value) {
+    c->handle = NULL;
+    c->events[key]->cancelled |= c->loop->closing;
+    call_answer(c, key, status, value);
+}
+
 static void done(xfetch_status status, xfetch_value *value, void *arg) {
     call *c = arg;
-    c->handle = NULL;
-    call_event(c)->cancelled |= c->loop->closing;
-    call_answer(c, c->keys[0], status, value);
+    take_answer(c, c->keys[0], status, value);
+    call *rejection = value && !c->loop->closing ? call_new_rejection(c, value) : NULL;
+    if (rejection)
+        loop_call_now(c->loop, rejection);
     xfetch_release(value);
+    call_end(c);
+    fiber_wake_all(c->loop);
+}
+
+static void done_many(xfetch_status status, xfetch_item *items, size_t count, void *arg) {
+    call *c = arg;
+    if (items != c->items || count != c->key_count)
+        world_fail(7, "a batch was answered with other items than its own");
+    world.tallies[LOOP_BATCH_CANCELLED] += status == XFETCH_CANCELLED;
+    for (size_t i = 0; i < count; i++) {
+        if (status != XFETCH_OK && (items[i].status != status || items[i].value.data))
+            world_fail(7, "a batch that failed left an answer in an item");
+        take_answer(c, c->keys[i], items[i].status, &items[i].value);
+        xfetch_release(&items[i].value);
+    }
     call_end(c);
     fiber_wake_all(c->loop);
 }
 
 static xfetch_status submit(xfetch_async *async, call *c) {
     value_bytes bytes;
+    if (c->key_count > 1)
+        return xfetch_async_get_many(async, c->items, c->key_count, &c->policy, origin_start_many,
+                                     done_many, c, &c->handle);
     if (c->tag && c->kind == HISTORY_EXPIRE)
         return xfetch_async_expire_tag(async, &c->tag, 1, done, c);
     if (c->tag)
@@ -42,6 +67,8 @@ static xfetch_status submit(xfetch_async *async, call *c) {
                                 make_value(call_event(c), &bytes), done, c);
     case HISTORY_INVALIDATE:
         return xfetch_async_invalidate(async, c->keys, 1, done, c);
+    case HISTORY_REJECT:
+        return xfetch_async_invalidate_value(async, c->keys, 1, c->seen, done, c);
     case HISTORY_EXPIRE:
         return xfetch_async_expire(async, c->keys, 1, done, c);
     default:
@@ -53,9 +80,13 @@ void loop_call_now(loop *l, call *c) {
     if (!loop_can_make(c))
         c->kind = HISTORY_GET;
     c->loop = l;
+    call_maybe_batch(c);
     call_begin(c);
+    world.tallies[LOOP_BATCH] += c->key_count > 1;
     xfetch_status status = submit(l->async, c);
-    if (status != XFETCH_OK)
+    if (status != XFETCH_OK && c->key_count > 1)
+        done_many(status, c->items, c->key_count, c);
+    else if (status != XFETCH_OK)
         done(status, NULL, c);
 }
 
@@ -63,7 +94,8 @@ static void cancel_now(call *c) {
     if (!c->handle)
         return;
     TELL_OF(call_event(c), "%s", "is cancelled");
-    call_event(c)->cancelled = true;
+    for (size_t i = 0; i < c->key_count; i++)
+        c->events[c->keys[i]]->cancelled = true;
     xfetch_async_cancel(c->handle);
 }
 

@@ -1,5 +1,6 @@
 #include "simulation/origin.h"
 
+#include "engine/request.h"
 #include "simulation/caller.h"
 #include "simulation/loop.h"
 
@@ -16,11 +17,17 @@ typedef struct run {
     bool times_out;
 } run;
 
+/* Asking for it passes its tags on, so the history asks a copy of the job. */
+static uint64_t previous_version(const xfetch_job *job) {
+    xfetch_job copy = *job;
+    return version_in(xfetch_job_previous(&copy, NULL));
+}
+
 static void begin_job(run *r, xfetch_job *job) {
     const unsigned char *key = xfetch_job_key(job, NULL);
     history_event *event = call_event_for_job(r->call, *key);
     event->job = (history_job){.version = event_number(event),
-                               .previous = version_in(xfetch_job_previous(job, NULL)),
+                               .previous = previous_version(job),
                                .start_ns = instant_ns(),
                                .joint = r->count > 0,
                                .on_worker = r->call->retained && !r->call->loop,
@@ -51,9 +58,10 @@ static void end_run(void *arg) {
         event->job.end_ns = instant_ns();
         if (event->kind == HISTORY_BACKGROUND)
             event->end_ns = event->job.end_ns;
-        TELL_OF(event, "%s v%" PRIu64 "%s, ttl %g, tags %#x", outcomes[event->job.outcome],
+        TELL_OF(event, "%s v%" PRIu64 "%s%s%s, ttl %g, tags %#x", outcomes[event->job.outcome],
                 event->job.version, event->job.not_found ? ", not found" : "",
-                (double)event->job.ttl_ms, event->job.tags);
+                event->job.renews ? ", keeping the previous" : "",
+                event->job.final ? ", finally" : "", (double)event->job.ttl_ms, event->job.tags);
     }
 }
 
@@ -69,7 +77,7 @@ static uint64_t duration_ns(run *r) {
 
 /* Tags are named last of all, which is the hardest case: a write may have come and gone by then. */
 static void name_tags(const run *r, xfetch_job *job, history_job *noted) {
-    noted->tags = !world.settings.config.tags || one_in(r->inner ? 2 : 8)
+    noted->tags = !r->call->process->tags || one_in(r->inner ? 2 : 8)
                       ? 0
                       : 1 + (unsigned)below((1 << MAX_TAGS) - 1);
     for (unsigned tag = 1; tag < 1 << MAX_TAGS; tag *= 2)
@@ -79,14 +87,24 @@ static void name_tags(const run *r, xfetch_job *job, history_job *noted) {
     if (r->inner && r->inner->kind == HISTORY_GET) {
         noted->input = event_number(call_event(r->inner));
         world.tallies[INHERITED]++;
+        world.tallies[UNTAGGED_HEIR] += world.settings.config.tags && !r->call->process->tags;
     }
 }
 
 static void give_result(const run *r, xfetch_job *job, history_event *event) {
     history_job *noted = &event->job;
     name_tags(r, job, noted);
-    noted->not_found = happens(NOT_FOUND);
-    if (noted->not_found) {
+    bool asks = happens(ASKS_PREVIOUS);
+    noted->inherits = asks && noted->previous && world.settings.config.tags;
+    if (asks && one_in(4))
+        xfetch_job_previous(job, NULL);
+    else if (asks)
+        noted->renews = xfetch_job_keep(job) == XFETCH_OK;
+    noted->not_found = !noted->renews && happens(NOT_FOUND);
+    if (noted->renews) {
+        noted->too_large = noted->previous && world.events[noted->previous - 1].job.too_large;
+        world.tallies[KEPT]++;
+    } else if (noted->not_found) {
         xfetch_job_set_not_found(job);
         noted->ttl_ms = r->call->policy.not_found_ttl_ms;
     } else {
@@ -102,12 +120,26 @@ static void give_result(const run *r, xfetch_job *job, history_event *event) {
     world.tallies[UNSTORED] += noted->ttl_ms == 0;
 }
 
+static void describe_failure(xfetch_job *job, history_job *noted, int error) {
+    char message[32];
+    snprintf(message, sizeof message, "%d went wrong", error);
+    noted->final = happens(FINAL);
+    noted->explained = happens(EXPLAINED);
+    noted->paused = happens(FAILURE_PAUSE);
+    noted->pause_ms = noted->paused ? PICK(0, 3, 40, 3000) : XFETCH_AUTO;
+    if (noted->final || noted->explained || noted->paused)
+        xfetch_job_fail(job, noted->final ? XFETCH_FAIL_FINAL : 0, noted->pause_ms,
+                        noted->explained ? message : NULL);
+}
+
 /* Returns the callback's code. */
 static int conclude(const run *r) {
     int error = r->times_out || happens(FAILING) ? (int)r->events[0]->job.version : 0;
-    for (size_t i = 0; i < r->count && !error; i++)
-        give_result(r, r->jobs[i], r->events[i]);
     for (size_t i = 0; i < r->count; i++) {
+        if (error)
+            describe_failure(r->jobs[i], &r->events[i]->job, error);
+        else
+            give_result(r, r->jobs[i], r->events[i]);
         r->events[i]->job.error = error;
         r->events[i]->job.outcome = error ? HISTORY_FAILURE : HISTORY_RESULT;
     }
@@ -159,7 +191,8 @@ static void finish(run *r) {
         error = conclude(r);
         end_run(r);
     }
-    xfetch_async_finish(r->jobs[0], error);
+    for (size_t i = 0; i < r->count; i++)
+        xfetch_async_finish(r->jobs[i], error);
     l->finishing -= error >= 0;
     process_free(NULL, r);
 }
@@ -175,12 +208,12 @@ static void work_beside_loop(void *arg) {
     finish(r);
 }
 
-void origin_start(xfetch_job *job, void *arg) {
+void origin_start_many(xfetch_job *const *jobs, size_t count, void *arg) {
     call *c = arg;
     if (c->loop->closing)
         world_fail(7, "a job was started by a handle that was closing");
     run *r = process_allocate(c->process, sizeof *r);
-    begin_run(r, c, &job, 1);
+    begin_run(r, c, jobs, count);
     xf_list_append(&c->loop->running, &r->link);
     if (r->inner)
         loop_call_now(c->loop, r->inner);
@@ -188,4 +221,8 @@ void origin_start(xfetch_job *job, void *arg) {
         finish(r);
     else
         fiber_detach(fiber_start(c->process, work_beside_loop, r));
+}
+
+void origin_start(xfetch_job *job, void *arg) {
+    origin_start_many(&job, 1, arg);
 }

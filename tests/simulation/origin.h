@@ -8,6 +8,7 @@
 xfetch_recompute_fn origin_recompute;
 xfetch_recompute_many_fn origin_recompute_many;
 xfetch_start_fn origin_start;
+xfetch_start_many_fn origin_start_many;
 
 /* A loop that closes hands its keys on, so for the history its running jobs end there. */
 void origin_drop_jobs(xf_link *running);

@@ -19,6 +19,8 @@ static void choose_backend(settings *s) {
     s->processes = remote ? 1 + (uint32_t)below(MAX_PROCESSES) : 1;
     s->latency_ns = remote ? PICK(0, 2, 4) * XF_MS : 0;
     s->watch = one_in(2);
+    s->watched = s->watch && s->backend >= BACKEND_PERFORM && one_in(2);
+    world.tallies[WITH_SURE_WAKES] += s->watched;
     s->get_many = one_in(2);
     s->all_kinds = !one_in(4);
     s->peek = s->latency_ns == 0 && one_in(2);
@@ -62,6 +64,7 @@ static void churn_one_key(settings *s) {
     s->gap_ns = 1500 * XF_MS;
     s->mixed_policies = false;
     s->policy.strategy = XFETCH_LOCK;
+    s->policy.max_age_ms = XFETCH_FOREVER;
     s->policy.ttl_ms = s->policy.wait_ms = s->policy.recompute_ms = 6000;
 }
 
@@ -126,6 +129,7 @@ static void run_process(void *arg) {
     xfetch_config config = world.settings.config;
     config.backend = backend_open(p);
     config.user = p;
+    config.tags = p->tags = config.tags && (p->number == 0 || !happens(UNTAGGED));
     if (xfetch_open(&config, &p->cache, NULL) != XFETCH_OK)
         world_fail(7, "a cache could not be opened");
     fiber_wake_all(&p->cache);
@@ -225,6 +229,9 @@ static history_verdict judge(void) {
                     .leases = s->backend >= BACKEND_LEASES,
                     .names_holders = s->backend >= BACKEND_PERFORM,
                     .shares_tags = s->backend >= BACKEND_LEASES,
+                    .rejects_atomically = s->backend >= BACKEND_LEASES
+                                              ? s->backend >= BACKEND_PERFORM && s->all_kinds
+                                              : s->processes == 1,
                     .max_shared_recomputes = s->config.max_shared_recomputes,
                     .near_ms = s->config.near_ms,
                     .outage_ms = s->config.outage_ms,
@@ -234,6 +241,7 @@ static history_verdict judge(void) {
                     .io_ns = SLACK_NS + 12 * s->latency_ns,
                     .prompt_ns = 250 * XF_MS, /* the slowest poll, and some round trips */
                     .takeover_ns = 2 * XF_SECOND,
+                    .poll_ns = s->watched ? 400 * XF_MS : 0,
                     .retry_ns = 2 * XF_SECOND};
     return history_check(&past);
 }

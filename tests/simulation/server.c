@@ -1,6 +1,7 @@
 #include "simulation/server.h"
 
 #include "base/bytes.h"
+#include "base/reserved.h"
 #include "simulation/backend.h"
 #include "simulation/system.h"
 
@@ -22,6 +23,8 @@ typedef struct entry {
         uint64_t keep_until_ns;
         uint64_t token, lease_until_ns;
         const process *holder;
+        uint64_t granted_ns;
+        unsigned hindered; /* a bit for each process that has found this lease stranded */
         int error;
         unsigned failures;
         uint64_t backoff_until_ns, failures_until_ns;
@@ -76,12 +79,16 @@ static void lend(const entry *e, xfetch_lease *lease) {
     lease->record = (xfetch_record){.data = e->record, .size = e->has.size};
 }
 
-static void free_lease(entry *e) {
-    e->has.token = 0;
+static void wake_watchers(entry *e) {
     for (uint32_t i = 0; i < MAX_PROCESSES; i++)
         if (e->watchers >> i & 1)
             backend_wake(&world.processes[i], e->key, e->key_size);
     e->watchers = 0;
+}
+
+static void free_lease(entry *e) {
+    e->has.token = 0;
+    wake_watchers(e);
     backend_announce(e->key, e->key_size);
 }
 
@@ -169,6 +176,22 @@ static xfetch_status expire(entry *e) {
 
 /* ---- Leases ---- */
 
+/* A backend without `perform` swaps a key of the tags under a lease. A fault that strands one keeps
+ * every other process from swapping until it ends, so the fault is theirs too. */
+static void note_if_stranded(entry *e, const process *sender) {
+    uint64_t number, left_ns = e->has.lease_until_ns - world.now_ns;
+    bool swaps = xf_reserved_number(e->key, e->key_size, XF_KEY_TAG, &number) ||
+                 xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL, &number) ||
+                 xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL_PAGE, &number);
+    if (!swaps || e->has.hindered >> sender->number & 1 ||
+        world.now_ns <= e->has.granted_ns + 4 * world.settings.latency_ns + XF_MS)
+        return;
+    e->has.hindered |= 1u << sender->number;
+    note_fault(SWAP_HINDERED, HISTORY_DELAY, sender->number, HISTORY_ALL, left_ns);
+    note_fault(SWAP_HINDERED, HISTORY_OUTAGE, sender->number, HISTORY_ALL, left_ns);
+    world.tallies[SWAP_HINDERED]++;
+}
+
 static xfetch_lease_answer acquire(entry *e, xfetch_operation *operation, const process *sender) {
     xfetch_lease *lease = &operation->lease;
     if (is_fresh(e) && !lease->force && field(e, XFETCH_RECORD_ID_OFFSET) != lease->seen_id) {
@@ -186,12 +209,15 @@ static xfetch_lease_answer acquire(entry *e, xfetch_operation *operation, const 
     if (e->has.token && world.now_ns < e->has.lease_until_ns) {
         world.tallies[LEASE_HELD]++;
         operation->holder = e->has.token;
+        note_if_stranded(e, sender);
         return XFETCH_LEASE_HELD;
     }
     world.tallies[LEASE_TAKEN_OVER] += e->has.token != 0;
     lease->failures = world.now_ns < e->has.failures_until_ns ? e->has.failures : 0;
     e->has.token = lease->token;
     e->has.holder = sender;
+    e->has.granted_ns = world.now_ns;
+    e->has.hindered = 0;
     e->has.lease_until_ns = xf_after_ms(world.now_ns, lease->lease_ms);
     return XFETCH_LEASE_OK;
 }
@@ -268,8 +294,12 @@ bool server_clear_next(size_t *cursor) {
     return true;
 }
 
+/* Where a wake-up is sure, it also comes for a lease that was freed since the acquire. */
 void server_watch(const process *p, const void *key, size_t key_size) {
-    find(key, key_size)->watchers |= 1u << p->number;
+    entry *e = find(key, key_size);
+    e->watchers |= 1u << p->number;
+    if (world.settings.watched && !e->has.token)
+        wake_watchers(e);
 }
 
 bool server_has_holder(const process *p) {
@@ -289,10 +319,16 @@ static entry *victim_of(tally what) {
     return e;
 }
 
+static void lose(entry *e) {
+    e->has = (struct contents){0};
+    if (world.settings.watched)
+        wake_watchers(e);
+}
+
 void server_evict(void) {
     entry *e = victim_of(EVICTED);
     if (e)
-        e->has = (struct contents){0};
+        lose(e);
 }
 
 /* The expiry is spared: a backend rewrites it in place, so no checksum covers it. Nor is a page of
@@ -311,5 +347,5 @@ void server_damage(void) {
 void server_flush(void) {
     note_fault(FLUSHED, HISTORY_LOSS, HISTORY_ALL, HISTORY_ALL, 0);
     for (entry *e = entries; e < entries + entry_count; e++)
-        e->has = (struct contents){0};
+        lose(e);
 }

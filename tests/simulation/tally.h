@@ -30,6 +30,10 @@
     X(SLOW, 400, "callback slow")                                                                  \
     X(HANGING, 200, "callback hangs")                                                              \
     X(TIMED_OUT, 400, "callback fails at its deadline")                                            \
+    X(FINAL, 600, "failure is final")                                                              \
+    X(FAILURE_PAUSE, 800, "failure has its own pause")                                             \
+    X(EXPLAINED, 900, "failure has a message")                                                     \
+    X(ASKS_PREVIOUS, 1000, "callback asks for the previous value")                                 \
     X(NOT_FOUND, 400, "callback finds nothing")                                                    \
     X(ORIGIN_TTL, 500, "callback sets the TTL")                                                    \
     X(TOO_LARGE, 300, "value too large")                                                           \
@@ -42,6 +46,11 @@
     X(EXPIRE, 200, "expire")                                                                       \
     X(CLEAR, 100, "clear")                                                                         \
     X(DIRECT, 300, "policy with XFETCH_DIRECT")                                                    \
+    X(DETACH, 1000, "policy with XFETCH_DETACH")                                                   \
+    X(MAX_AGE, 800, "policy with max_age_ms")                                                      \
+    X(KEEP, 1000, "policy with keep_ms")                                                           \
+    X(REJECTED, 500, "invalidate by value")                                                        \
+    X(UNTAGGED, 800, "cache without config.tags among those with it")                              \
     X(READ_BACK, 1000, "get straight after a write")                                               \
     X(REFRESH, 200, "refresh")                                                                     \
     X(SCHEDULED, 200, "schedule")
@@ -55,6 +64,7 @@
     X(WITH_NEAR_COPIES, 0, "worlds with near copies")                                              \
     X(WITH_FLEET_LIMIT, 0, "worlds with max_shared_recomputes")                                    \
     X(WITH_TAGS, 0, "worlds with tags")                                                            \
+    X(WITH_SURE_WAKES, 0, "worlds with sure wake-ups")                                             \
     X(GET, 0, "get")                                                                               \
     X(BACKGROUND, 0, "background refresh")                                                         \
     X(RECOMPUTE, 0, "recompute")                                                                   \
@@ -77,7 +87,13 @@
     X(FLEET_FULL, 0, "get begun with max_shared_recomputes reached")                               \
     X(TAG_WRITE, 0, "invalidate or expire by tag")                                                 \
     X(INHERITED, 0, "recompute that inherits tags")                                                \
+    X(UNTAGGED_HEIR, 0, "the same, without config.tags")                                           \
+    X(KEPT, 0, "previous value kept")                                                              \
+    X(LOOP_BATCH, 0, "batch on an event loop")                                                     \
+    X(LOOP_BATCH_CANCELLED, 0, "the same, cancelled")                                              \
+    X(GOT_MESSAGE, 0, "message of another call's failure")                                         \
     X(SWAP_REFUSED, 0, "swap refused")                                                             \
+    X(SWAP_HINDERED, 0, "swap hindered by a stranded lease")                                       \
     X(NOTICE, 0, "notice of a write")                                                              \
     X(FURTHER_CALLBACK, 0, "batch with a further callback")                                        \
     X(FROM_CACHE, 0, "answer from the cache")                                                      \

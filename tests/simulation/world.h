@@ -26,6 +26,7 @@ enum {
 typedef struct process {
     uint32_t number;
     xfetch_cache *cache;
+    bool tags; /* its config has them */
     bool dead, closing, closed;
     uint64_t paused_until_ns, unreachable_until_ns, silent_until_ns;
     unsigned unfinished; /* calls, and arguments that the cache has retained */
@@ -48,6 +49,7 @@ typedef struct settings {
     uint32_t processes, keys;
     backend_kind backend;
     bool watch, get_many, peek, listen; /* the backend has these methods */
+    bool watched;                       /* a wake-up is sure to come, and it says so */
     bool all_kinds;                     /* its `perform` knows those after the swap too */
     bool strict_leases;  /* a token is lost when its lease ends, and not only when it is replaced */
     bool keeps_records;  /* for longer than it is asked to */

@@ -33,12 +33,38 @@ static bool supersedes(const judge *j, const event *write, const event *maker) {
            (j->past->leases && locks(maker) && !may_be_unfenced(j, maker));
 }
 
-/* What made the answer of a get, where that is certain; or NULL. */
-static const event *maker_of(const judge *j, const event *get) {
+/* What first made a value; or NULL. */
+static const event *first_maker(const judge *j, uint64_t version) {
     EACH_DEED (e, j)
-        if (get->version && e->job.version == get->version)
+        if (version && e->job.version == version)
             return e;
-    return get->source == XFETCH_FROM_RECOMPUTE ? get : NULL;
+    return NULL;
+}
+
+static bool may_be_renewed(const judge *j, uint64_t version, uint64_t by_ns) {
+    EACH_DEED (e, j)
+        if (e->job.renews && e->job.previous == version && e->job.start_ns < by_ns)
+            return true;
+    return false;
+}
+
+/* Whether what `maker` made was surely in the backend by then, if it was ever to be. */
+static bool landed_by(const judge *j, const event *maker, uint64_t time_ns) {
+    return settled_ns(j, maker) < time_ns &&
+           !happened(j, BIT(HISTORY_OUTAGE), maker->process, maker->key, maker->start_ns,
+                     settled_ns(j, maker));
+}
+
+/* Neither of these two revokes a token, so each reaches only a value that was already there. */
+static bool rejects(const judge *j, const event *reject, const event *maker) {
+    return reject->version == maker->job.version && landed_by(j, maker, reject->start_ns) &&
+           !may_be_renewed(j, reject->version, reject->start_ns) &&
+           !may_be_undone(j, reject, maker);
+}
+
+static bool fails_finally(const judge *j, const event *failed, const event *maker) {
+    return failed->key == maker->key && landed_by(j, maker, failed->job.end_ns) &&
+           !may_be_undone(j, failed, maker);
 }
 
 static const event *input_of(const judge *j, const event *maker) {
@@ -54,26 +80,43 @@ static bool tag_may_be_revived(const judge *j, const event *write) {
 }
 
 /* Whether a value carries the write's tag, and it or the value that it has the tag from was begun
- * before the write. `early` says that a value which was built from this one was. */
-static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early) {
+ * before the write. `early` says that a value which was built from this one was. A cache without
+ * config.tags names no tag, so only the values that it got have to be new.
+ *
+ * A value that is renewed keeps its tags and their invalidations, but not their expiries. A
+ * callback that began after the write may still renew it for the gets that were waiting. */
+static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early, bool waited) {
     bool fenced = maker->process == write->process || settled_ns(j, maker) < write->start_ns ||
                   (j->past->shares_tags && !may_be_unfenced(j, maker));
     if (!fenced || !recomputed(maker) || tag_may_be_revived(j, write))
         return false;
-    early |= maker->job.start_ns < write->start_ns;
+    early |= maker->job.start_ns < write->start_ns && !maker->untagged;
     if (early && maker->job.tags & write->tag)
+        return true;
+    bool outlasts_renewal = early || (write->kind == HISTORY_INVALIDATE && !waited);
+    const event *from = maker->job.inherits ? first_maker(j, maker->job.previous) : NULL;
+    if (from && outlasts_renewal && tag_supersedes(j, write, from, early, waited))
         return true;
     if (!input_of(j, maker))
         return false;
-    EACH_KEY (get, j, input_of(j, maker))
-        if (maker_of(j, get) && tag_supersedes(j, write, maker_of(j, get), early))
+    EACH_KEY (get, j, input_of(j, maker)) {
+        bool own = get->source == XFETCH_FROM_RECOMPUTE;
+        from = own ? get : first_maker(j, get->version);
+        if (from && (own || outlasts_renewal || !may_be_renewed(j, get->version, get->end_ns)) &&
+            tag_supersedes(j, write, from, early, waited))
             return true;
+    }
     return false;
 }
 
 /* When a write had surely reached the backend; or NEVER. One that failed is made good later, if its
  * process is still there. */
 static uint64_t confirmed_ns(const judge *j, const event *write) {
+    if (write->job.final)
+        return happened(j, BIT(HISTORY_OUTAGE) | BIT(HISTORY_KILL), write->process, write->key,
+                        write->job.end_ns, settled_ns(j, write))
+                   ? NEVER
+                   : settled_ns(j, write);
     if (write->status == XFETCH_OK || write->status == XFETCH_TOO_LARGE)
         return or_never(write->end_ns);
     uint64_t by_ns = settled_ns(j, write);
@@ -84,7 +127,7 @@ static uint64_t confirmed_ns(const judge *j, const event *write) {
 
 /* Whether a get began late enough that it must show a write. */
 static bool binds(const judge *j, const event *write, const event *get) {
-    if (write->process == get->process && is_retried(j, write))
+    if (write->process == get->process && !write->job.final && is_retried(j, write))
         return write->end_ns < get->start_ns;
     bool may_use_copy = write->process != get->process && !get->direct && !get->nested;
     return after_ms(confirmed_ns(j, write), may_use_copy ? j->past->near_ms : 0) < get->start_ns;
@@ -96,12 +139,25 @@ static bool binds(const judge *j, const event *write, const event *get) {
 static bool may_be_kept(const judge *j, const event *get, const event *maker) {
     if (!j->past->outage_ms || get->direct || get->process != maker->process || !recomputed(maker))
         return false;
-    bool leased = j->past->leases && locks(maker) &&
-                  !((maker->job.tags || maker->job.input) && may_be_marked(j, maker));
+    bool leased =
+        j->past->leases && locks(maker) && !(may_have_tags(maker) && may_be_marked(j, maker));
     if (!happened(j, BIT(HISTORY_OUTAGE), maker->process, maker->key, claimed_ns(j, maker),
                   leased ? maker->job.start_ns : settled_ns(j, maker)))
         return false;
     return get->source == XFETCH_FROM_STALE || !outlasted_outage_ms(j, get, maker);
+}
+
+/* Whether a write, or a final failure, keeps a get from having what `maker` made as it was. */
+static bool overrides(const judge *j, const event *write, const event *get, const event *maker) {
+    if (!(BIT(write->kind) & (WRITES | BIT(HISTORY_REJECT)) || write->job.final) ||
+        !binds(j, write, get))
+        return false;
+    bool waited = get->source == XFETCH_FROM_WAIT || get->source == XFETCH_FROM_RECOMPUTE;
+    bool reaches = write->job.final                ? fails_finally(j, write, maker)
+                   : write->kind == HISTORY_REJECT ? rejects(j, write, maker)
+                   : write->tag                    ? tag_supersedes(j, write, maker, false, waited)
+                                                   : supersedes(j, write, maker);
+    return reaches && (write->process == get->process || !may_be_kept(j, get, maker));
 }
 
 /* ---- Values ---- */
@@ -111,12 +167,13 @@ static uint64_t window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
     return most(policy->strategy & XFETCH_STALE ? stale_ms : 0, policy->stale_if_error_ms);
 }
 
-static uint64_t latest_expiry_ns(const judge *j, const event *maker) {
+static uint64_t latest_expiry_ns(const judge *j, const event *get, const event *maker) {
     uint64_t written_ns = settled_ns(j, maker);
     if (recomputed(maker))
         written_ns = least(written_ns, after_clear_ns(j, BIT(HISTORY_DELAY), maker->process,
                                                       maker->job.end_ns, j->past->slack_ns));
-    return after_ms(written_ns, maker->job.ttl_ms);
+    uint64_t max_age_ms = get->kind == HISTORY_GET ? get->policy.max_age_ms : XFETCH_FOREVER;
+    return after_ms(written_ns, least(maker->job.ttl_ms, max_age_ms));
 }
 
 static void check_age(judge *j, const event *get, const event *maker, uint64_t expiry_ns) {
@@ -125,7 +182,7 @@ static void check_age(judge *j, const event *get, const event *maker, uint64_t e
         bool shared = get->process == maker->process && get->start_ns < settled_ns(j, maker) &&
                       get->source != XFETCH_FROM_CACHE;
         if (!shared && get->start_ns > expiry_ns + j->past->slack_ns)
-            convict(j, 3, "a value past its TTL was served as fresh", get, maker);
+            convict(j, 3, "a value past its TTL or max_age_ms was served as fresh", get, maker);
         return;
     }
     uint64_t stale_ms =
@@ -154,15 +211,17 @@ static void check_kept(judge *j, const event *get, const event *maker) {
 /* A result that had to be built from a stale value reaches its callers with no time left. */
 static bool counts_as_stale(const event *get, const event *maker) {
     return get->source == XFETCH_FROM_STALE ||
-           (maker->job.input && get->source != XFETCH_FROM_CACHE && get->ttl_left_ms == 0);
+           ((maker->job.input || maker->job.inherits) && get->source != XFETCH_FROM_CACHE &&
+            get->ttl_left_ms == 0);
 }
 
 static void check_maker(judge *j, const event *get, const event *maker) {
-    uint64_t expiry_ns = latest_expiry_ns(j, maker);
+    uint64_t expiry_ns = latest_expiry_ns(j, get, maker);
     EACH_DEED (write, j) {
-        if (!(BIT(write->kind) & WRITES) || !binds(j, write, get) ||
-            !(write->tag ? tag_supersedes(j, write, maker, false) : supersedes(j, write, maker)) ||
-            (write->process != get->process && may_be_kept(j, get, maker)))
+        if (write->job.final && write->job.error == get->error && write->key == get->key &&
+            settled_ns(j, maker) < write->job.end_ns)
+            convict(j, 5, "an old value stood in for a final failure", get, write);
+        if (!overrides(j, write, get, maker))
             continue;
         if (write->kind != HISTORY_EXPIRE ||
             !(write->tag ? counts_as_stale(get, maker) : get->source == XFETCH_FROM_STALE))
@@ -186,23 +245,69 @@ static bool could_have_made(const event *maker, const event *get) {
     if (maker->key != get->key || maker->start_ns > get->end_ns ||
         (maker->kind != HISTORY_SET && maker->job.outcome != HISTORY_RESULT))
         return false;
-    return get->version ? maker->job.version == get->version
-                        : maker->job.not_found && maker->job.end_ns < get->end_ns;
+    return shown_version(maker) == get->version && maker->job.end_ns < get->end_ns;
 }
 
-/* Not-found has no bytes to carry a version, so any recompute that gave it may account for it. */
-static void check_value(judge *j, const event *get) {
+/* A not-found or a renewal has no version of its own, so any that fits may account for it. */
+static void check_value(judge *j, const event *get,
+                        void (*check)(judge *j, const event *get, const event *maker)) {
     judge trial = *j;
     convict(&trial, 2, "a get returned a value that nobody had made for its key", get, NULL);
     EACH_DEED (maker, j)
         if (trial.verdict.promise && could_have_made(maker, get)) {
             trial = *j;
-            check_maker(&trial, get, maker);
+            check(&trial, get, maker);
         }
     j->verdict = trial.verdict;
 }
 
+static void check_not_invalidated(judge *j, const event *read, const event *maker) {
+    EACH_DEED (write, j)
+        if (write->kind != HISTORY_EXPIRE && overrides(j, write, read, maker))
+            convict(j, 2, "a callback was given a previous value that had been invalidated", read,
+                    write);
+}
+
+/* The previous value is judged as the answer of a get, which under `keep_ms` begins only with the
+ * token. That may be a result which the process kept through an outage, however old. */
+void check_previous(judge *j, const event *call) {
+    if (!call->job.previous)
+        return;
+    event read = {.process = call->process,
+                  .key = call->key,
+                  .start_ns = call->start_ns,
+                  .end_ns = call->job.start_ns,
+                  .version = call->job.previous,
+                  .source = XFETCH_FROM_STALE};
+    if (call->policy.keep_ms > 0 && !happened(j, BIT(HISTORY_OUTAGE), call->process, HISTORY_ALL,
+                                              call->start_ns, call->job.start_ns)) {
+        read.start_ns = claimed_ns(j, call);
+        read.nested = true; /* which may use no near copy */
+    }
+    check_value(j, &read, check_not_invalidated);
+    if (j->verdict.event == &read)
+        j->verdict.event = call;
+}
+
 /* ---- Failures ---- */
+
+/* A message goes by way of a note, which a fault may lose and the key's next failure replaces. A
+ * failure that comes too late for its own waiters reaches others without it. */
+static bool may_lose_message(const judge *j, const event *get, const event *failed) {
+    EACH_DEED (e, j)
+        if (e != failed && e->key == get->key && e->job.outcome == HISTORY_FAILURE &&
+            e->job.end_ns <= get->end_ns && settled_ns(j, e) >= failed->job.end_ns)
+            return true;
+    return may_be_late(j, failed) || happened(j, FAULTS | BIT(HISTORY_INVALIDATE), HISTORY_ALL,
+                                              HISTORY_ALL, failed->job.end_ns, get->end_ns);
+}
+
+static void check_message(judge *j, const event *get, const event *failed) {
+    if (get->message != (failed->job.explained ? get->error : 0) &&
+        (get->message || !may_lose_message(j, get, failed)))
+        convict(j, 5, "a get was given a failure without its message, or with another", get,
+                failed);
+}
 
 static void check_failure(judge *j, const event *get) {
     const event *failed = NULL;
@@ -210,10 +315,13 @@ static void check_failure(judge *j, const event *get) {
         if (e->job.outcome == HISTORY_FAILURE && e->key == get->key && e->job.error == get->error &&
             e->job.end_ns <= get->end_ns)
             failed = e;
-    if (!failed)
+    if (!failed) {
         convict(j, 5, "a get reported a failure that its key never had", get, NULL);
-    else if (get->start_ns > remembered_until_ns(j, failed) &&
-             !happened(j, HOLD_UPS, HISTORY_ALL, HISTORY_ALL, failed->job.end_ns, get->start_ns))
+        return;
+    }
+    check_message(j, get, failed);
+    if (get->start_ns > remembered_until_ns(j, failed) &&
+        !happened(j, HOLD_UPS, HISTORY_ALL, HISTORY_ALL, failed->job.end_ns, get->start_ns))
         convict(j, 5, "a get was given a failure after its backoff had ended", get, failed);
 }
 
@@ -230,7 +338,7 @@ static void check_get(judge *j, const event *get) {
         check_failure(j, get);
     if (status == XFETCH_BACKEND_FAILED)
         convict(j, 6, "a get failed with its backend", get, NULL);
-    bool own = get->job.not_found ? status == XFETCH_NOT_FOUND : get->version == get->job.version;
+    bool own = get->job.not_found ? status == XFETCH_NOT_FOUND : get->version == shown_version(get);
     if (get->job.outcome == HISTORY_RESULT && !get->cancelled && !own)
         convict(j, 6, "a get did not return the result of its own recompute", get, NULL);
 }
@@ -258,5 +366,5 @@ void check_answer(judge *j, const event *call) {
     if (call->kind == HISTORY_REFRESH)
         check_refresh(j, call);
     if (call->kind <= HISTORY_PEEK && call->source != XFETCH_FROM_NONE)
-        check_value(j, call);
+        check_value(j, call, check_maker);
 }

@@ -31,14 +31,16 @@ static uint64_t earliest_claim_ns(const judge *j, const event *call) {
 static bounds bounds_of(const judge *j, const event *e) {
     if (recomputed(e))
         return (bounds){earliest_claim_ns(j, e), latest_commit_ns(j, e)};
-    if (BIT(e->kind) & WRITES)
+    if (BIT(e->kind) & (WRITES | BIT(HISTORY_REJECT)))
         return (bounds){e->start_ns, latest_write_ns(j, e)};
     return (bounds){e->start_ns, or_death(j, e->end_ns, e->process)};
 }
 
 static void check_call(judge *j, const event *call) {
-    if (recomputed(call))
+    if (recomputed(call)) {
         check_recompute(j, call);
+        check_previous(j, call);
+    }
     if (call->kind == HISTORY_BACKGROUND)
         return;
     if (call->end_ns)

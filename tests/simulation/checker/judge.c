@@ -104,7 +104,7 @@ bool ran_during(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns
 static bool may_leave_marker(const judge *j, const event *e) {
     if (unstorable(e))
         return true;
-    return e->job.outcome == HISTORY_RESULT && (e->job.tags || e->job.input) &&
+    return e->job.outcome == HISTORY_RESULT && may_have_tags(e) &&
            happened(j, BIT(HISTORY_OUTAGE), e->process, HISTORY_ALL, claimed_ns(j, e),
                     settled_ns(j, e));
 }
@@ -117,9 +117,9 @@ static bool follows_unstorable(const judge *j, const event *call) {
 }
 
 /* A recompute that takes no turns stores with a plain write. So does one that leaves a marker for a
- * value that did not fit, or that fails and removes a marker. */
+ * value that did not fit, or that fails and removes a marker or the old value. */
 static bool writes_unfenced(const judge *j, const event *e, const event *call) {
-    if (!locks(e) || e->job.too_large)
+    if (!locks(e) || e->job.too_large || e->job.final)
         return true;
     return j->past->leases ? e->job.outcome == HISTORY_FAILURE && follows_unstorable(j, e)
                            : e->process != call->process;
@@ -129,21 +129,39 @@ bool may_overwrite_tags(const judge *j, const event *e, uint64_t from_ns, uint64
     if (j->past->shares_tags)
         return false;
     if (recomputed(e))
-        return (e->job.tags || e->job.input) && e->job.end_ns <= to_ns &&
-               settled_ns(j, e) >= from_ns;
+        return may_have_tags(e) && e->job.end_ns <= to_ns && settled_ns(j, e) >= from_ns;
     return e->tag && e->kind == HISTORY_EXPIRE && lasted_into(j, e, from_ns, to_ns);
+}
+
+/* One that works in one step leaves tokens alone, and every value but its own. */
+static bool rejection_disturbs(const judge *j, const event *reject, uint64_t from_ns) {
+    EACH_DEED (e, j)
+        if (e->key == reject->key && e->job.version && shown_version(e) == reject->version &&
+            settled_ns(j, e) >= from_ns)
+            return true;
+    return !j->past->rejects_atomically || reject->status != XFETCH_OK || !reject->end_ns;
+}
+
+/* A final failure removes the old value with a write, which is made good like any other. */
+static bool removes_late(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns) {
+    return e->job.final && e->job.end_ns <= to_ns &&
+           happened(j, BIT(HISTORY_OUTAGE), e->process, e->key, e->job.end_ns, settled_ns(j, e)) &&
+           after_clear_ns(j, HOLD_UPS, e->process, settled_ns(j, e), j->past->retry_ns) >= from_ns;
 }
 
 bool key_disturbed(const judge *j, const event *call, const event *known, uint64_t from_ns,
                    uint64_t to_ns) {
-    const unsigned kinds = WRITES | BIT(HISTORY_LOSS) | BIT(HISTORY_CLOCK_STEP);
+    const unsigned kinds =
+        WRITES | BIT(HISTORY_REJECT) | BIT(HISTORY_LOSS) | BIT(HISTORY_CLOCK_STEP);
     EACH_DEED (e, j) {
-        if (e->process != call->process && (call->job.tags || call->job.input) &&
+        if (e->process != call->process && may_have_tags(call) &&
             may_overwrite_tags(j, e, call->job.end_ns, settled_ns(j, call)))
             return true;
-        if (e == known || !matches(e->key, call->key))
+        if (e == known || !matches(e->key, call->key) ||
+            (e->kind == HISTORY_REJECT && !rejection_disturbs(j, e, from_ns)))
             continue;
-        if (recomputed(e) ? writes_unfenced(j, e, call) && ran_during(j, e, from_ns, to_ns)
+        if (recomputed(e) ? (writes_unfenced(j, e, call) && ran_during(j, e, from_ns, to_ns)) ||
+                                removes_late(j, e, from_ns, to_ns)
                           : BIT(e->kind) & kinds && lasted_into(j, e, from_ns, to_ns))
             return true;
     }
@@ -183,7 +201,8 @@ uint64_t remembered_until_ns(const judge *j, const event *failed) {
             settled_ns(j, e) > failed->job.end_ns)
             until_ns = most(until_ns, takeover_ns(e, e->job.start_ns));
     }
-    uint64_t backoff_ms = failed->policy.backoff_ms << least(doublings, MOST_DOUBLINGS);
+    uint64_t backoff_ms = first_backoff_ms(failed)
+                          << (failed->job.paused ? 0 : least(doublings, MOST_DOUBLINGS));
     return most(until_ns, after_ms(settled_ns(j, failed), backoff_ms + 1)) + j->past->slack_ns +
            j->past->io_ns;
 }
@@ -323,17 +342,37 @@ bool may_be_impatient(const judge *j, const event *call) {
 
 /* ---- Values ---- */
 
-bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns) {
+static uint64_t earliest_written_ns(const event *maker) {
+    return maker->kind == HISTORY_SET ? maker->start_ns : maker->job.end_ns;
+}
+
+uint64_t earliest_expiry_ns(const event *maker) {
+    double ttl_ms = (double)least(maker->job.ttl_ms, UINT32_MAX) * (1 - maker->policy.jitter);
+    return after_ms(earliest_written_ns(maker), (uint64_t)ttl_ms);
+}
+
+/* A get judges age by the end of its first read. Work in the background may start at any time. */
+bool may_be_too_old(const judge *j, const event *call, const event *maker) {
+    uint64_t asked_ns =
+        call->kind == HISTORY_GET ? after_io_ns(j, call, call->start_ns) : call->job.start_ns;
+    return call->policy.max_age_ms != XFETCH_FOREVER &&
+           asked_ns + j->past->slack_ns >=
+               after_ms(earliest_written_ns(maker), call->policy.max_age_ms);
+}
+
+bool surely_stored(const judge *j, const event *maker, uint64_t until_ns) {
     bool set = maker->kind == HISTORY_SET;
-    uint64_t from_ns = set ? maker->start_ns : claimed_ns(j, maker);
-    uint64_t fresh_ms =
-        (uint64_t)((double)least(maker->job.ttl_ms, UINT32_MAX) * (1 - maker->policy.jitter));
-    if (maker->job.too_large || key_disturbed(j, maker, maker, from_ns, until_ns) ||
-        until_ns + j->past->slack_ns >= after_ms(set ? from_ns : maker->job.end_ns, fresh_ms))
+    if (maker->job.too_large || maker->job.ttl_ms == 0 ||
+        key_disturbed(j, maker, maker, set ? maker->start_ns : claimed_ns(j, maker), until_ns))
         return false;
     if (set)
         return maker->end_ns && maker->status == XFETCH_OK;
     return committed_in_peace(j, maker) &&
            (!may_be_marked(j, maker) ||
             (ran_alone(j, maker) && !may_outlive_marker(j, maker) && !may_meet_backoff(j, maker)));
+}
+
+bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns) {
+    return until_ns + j->past->slack_ns < earliest_expiry_ns(maker) &&
+           surely_stored(j, maker, until_ns);
 }

@@ -46,6 +46,7 @@ void convict(judge *j, int promise, const char *reason, const event *e, const ev
 /* The judgements, each in the file of that name. */
 void check_recompute(judge *j, const event *call);
 void check_answer(judge *j, const event *call);
+void check_previous(judge *j, const event *call); /* in answer.c */
 void check_wait(judge *j, const event *call);
 
 /* ---- Times ---- */
@@ -101,8 +102,27 @@ static inline bool recomputed(const event *e) {
     return e->job.version && e->kind != HISTORY_SET;
 }
 
+static inline bool detaches(const event *call) {
+    return call->policy.strategy & XFETCH_DETACH && !call->nested && call->kind <= HISTORY_REFRESH;
+}
+
 static inline bool locks(const event *call) {
-    return call->kind != HISTORY_GET || call->policy.strategy & (XFETCH_LOCK | XFETCH_STALE);
+    return call->kind != HISTORY_GET || call->policy.strategy & (XFETCH_LOCK | XFETCH_STALE) ||
+           detaches(call);
+}
+
+static inline bool may_have_tags(const event *e) {
+    return e->job.tags || e->job.input || e->job.inherits;
+}
+
+/* The version that a get sees in what `maker` made. */
+static inline uint64_t shown_version(const event *maker) {
+    return maker->job.not_found ? 0 : maker->job.renews ? maker->job.previous : maker->job.version;
+}
+
+/* The pause after a failure, if it is the first in a row. */
+static inline uint64_t first_backoff_ms(const event *failed) {
+    return failed->job.paused ? failed->job.pause_ms : failed->policy.backoff_ms;
 }
 
 static inline bool unstorable(const event *e) {
@@ -160,7 +180,16 @@ bool surely_marked(const judge *j, const event *call);
 uint64_t impatient_ns(const event *call);
 bool may_be_impatient(const judge *j, const event *call);
 
-/* Whether a set or a recompute surely left its value in the backend, fresh until `until_ns`. */
+/* The earliest that the TTL of what a set or a recompute made can end. */
+uint64_t earliest_expiry_ns(const event *maker);
+
+/* Whether that value may be too old for the `max_age_ms` of a call. */
+bool may_be_too_old(const judge *j, const event *call, const event *maker);
+
+/* Whether it surely went to the backend, and nothing but time took it away by `until_ns`. */
+bool surely_stored(const judge *j, const event *maker, uint64_t until_ns);
+
+/* Whether it was also fresh until then. */
 bool surely_fresh(const judge *j, const event *maker, uint64_t until_ns);
 
 #endif

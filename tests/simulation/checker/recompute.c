@@ -78,7 +78,7 @@ static void check_second_takeover(judge *j, const event *a, const event *b) {
         return;
     EACH_DEED (e, j)
         if (rivals(j, e, b) && e->process == b->process && e->job.outcome == HISTORY_FAILURE &&
-            e->policy.backoff_ms > 0 && takeover_ns(e, claimed_ns(j, e)) <= a->job.start_ns &&
+            first_backoff_ms(e) > 0 && takeover_ns(e, claimed_ns(j, e)) <= a->job.start_ns &&
             e->job.end_ns > a->job.start_ns && settled_ns(j, e) < due_ns && !disturbed(j, e, b))
             convict(j, 5, "a waiter took over again from an origin that was failing late", b, e);
 }
@@ -114,7 +114,7 @@ static bool owed_outcome(const judge *j, const event *a, const event *b) {
         return true;
     /* A result that was not committed vouches for less, and sends later waiters back to the start.
      */
-    return !may_be_late(j, a) && !a->job.input && !a->job.tags &&
+    return !may_be_late(j, a) && !may_have_tags(a) &&
            (surely_unfenced(j, a) ||
             (!disturbed(j, a, b) && !may_be_impatient(j, a) && !may_be_marked(j, a)));
 }
@@ -139,7 +139,7 @@ static bool may_have_recovered(const judge *j, const event *a, const event *b) {
 }
 
 static void check_backoff(judge *j, const event *a, const event *b) {
-    if (b->job.start_ns + j->past->slack_ns >= after_ms(a->job.end_ns, a->policy.backoff_ms))
+    if (b->job.start_ns + j->past->slack_ns >= after_ms(a->job.end_ns, first_backoff_ms(a)))
         return;
     /* In an outage a process keeps its own backoffs. */
     bool kept_here = a->process == b->process && surely_unfenced(j, a) && surely_unfenced(j, b) &&
@@ -159,7 +159,7 @@ static bool surely_kept(const judge *j, const event *a, const event *b) {
     uint64_t kept_ms =
         least(j->past->outage_ms, a->job.ttl_ms / (a->policy.jitter > 0 ? NEVER : 1));
     if (a->process != b->process || b->kind != HISTORY_GET || b->direct || b->nested ||
-        unstorable(a) || may_be_late(j, a) || a->job.input || a->job.tags ||
+        unstorable(a) || may_be_late(j, a) || may_have_tags(a) ||
         to_ns + j->past->slack_ns >= after_ms(a->job.end_ns, kept_ms) ||
         key_disturbed(j, b, NULL, from_ns, to_ns))
         return false;
@@ -174,8 +174,8 @@ static bool surely_kept(const judge *j, const event *a, const event *b) {
 
 static void check_repeat(judge *j, const event *a, const event *b) {
     bool refreshes = b->kind != HISTORY_GET || b->policy.strategy & XFETCH_EARLY;
-    if (b->kind == HISTORY_REFRESH ||
-        (refreshes && b->job.previous == (a->job.not_found ? 0 : a->job.version)))
+    if (b->kind == HISTORY_REFRESH || (refreshes && b->job.previous == shown_version(a)) ||
+        may_be_too_old(j, b, a))
         return;
     if (surely_fresh(j, a, b->job.start_ns) && !disturbed(j, a, b) && !another_ran(j, a, b) &&
         !may_be_taken_over(j, b, b->job.start_ns) && !may_be_leaseless(j, b))
@@ -184,16 +184,28 @@ static void check_repeat(judge *j, const event *a, const event *b) {
         convict(j, 6, "a recompute in an outage repeated one within outage_ms", b, a);
 }
 
+static void check_keeping(judge *j, const event *a, const event *b) {
+    if (a->policy.keep_ms > 0 && b->job.previous == 0 && !a->job.not_found &&
+        settled_ns(j, a) < b->start_ns &&
+        b->job.start_ns + j->past->slack_ns < after_ms(earliest_expiry_ns(a), a->policy.keep_ms) &&
+        surely_stored(j, a, b->job.start_ns) && !disturbed(j, a, b) && !another_ran(j, a, b) &&
+        !happened(j, FAULTS, b->process, HISTORY_ALL, b->start_ns, b->job.start_ns) &&
+        !may_be_leaseless(j, b) && (!j->past->near_ms || b->policy.keep_ms > 0))
+        convict(j, 3, "a value was gone before its keep_ms had ended", b, a);
+}
+
 static void check_succession(judge *j, const event *a, const event *b) {
     bool failed = a->job.outcome == HISTORY_FAILURE;
     if (a->job.outcome == HISTORY_UNFINISHED)
         return;
     if (owed_outcome(j, a, b))
         convict(j, failed ? 5 : 6, "a waiter recomputed in place of sharing the outcome", b, a);
-    if (failed)
+    if (failed) {
         check_backoff(j, a, b);
-    else
+    } else {
         check_repeat(j, a, b);
+        check_keeping(j, a, b);
+    }
 }
 
 /* ---- Limits ---- */
@@ -251,6 +263,8 @@ void check_recompute(judge *j, const event *call) {
     }
     if (last)
         check_succession(j, last, call);
+    if (call->kind == HISTORY_GET && detaches(call) && j->past->workers > 0)
+        convict(j, 4, "a get with XFETCH_DETACH ran its own callback", call, NULL);
     check_limits(j, call);
     if (j->past->max_shared_recomputes)
         check_fleet_limit(j, call);

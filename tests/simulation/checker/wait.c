@@ -48,18 +48,20 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
     /* A batch holds all its leases while a reply about any one of them is late. */
     if (BIT(e->kind) & (HOLD_UPS | BIT(HISTORY_KILL)) &&
         (near || matches(e->key, call->key) || e->kind == HISTORY_DELAY))
-        return least(or_never(e->end_ns) + longest_lease_ns(j, e->process, e->start_ns - 1), NEVER);
+        return least(or_never(e->end_ns) + longest_lease_ns(j, e->process, e->start_ns - 1) +
+                         j->past->poll_ns,
+                     NEVER);
     uint64_t end_ns = recomputed(e) ? or_death(j, e->job.end_ns, e->process) : 0;
     if (end_ns <= now_ns || e == call)
         return end_ns;
-    if (near && e->job.on_worker && call->queued &&
+    if (near && e->job.on_worker && (call->queued || detaches(call)) &&
         (e->key == call->key || workers_busy(j, call->process, now_ns)))
         return least(end_ns + j->past->io_ns, NEVER); /* it then begins with a read */
     if ((near && j->past->max_recomputes) || j->past->max_shared_recomputes)
         return end_ns;
     if (!rivals(j, e, call) || freed_for(j, call, e) || (!near && surely_marked(j, e)))
         return 0;
-    return least(end_ns, takeover_ns(e, e->job.start_ns));
+    return least(end_ns, takeover_ns(e, e->job.start_ns) + j->past->poll_ns);
 }
 
 /* The moment at which a call had been left waiting on nothing for too long. */
@@ -121,7 +123,7 @@ static bool kept_fresh(const judge *j, const event *maker, uint64_t from_ns, uin
 }
 
 static void check_value_taken(judge *j, const event *get, const event *e) {
-    if (e->key != get->key || !e->job.version)
+    if (e->key != get->key || !e->job.version || may_be_too_old(j, get, e))
         return;
     uint64_t by_ns = or_never(e->end_ns) + j->past->prompt_ns;
     if (e->kind == HISTORY_SET && e->process == get->process &&
