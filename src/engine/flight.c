@@ -105,10 +105,13 @@ void xf_flight_abandon(xf_request *leader) {
 /* ---- Landing ---- */
 
 /* Rule 4. A value is only known to be current as of the request that vouched for it, so it is no
- * answer to a get that began later. A refresh wants more: a recompute that began later. */
+ * answer to a get that began later. A refresh wants more: a recompute that began later, or the
+ * backoff that it would meet itself. */
 static bool accepts(const xf_request *waiter, const xf_request *leader, uint64_t stamp) {
-    if (waiter->kind == XF_REFRESH)
-        return waiter->began < leader->flight.started;
+    if (waiter->kind == XF_REFRESH) {
+        bool met_backoff = leader->flight.started == 0 && leader->outcome.status != XFETCH_OK;
+        return waiter->began < (met_backoff ? stamp : leader->flight.started);
+    }
     if (leader->outcome.status != XFETCH_OK)
         return true;
     const xf_view *view = &leader->outcome.view;
@@ -257,7 +260,7 @@ static void revoke(xf_request *leader, bool may_have_value) {
         look_again(leader);
     else if (leader->state == XF_ACQUIRING || leader->state == XF_PLACING)
         flight->phase = XF_PRIVATE;
-    else
+    else if (flight->phase != XF_NO_FLIGHT) /* or it is only reserved, and may have waiters */
         lose_key(leader, XF_REVOKED);
     for (xf_link *link = flight->waiters.next, *next; link != &flight->waiters; link = next) {
         next = link->next;
@@ -270,8 +273,7 @@ static void revoke(xf_request *leader, bool may_have_value) {
 
 void xf_flights_revoke(const xf_request *mutator) {
     EACH_PEER (peer, mutator)
-        if (peer->flight.phase != XF_NO_FLIGHT)
-            revoke(peer, mutator->op.read.write.mutation == XF_MUTATE_SET);
+        revoke(peer, mutator->op.read.write.mutation == XF_MUTATE_SET);
 }
 
 static void lose_lease(xf_lease *lease) {
@@ -291,9 +293,10 @@ bool xf_is_reserved(const xf_request *request) {
     return false;
 }
 
+/* One that is waiting may be on a flight whose result is too old for later callers. */
 xf_request *xf_find_detached(const xf_request *request) {
     EACH_PEER (peer, request)
-        if (peer->reserved && peer->detached)
+        if (peer->reserved && peer->detached && peer->state != XF_WAITING)
             return peer;
     return NULL;
 }
@@ -384,8 +387,7 @@ void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) 
 }
 
 static void revoke_for_clear(xf_request *request) {
-    if (request->flight.phase != XF_NO_FLIGHT)
-        revoke(request, false);
+    revoke(request, false);
 }
 
 void xf_flights_revoke_all(xf_engine *engine) {

@@ -520,7 +520,8 @@ static xf_action contend(xf_request *request) {
         can_serve(request))
         return serve_and_refresh_later(request);
 
-    xf_request *leader = request->op.grant.shared ? xf_flight_find(request) : NULL;
+    bool takes_turns = request->op.grant.shared || detaches(request);
+    xf_request *leader = takes_turns ? xf_flight_find(request) : NULL;
     if (!leader && !detaches(request))
         return lead(request);
     if (!leader && !(leader = xf_find_detached(request)))
