@@ -85,7 +85,8 @@ static bool tag_may_be_revived(const judge *j, const event *write) {
  *
  * A value that is renewed keeps its tags and their invalidations, but not their expiries. A
  * callback that began after the write may still renew it for the gets that were waiting. */
-static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early, bool waited) {
+static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early,
+                           bool waited) {
     bool fenced = maker->process == write->process || settled_ns(j, maker) < write->start_ns ||
                   (j->past->shares_tags && !may_be_unfenced(j, maker));
     if (!fenced || !recomputed(maker) || tag_may_be_revived(j, write))

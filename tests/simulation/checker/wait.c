@@ -1,6 +1,10 @@
 /* Promise 4: how long a call may wait. */
 #include "simulation/checker/judge.h"
 
+enum {
+    LONGEST_PAUSE_FOR_PLACE_MS = 1500
+};
+
 /* When the call stopped waiting on others for this key. */
 static uint64_t waited_until_ns(const judge *j, const event *call) {
     uint64_t end_ns = or_death(j, call->end_ns, call->process);
@@ -64,9 +68,23 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
     return least(end_ns, takeover_ns(e, e->job.start_ns) + j->past->poll_ns);
 }
 
+/* The longer the fleet's calls have waited for places, the less often a process tries for one. Work
+ * that no call waits for tries a quarter as often. */
+static uint64_t pause_for_place_ns(const judge *j, const event *call, uint64_t by_ns) {
+    if (!j->past->max_shared_recomputes)
+        return 0;
+    uint64_t longest_ns = 0;
+    for (const event *e = j->past->events; e < j->past->events + j->past->count; e++)
+        if (e->kind < HISTORY_SET && e->start_ns < by_ns)
+            longest_ns = most(longest_ns, least(waited_until_ns(j, e), by_ns) - e->start_ns);
+    return least(longest_ns / (call->queued ? 2 : 8), LONGEST_PAUSE_FOR_PLACE_MS * MS);
+}
+
 /* The moment at which a call had been left waiting on nothing for too long. */
 static uint64_t stranded_ns(const judge *j, const event *call, uint64_t end_ns) {
     uint64_t prompt_ns = j->past->prompt_ns, until_ns = call->start_ns, before_ns = 0;
+    if (until_ns + prompt_ns < end_ns)
+        prompt_ns += pause_for_place_ns(j, call, end_ns);
     while (until_ns > before_ns && until_ns + prompt_ns < end_ns) {
         before_ns = until_ns;
         EACH_DEED (e, j)
