@@ -6,7 +6,7 @@ enum {
     FEW = 16, /* requests that go together without allocating */
     GROUPED_AT_ONCE = 128,
     SWAP_LEASE_MS = 2000,
-    SWAP_PATIENCE_MS = SWAP_LEASE_MS / 8
+    SWAP_PATIENCE_MS = 25
 };
 
 static xf_io *io_of(xf_link *link) {

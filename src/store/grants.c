@@ -640,5 +640,8 @@ bool xf_commit(xf_grant *grant) {
         access->status = XFETCH_BACKEND_FAILED;
     else if (has_result(grant) && grant->held && tags->lineage.taint == XF_TAINT_OVERFLOW)
         access->status = XFETCH_TOO_LARGE;
+    if (grant->result.header && access->status == XFETCH_BACKEND_FAILED)
+        xf_warn(access->records->env, XF_COUNTER(backend_errors), access->key,
+                "its result is not stored, since a request to the backend failed");
     XF_END;
 }

@@ -371,6 +371,8 @@ static bool read_journal(xf_runner *runner) {
     } while (head->status == XFETCH_BUSY && ++head->tries < MOST_TRIES);
     if (head->status == XFETCH_OK)
         answer_bookmarks(read);
+    else if (head->status == XFETCH_BUSY)
+        XF_COUNT(head->records->env, backend_errors);
     xf_children_free(head);
     XF_END;
 }

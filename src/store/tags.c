@@ -220,6 +220,8 @@ static bool ensure_tag_key(xf_runner *runner) {
                          xf_after_ms(xf_add(self->needed_ns, life_ns), SPARE_LIFE_MS));
         XF_AWAIT(xf_swap_own(access));
     } while (access->status == XFETCH_BUSY && ++access->tries < XF_MOST_TAG_SWAPS);
+    if (access->status == XFETCH_BUSY)
+        XF_COUNT(access->records->env, backend_errors);
     XF_END;
 }
 

@@ -61,7 +61,8 @@ static bool write_key(xf_write *write, xf_deed deed) {
     XF_END;
 }
 
-/* After a lost swap, a soft nonce other than the one before means that a rival has done the job. */
+/* After a lost swap, a soft nonce other than the one before means that a rival has done the job. A
+ * failed one gets a second look too, since a full server may have dropped the key in its place. */
 static bool replace_soft_nonce(xf_write *write) {
     xf_access *access = write->access;
     XF_BEGIN(&access->runner);
@@ -77,7 +78,8 @@ static bool replace_soft_nonce(xf_write *write) {
         state.expired_ns = xf_access_now(access).record_ns;
         xf_draft_tag_key(access, state, xf_view_expiry_ns(&access->fetched));
         XF_AWAIT(xf_swap_own(access));
-        if (access->status != XFETCH_BUSY)
+        if (access->status != XFETCH_BUSY &&
+            (access->status != XFETCH_BACKEND_FAILED || access->tries > 0))
             break;
     }
     xf_view_drop(&access->fetched);

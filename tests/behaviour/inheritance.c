@@ -128,6 +128,20 @@ static void schedule_whose_child_stays_stale_does_not_spin(fixture *f) {
     assert_in_range(f->origin.calls, 3, 5);
 }
 
+static void parents_period_in_an_outage_ends_with_its_childs(fixture *f) {
+    static const char *const keys[] = {"r#a", "q>r#a", "p>q>r#a"};
+    f->config.outage_ms = 1000;
+    reopen_with_tags(f);
+    f->tap.leases_fail = f->tap.writes_fail = true;
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        assert_value(get(f, keys[i]), "v1", XFETCH_FROM_RECOMPUTE);
+        advance_ms(f, 333);
+    }
+    assert_value(get(f, keys[2]), "v1", XFETCH_FROM_CACHE);
+    advance_ms(f, 1);
+    assert_value(get(f, keys[2]), "v6", XFETCH_FROM_RECOMPUTE);
+}
+
 /* ---- Races ---- */
 
 static void write_after_the_child_was_read_reaches_the_parent(fixture *f) {
@@ -311,6 +325,7 @@ int main(int argc, char **argv) {
         ON(ANY, nested_get_waits_for_a_refresh_that_others_do_not_wait_for),
         ON(ANY, stale_child_stands_in_for_a_failure_and_no_ancestor_is_fresh),
         ON(ANY, schedule_whose_child_stays_stale_does_not_spin),
+        ON(SHARED, parents_period_in_an_outage_ends_with_its_childs),
         ON(ANY, write_after_the_child_was_read_reaches_the_parent),
         ON(ANY, discarded_child_keeps_its_parent_from_being_stored),
         ON(ANY, nested_batch_passes_tags_up_from_hits_and_misses),

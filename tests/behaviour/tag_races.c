@@ -1,11 +1,12 @@
 /* The promise of tags, when an invalidation crosses a recompute or the backend loses something. */
+#include "base/reserved.h"
 #include "support/caller.h"
 #include "support/tagging.h"
 
 #include <stdlib.h>
 
 enum {
-    JOURNAL_SIZE = 1 << 20
+    JOURNAL_SIZE = XF_JOURNAL_PAGE * XF_JOURNAL_PAGES
 };
 
 static void (*const tag_writes[])(xfetch_cache *, const char *) = {invalidate_tag, expire_tag};
@@ -270,6 +271,8 @@ static answer read_until_done(caller *self) {
 static void no_write_is_lost_under_contention(fixture *f) {
     static const char *const keys[] = {"1#a", "1#a", "2#b#a", "page>1#a"};
     caller *readers[COUNT(keys)];
+    writer_is_done = false;
+    calls_before_last_write = 0;
     reopen_with_tags(f);
     xfetch_cache *other = peer_or_self(f);
     for (size_t i = 0; i < COUNT(readers); i++)
@@ -283,6 +286,142 @@ static void no_write_is_lost_under_contention(fixture *f) {
     writer_is_done = true;
     for (size_t i = 0; i < COUNT(readers); i++)
         finish(readers[i]);
+}
+
+static answer write_100_tags(caller *self) {
+    for (size_t i = 0; i < 100; i++)
+        tag_writes[i % 2](self->cache, i == 50 ? self->key : numbered(i).text);
+    return (answer){.status = XFETCH_OK};
+}
+
+static void writers_who_contend_void_only_their_own_tags(fixture *f) {
+    caller *writers[6];
+    reopen_with_tags(f);
+    f->policy.recompute_ms = XFETCH_FOREVER;
+    caller *voided = start_leader(f, "voided#a"), *spared = start_leader(f, "spared#b");
+    for (size_t i = 0; i < COUNT(writers); i++)
+        writers[i] = start_call(f, peer_or_self(f), i ? "c" : "a", write_100_tags);
+    for (size_t i = 0; i < COUNT(writers); i++)
+        finish(writers[i]);
+    f->origin.held = 0;
+    assert_recomputed(finish(voided));
+    assert_recomputed(finish(spared));
+    assert_status(peek(f, "voided#a"), XFETCH_NOT_FOUND);
+    assert_hit(peek(f, "spared#b"));
+}
+
+/* ---- Backends of the user's own, with leases and fewer kinds of operation ---- */
+
+typedef struct lesser {
+    xfetch_backend backend;
+    xfetch_backend_methods methods;
+    xfetch_backend *inner;
+} lesser;
+
+static xfetch_backend *inner_of(xfetch_backend *backend) {
+    return ((lesser *)backend)->inner;
+}
+
+#define FORWARD(method, backend, ...)                                                              \
+    inner_of(backend)->methods->method(inner_of(backend), __VA_ARGS__)
+
+static xfetch_status lesser_get(xfetch_backend *self, const void *key, size_t key_size,
+                                xfetch_record *record) {
+    return FORWARD(get, self, key, key_size, record);
+}
+
+static xfetch_status lesser_set(xfetch_backend *self, const void *key, size_t key_size,
+                                const void *record, size_t size, uint64_t keep_ms) {
+    return FORWARD(set, self, key, key_size, record, size, keep_ms);
+}
+
+static xfetch_status lesser_remove(xfetch_backend *self, const void *key, size_t key_size) {
+    return FORWARD(remove, self, key, key_size);
+}
+
+static xfetch_status lesser_expire(xfetch_backend *self, const void *key, size_t key_size) {
+    return FORWARD(expire, self, key, key_size);
+}
+
+/* A test may stop a swap that holds a lease, and others then wait until that has run out. */
+static void lesser_acquire(xfetch_backend *self, xfetch_lease *const *leases, size_t count) {
+    if (xf_is_reserved_key(leases[0]->key, leases[0]->key_size))
+        leases[0]->lease_ms = 100;
+    FORWARD(acquire, self, leases, count);
+}
+
+static void lesser_renew(xfetch_backend *self, xfetch_lease *const *leases, size_t count) {
+    FORWARD(renew, self, leases, count);
+}
+
+static void lesser_commit(xfetch_backend *self, xfetch_lease *const *leases, size_t count) {
+    FORWARD(commit, self, leases, count);
+}
+
+static void lesser_perform(xfetch_backend *self, xfetch_operation *const *operations,
+                           size_t count) {
+    for (size_t i = 0; i < count; i++)
+        assert_true(operations[i]->kind <= XFETCH_OP_SWAP);
+    FORWARD(perform, self, operations, count);
+}
+
+static void lesser_attach(xfetch_backend *self, const xfetch_host *host) {
+    FORWARD(attach, self, host);
+}
+
+static void lesser_close(xfetch_backend *self) {
+    inner_of(self)->methods->close(inner_of(self));
+    free(self);
+}
+
+static xfetch_backend *without_perform(xfetch_backend *inner) {
+    lesser *self = malloc(sizeof *self);
+    assert_non_null(self);
+    *self = (lesser){{&self->methods},
+                     {.struct_size = sizeof self->methods,
+                      .get = lesser_get,
+                      .set = lesser_set,
+                      .remove = lesser_remove,
+                      .acquire = lesser_acquire,
+                      .renew = lesser_renew,
+                      .commit = lesser_commit,
+                      .expire = lesser_expire,
+                      .attach = lesser_attach,
+                      .close = lesser_close},
+                     inner};
+    return &self->backend;
+}
+
+static xfetch_backend *without_append(xfetch_backend *inner) {
+    xfetch_backend *backend = without_perform(inner);
+    ((lesser *)backend)->methods.perform = lesser_perform;
+    return backend;
+}
+
+static void run_the_races(fixture *f) {
+    static void (*const races[])(fixture * f) = {
+        invalidation_reaches_a_recompute_that_has_yet_to_name_the_tag,
+        no_write_is_lost_at_any_step_of_a_get,
+        no_write_is_lost_when_a_commit_comes_between_its_steps,
+        expiry_never_revives_a_tag_that_is_invalidated_between_its_steps,
+        writers_who_contend_void_only_their_own_tags,
+        no_write_is_lost_under_contention};
+    const xfetch_policy policy = f->policy;
+    for (size_t i = 0; i < COUNT(races); i++) {
+        f->policy = policy;
+        f->origin.error = 0;
+        races[i](f);
+    }
+}
+
+static void promise_holds_on_a_backend_without_perform(fixture *f) {
+    f->wrap = without_perform;
+    run_the_races(f);
+}
+
+static void promise_holds_on_a_backend_without_append(fixture *f) {
+    f->wrap = without_append;
+    run_the_races(f);
 }
 
 int main(int argc, char **argv) {
@@ -300,6 +439,9 @@ int main(int argc, char **argv) {
         ON(SHARED, losing_own_keys_only_causes_misses),
         ON(SHARED, another_program_invalidates_a_tag_by_removing_two_keys),
         ON(ANY, no_write_is_lost_under_contention),
+        ON(ANY, writers_who_contend_void_only_their_own_tags),
+        ON(MEMCACHED, promise_holds_on_a_backend_without_perform),
+        ON(MEMCACHED, promise_holds_on_a_backend_without_append),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

@@ -1,7 +1,7 @@
 # The promises on a network that is slow, uneven or broken, made by support/proxy.h.
 #
 #     test-network-leases|load|faults|outages|libraries [PART-OF-A-TEST'S-NAME]
-#     test-network-busy [full]
+#     test-network-busy|tags [full]
 #     test-network-ownership [SECONDS [SEED]]
 
 xfetch_add_test(network-proxy SOURCES proxy.c LIBRARIES xf_test_support xf_test_server)
@@ -14,7 +14,7 @@ add_library(xf_test_network STATIC EXCLUDE_FROM_ALL users.c)
 target_link_libraries(xf_test_network PUBLIC xf_test_farm xf_test_fleet)
 
 # These wait out real leases and timeouts, which a sanitizer's slowness would upset.
-foreach(topic leases load faults busy)
+foreach(topic leases load faults busy tags)
     xfetch_add_test(network-${topic} SOURCES ${topic}.c LIBRARIES xf_test_network LABELS once)
 endforeach()
 # Their servers must lease 10,000 keys within one lease, which they cannot while starved of CPU.

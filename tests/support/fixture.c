@@ -6,7 +6,8 @@
 
 xfetch_backend *open_backend(fixture *f) {
     xfetch_backend *backend = backends_open(f->space);
-    return backend && f->config.now_ns ? tap_open(&f->tap, backend) : backend;
+    backend = backend && f->config.now_ns ? tap_open(&f->tap, backend) : backend;
+    return f->wrap ? f->wrap(backend) : backend;
 }
 
 static xfetch_cache *open_cache(fixture *f) {

@@ -51,6 +51,7 @@ typedef struct fixture {
     origin origin;
     hooks hooks;
     tap tap;
+    xfetch_backend *(*wrap)(xfetch_backend *inner); /* if set, what stands in front of the tap */
     backend_kind kind;
     unsigned space;
     xfetch_cache *peers[MAX_PEERS];
