@@ -476,14 +476,17 @@ typedef struct adding {
     xf_access head, page;
     page newest, next;
     size_t page_size, size;
+    unsigned stalls;
     unsigned char entries[ADDED_AT_ONCE * 8];
 } adding;
 
-/* A backend with no append gets a swap. */
+/* A backend with no append gets a swap. One that loses although the page stays as it is has met the
+ * lease of a writer who has stalled, and must not wait for long. */
 static bool append_by_swapping(adding *add) {
     xf_access *access = &add->page;
     XF_BEGIN(&access->runner);
-    for (access->tries = 0; access->tries < MOST_RACES; access->tries++) {
+    for (access->tries = 0; access->tries < MOST_RACES && add->stalls < MOST_TRIES;
+         access->tries++) {
         XF_AWAIT(read_page(&access->runner));
         if (!access->fetched.header) {
             access->status = xf_was_read(access->status) ? XFETCH_NOT_FOUND : access->status;
@@ -491,6 +494,7 @@ static bool append_by_swapping(adding *add) {
         }
         draft_page(access, xf_view_value(&access->fetched), access->fetched.size, add->entries,
                    add->size);
+        add->stalls = access->outgoing_size == add->page_size ? add->stalls + 1 : 0;
         add->page_size = access->outgoing_size;
         XF_AWAIT(xf_swap_own(access));
         if (access->status != XFETCH_BUSY)
