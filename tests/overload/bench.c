@@ -64,11 +64,12 @@ typedef struct fleet {
     char name[24], url[256];
     unsigned fixed_limit;
     bool adaptive;
+    test_server *server; /* or NULL */
     atomic_uint ready, next_get, answered, callbacks, failures, delayed;
     atomic_uint answers[(int)END_S * TICKS_PER_S], stale[(int)END_S * TICKS_PER_S];
     _Atomic double zero_s;
     pthread_mutex_t mutex; /* guards the origin, which is the rest */
-    unsigned running;
+    atomic_uint running;
     double work_done_s, updated_s; /* the work that a call would have had since time 0 */
 } fleet;
 
@@ -100,10 +101,15 @@ static double uniform(uint64_t *state) {
 
 /* ---- The origins ---- */
 
+static double slowdown(unsigned running) {
+    double load = s->knee ? fmax((double)running / s->knee, 1) : 1;
+    return load * (1 + 0.1 * (load - 1));
+}
+
 static double work_done_s(int change) {
     pthread_mutex_lock(&mine->mutex);
-    double load = s->knee ? fmax((double)mine->running / s->knee, 1) : 1, now = now_s();
-    double done = mine->work_done_s += (now - mine->updated_s) / load / (1 + 0.1 * (load - 1));
+    double now = now_s();
+    double done = mine->work_done_s += (now - mine->updated_s) / slowdown(mine->running);
     mine->updated_s = now;
     mine->running += (unsigned)change;
     pthread_mutex_unlock(&mine->mutex);
@@ -124,7 +130,8 @@ static bool ask_model(uint64_t key, uint64_t seed) {
     }
     double goal_s = work_done_s(1) + work_s, left_s = work_s;
     for (; left_s > 0 && now_s() < start_s + 1; left_s = goal_s - work_done_s(0))
-        sleep_s(fmin(fmax(left_s, 0.002), start_s + 1 - now_s()));
+        sleep_s(fmin(fmax(left_s, fmin(left_s * slowdown(mine->running) * 0.9, 0.1)) + 0.0005,
+                     start_s + 1 - now_s()));
     work_done_s(-1);
     return left_s <= 0;
 }
@@ -226,6 +233,13 @@ static void stay_silent(void *user, xfetch_log_level level, const char *message)
     (void)user, (void)level, (void)message;
 }
 
+static void flush(void) {
+    if (mine->server)
+        server_command(mine->server, "%s", mine->url[0] == 'r' ? "FLUSHALL" : "flush_all");
+    else if (xfetch_clear(cache) != XFETCH_OK)
+        errx(1, "cannot clear the cache");
+}
+
 static void run_process(unsigned number) {
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.adaptive_limit = mine->adaptive;
@@ -249,8 +263,8 @@ static void run_process(unsigned number) {
         if (pthread_create(&threads[i], NULL, serve, NULL) != 0)
             errx(1, "cannot start a thread");
     sleep_s(EVENT_S - now_s());
-    if (number == 0 && !s->dies && xfetch_clear(cache) != XFETCH_OK)
-        errx(1, "cannot clear the cache");
+    if (number == 0 && !s->dies)
+        flush();
     for (unsigned i = 0; i < s->threads; i++)
         pthread_join(threads[i], NULL);
     xfetch_close(cache);
@@ -320,25 +334,16 @@ static bool report(const fleet *fleets, size_t count) {
     return s->knee ? ratio >= 0.9 : ratio >= 0.97 && fleets[1].delayed == 0;
 }
 
-/* A server is a millisecond away. */
-static void name_backends(fleet *fleets, size_t count, const char *backend, const char *directory) {
-    bool redis = strcmp(backend, "redis") == 0;
-    const test_proxy *proxy = NULL;
-    if (redis || strcmp(backend, "memcached") == 0) {
-        static const char *const roomy[] = {"-c", "8192", NULL};
-        test_server *server =
-            redis ? server_start(SERVER_REDIS, NULL) : server_start(SERVER_MEMCACHED, roomy);
-        proxy = proxy_start(server_port(server), (proxy_delay){.ms = 1});
+/* A server is a millisecond away. It ends with this process. */
+static void start_backend(fleet *f, const char *backend, const char *directory) {
+    if (strcmp(backend, "shm") == 0) {
+        snprintf(f->url, sizeof f->url, "shm://%s/%s-%d-%u", directory, s->name, f->adaptive,
+                 f->fixed_limit);
+        return;
     }
-    for (size_t i = 0; i < count; i++) {
-        if (proxy)
-            snprintf(fleets[i].url, sizeof fleets[i].url, "%s://%s?prefix=fleet%zu:", backend,
-                     proxy_address(proxy), i);
-        else if (strcmp(backend, "shm") == 0)
-            snprintf(fleets[i].url, sizeof fleets[i].url, "shm://%s/%s%zu", directory, s->name, i);
-        else
-            snprintf(fleets[i].url, sizeof fleets[i].url, "%s://", backend);
-    }
+    f->server = server_start(strcmp(backend, "redis") == 0 ? SERVER_REDIS : SERVER_MEMCACHED, NULL);
+    const test_proxy *proxy = proxy_start(server_port(f->server), (proxy_delay){.ms = 1});
+    snprintf(f->url, sizeof f->url, "%s://%s?prefix=bench:", backend, proxy_address(proxy));
 }
 
 int main(int argc, char **argv) {
@@ -356,7 +361,6 @@ int main(int argc, char **argv) {
                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (fleets == MAP_FAILED)
         err(1, "mmap");
-    name_backends(fleets, count, argv[2], argv[3]);
     for (unsigned i = 0; i < count; i++) {
         fleet *f = &fleets[i];
         f->adaptive = i == 1;
@@ -365,8 +369,9 @@ int main(int argc, char **argv) {
             snprintf(f->name, sizeof f->name, "fixed at %u", f->fixed_limit);
         else
             snprintf(f->name, sizeof f->name, "%s", f->adaptive ? "default" : "no limit");
+        start_backend(f, argv[2], argv[3]);
         start_fleet(f);
-        if (s->postgres)
+        if (s->knee)
             wait_for_fleets();
     }
     wait_for_fleets();
