@@ -21,6 +21,7 @@ static const char HELP[] =
     "      --tag TAG           also every value with this tag; may be repeated\n"
     "  clear                   remove every value of this cache\n"
     "  check                   try the backend, and name what is wrong or risky\n"
+    "  origins [NAME]          print the fleet's limit on each origin that has had trouble\n"
     "  set KEY                 store standard input; takes --ttl and the stale windows\n"
     "  get KEY -- COMMAND...   print COMMAND's output, and run it only on a miss\n"
     "      --ttl TIME          keep output this long, and take none older (default 60s)\n"
@@ -48,6 +49,7 @@ static const action ACTIONS[] = {
     {"expire", run_expire, "g", 1, SIZE_MAX, "a key or --tag"},
     {"clear", run_clear, "", 0, 0, "no operand"},
     {"check", run_check, "", 0, 0, "no operand"},
+    {"origins", run_origins, "", 0, 1, "one name at most"},
     {"set", run_set, "tsS", 1, 1, "one key"},
     {"get", run_get, "gtsSwTr", 1, 1, "KEY -- COMMAND"},
 };
@@ -139,7 +141,9 @@ static void read_operand(parser *p, const char *word) {
     if (!a->action && strstr(word, "://"))
         a->url = word;
     else if (!a->action)
-        REFUSE(p, "the action must be show, list, invalidate, expire, clear, check, set or get");
+        REFUSE(
+            p,
+            "the action must be show, list, invalidate, expire, clear, check, origins, set or get");
 }
 
 static void read_option(parser *p, int letter, const char *word) {

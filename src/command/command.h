@@ -49,7 +49,8 @@ typedef struct arguments {
 
 /* Each returns the exit status. Only run_get closes the cache. */
 typedef int action_fn(xfetch_cache *cache, const arguments *a);
-action_fn run_show, run_list, run_invalidate, run_expire, run_clear, run_check, run_set, run_get;
+action_fn run_show, run_list, run_invalidate, run_expire, run_clear, run_check, run_origins,
+    run_set, run_get;
 
 typedef struct action {
     const char *name;
@@ -102,6 +103,7 @@ int report_status(xfetch_status status, const char *what);
 void *resize(void *memory, size_t count, size_t size);
 
 void print_state(const xfetch_key_state *state, bool json);
+void print_origin(const xfetch_origin_state *state, bool json);
 void print_heading(void);
 void print_row(const xfetch_key_state *state);
 void print_finding(xfetch_log_level level, const char *topic, const char *message, bool json);

@@ -29,6 +29,24 @@ int run_check(xfetch_cache *cache, const arguments *a) {
     return xfetch_check(cache, report, (void *)a) == XFETCH_OK ? 0 : EXIT_FAILED;
 }
 
+static int show_origin(const xfetch_origin_state *state, void *a) {
+    print_origin(state, ((const arguments *)a)->json);
+    return 0;
+}
+
+int run_origins(xfetch_cache *cache, const arguments *a) {
+    char name[XFETCH_MAX_ORIGIN_SIZE + 2] = "";
+    bool named = a->keys.count > 0;
+    if (named)
+        snprintf(name, sizeof name, "%.*s", (int)a->keys.items[0].size, a->keys.items[0].data);
+    xfetch_status status =
+        xfetch_shared_origins(cache, named ? name : NULL, show_origin, (void *)a);
+    if (status == XFETCH_UNSUPPORTED && !named)
+        return complain(EXIT_UNSUPPORTED, "this backend cannot list its keys: name an origin, or "
+                                          "give '' for the unnamed one");
+    return report_status(status, "cannot read the origins");
+}
+
 /* Why a server cannot be used, such as a wrong password, arrives here. */
 static void log_line(void *user, xfetch_log_level level, const char *message) {
     const arguments *a = user;
@@ -77,6 +95,7 @@ int open_cache(const arguments *a, xfetch_cache **cache) {
 
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.log = log_line;
+    config.adaptive_limit = 0; /* A command's failures say nothing of its programs' origin. */
     config.user = (void *)a;
     config.tags = gets && a->tags.count > 0;
     xfetch_error error;

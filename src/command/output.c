@@ -123,6 +123,23 @@ void print_state(const xfetch_key_state *state, bool json) {
     puts(json ? "}" : "");
 }
 
+void print_origin(const xfetch_origin_state *state, bool json) {
+    printf(json ? "{\"%s\":" : "%-14s", "origin");
+    print_bytes(state->name, strlen(state->name), json);
+    print_string("state", state->dead ? "dead" : state->limit > 0 ? "limited" : "dormant", json);
+    print_number("limit", state->limit, json);
+    print_number("running", state->running, json);
+    print_number("usual_ms", state->usual_ms, json);
+    print_number("wait_ms", state->wait_ms, json);
+    if (state->pause_ms > 0) {
+        print_number("pause_ms", state->pause_ms, json);
+        print_name("error", json);
+        printf("%d", state->error);
+        print_string("message", state->message, json);
+    }
+    puts(json ? "}" : "\n");
+}
+
 /* ---- Tables ---- */
 
 void print_heading(void) {

@@ -210,9 +210,13 @@ static bool count_overrun(xf_request *leader, uint64_t now_ns) {
     XF_COUNT(xf_env_of(leader->engine), overruns);
     uint64_t job_ns = xf_span(leader->job_began.steady_ns, now_ns);
     if (leader->reports)
-        xf_limits_note(&leader->engine->limits, &leader->caller->turn, leader->policy->origin,
-                       XF_FAILED, job_ns, 1,
-                       (xf_time){now_ns, leader->job_began.record_ns + job_ns});
+        xf_limits_note(&leader->engine->limits, &leader->caller->turn,
+                       &(xf_news){leader->policy->origin,
+                                  leader->op.access.key.hash,
+                                  XF_FAILED,
+                                  job_ns,
+                                  1,
+                                  {now_ns, leader->job_began.record_ns + job_ns}});
     return true;
 }
 

@@ -132,10 +132,11 @@ void xf_report_job(xf_request *request) {
     unsigned count = xf_limits_sample(
         &engine->limits, request->job_ns,
         atomic_load_explicit(&engine->lane[request->lane].recomputes, memory_order_relaxed));
-    if (count > 0 && (status == XFETCH_OK || failed) && !request->outcome.late)
-        xf_limits_note(&engine->limits, &request->caller->turn, request->policy->origin,
-                       !failed                               ? XF_SUCCEEDED
-                       : request->op.grant.failure.count > 0 ? XF_FAILED_AGAIN
-                                                             : XF_FAILED,
-                       request->job_ns, count, request->now);
+    if (count == 0 || (status != XFETCH_OK && !failed) || request->outcome.late)
+        return;
+    xf_ending failure = request->op.grant.failure.count > 0 ? XF_FAILED_AGAIN : XF_FAILED;
+    xf_limits_note(&engine->limits, &request->caller->turn,
+                   &(xf_news){request->policy->origin, request->op.access.key.hash,
+                              failed ? failure : XF_SUCCEEDED, request->job_ns, count,
+                              request->now});
 }

@@ -236,10 +236,21 @@ static void learn_alone(xf_origin *origin, xf_time now) {
     origin->report = (xf_report){0};
 }
 
+/* A key's failures are not on record when it overruns, or when its policy has no backoff. */
+static bool has_just_harmed(xf_origin *origin, uint32_t key) {
+    for (size_t i = 0; i < XF_HARMFUL_KEYS; i++)
+        if (origin->harmful_keys[i] == key)
+            return true;
+    origin->harmful_keys[origin->harms++ % XF_HARMFUL_KEYS] = key;
+    return false;
+}
+
 /* One slow failure is enough to begin reporting, so that many workers that each time out once
  * engage the limit together. None of them starts another callback before it has heard the state. */
-static void note(xf_origin *origin, const xf_turn *turn, xf_ending ending, float ms, unsigned count,
-                 xf_time now) {
+static void note(xf_origin *origin, const xf_turn *turn, const xf_news *news) {
+    xf_time now = news->now;
+    xf_ending ending = news->ending;
+    float ms = (float)news->job_ns / XF_MS;
     bool harm = ending != XF_SUCCEEDED && xf_rule_is_harm(&origin->rule, ms);
     if (harm && !origin->awake) {
         if (!has_timer(origin->origins))
@@ -251,8 +262,11 @@ static void note(xf_origin *origin, const xf_turn *turn, xf_ending ending, float
     }
     if (harm)
         origin->wary_until_ns = xf_after_ms(now.steady_ns, XF_WARY_MS);
+    if (harm && has_just_harmed(origin, (uint32_t)news->key_hash))
+        ending = XF_FAILED_AGAIN;
     if (turn->state != XF_TURN_HUNG || ending == XF_SUCCEEDED)
-        xf_report_ending(&origin->report, &origin->rule, ending, turn->limited, ms, (float)count);
+        xf_report_ending(&origin->report, &origin->rule, ending, turn->limited, ms,
+                         (float)news->count);
     if (origin->awake || (origin->origins->shared && xf_rule_is_suspect(&origin->rule, ms))) {
         origin->news = true;
         xf_origin_advance(origin, now.steady_ns);
@@ -261,13 +275,12 @@ static void note(xf_origin *origin, const xf_turn *turn, xf_ending ending, float
         learn_alone(origin, now);
 }
 
-void xf_limits_note(xf_limits *limits, const xf_turn *turn, const char *name, xf_ending ending,
-                    uint64_t job_ns, unsigned count, xf_time now) {
+void xf_limits_note(xf_limits *limits, const xf_turn *turn, const xf_news *news) {
     if (turn->nested || !limits->env->config.adaptive_limit)
         return;
     xf_monitor_lock(&limits->monitor);
-    xf_origin *origin = xf_origin_find(limits, name, true, now.steady_ns);
+    xf_origin *origin = xf_origin_find(limits, news->origin, true, news->now.steady_ns);
     if (origin)
-        note(origin, turn, ending, (float)job_ns / XF_MS, count, now);
+        note(origin, turn, news);
     xf_monitor_unlock(&limits->monitor);
 }

@@ -78,10 +78,19 @@ enum {
     XF_QUICK_SAMPLE = 64
 };
 
-/* How a callback ended, before its turn is dropped. `count` is how many it stands for. A nested one
+/* How a callback ended. */
+typedef struct xf_news {
+    const char *origin;
+    uint64_t key_hash;
+    xf_ending ending;
+    uint64_t job_ns;
+    unsigned count; /* of callbacks that it stands for */
+    xf_time now;
+} xf_news;
+
+/* For a turn that has yet to be dropped. A nested callback
  * is left out, since its time is part of its parent's. */
-void xf_limits_note(xf_limits *limits, const xf_turn *turn, const char *name, xf_ending ending,
-                    uint64_t job_ns, unsigned count, xf_time now);
+void xf_limits_note(xf_limits *limits, const xf_turn *turn, const xf_news *news);
 
 /* That count, or 0. While all is dormant, quick callbacks are sampled by their `number`. */
 static XF_ALWAYS_INLINE unsigned xf_limits_sample(xf_limits *limits, uint64_t job_ns,

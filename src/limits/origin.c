@@ -244,7 +244,8 @@ static void spend(xf_origin *origin, xf_place *place) {
     xf_list_append(&origin->origins->returning, &place->returning);
 }
 
-/* While others wait, a process that has had its slice waits for its next try as they do. */
+/* A place is passed on only for a slice of time, since a flush may have taken it. While others
+ * wait, a process that has had its slice then waits for its next try as they do. */
 void xf_turn_yield_place(xf_turn *turn, uint64_t now_ns) {
     xf_origin *origin = turn->origin;
     xf_place *place = turn->place;
@@ -255,8 +256,7 @@ void xf_turn_yield_place(xf_turn *turn, uint64_t now_ns) {
     origin->news = true;
     bool others_wait = now_ns < origin->others_wait_until_ns;
     if (origin->in_line > 0 && place->number - origin->number < xf_fleet_limit(origin) &&
-        !xf_is_dead(origin) &&
-        (!others_wait || now_ns < xf_after_ms(place->taken_ns, XF_SLICE_MS))) {
+        !xf_is_dead(origin) && now_ns < xf_after_ms(place->taken_ns, XF_SLICE_MS)) {
         xf_list_append(&origin->spare, &place->link);
         return;
     }

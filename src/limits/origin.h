@@ -11,6 +11,10 @@
 #include "limits/rule.h"
 #include "store/leases.h"
 
+enum {
+    XF_HARMFUL_KEYS = 8
+};
+
 typedef enum xf_turn_state {
     XF_TURN_NONE,
     XF_TURN_PERMITTED, /* it may acquire its key, and must then ask again */
@@ -91,7 +95,8 @@ typedef struct xf_origin {
     bool sharing; /* a merge is under way */
     bool unsure; /* its copy may be too old to act on, so nobody gets a turn until the next merge */
     bool news;   /* there is a reason for a merge */
-    unsigned conflicts;
+    unsigned conflicts, harms;
+    uint32_t harmful_keys[XF_HARMFUL_KEYS]; /* the hashes of the last few that failed slowly */
     xf_phase logged_phase;
     uint64_t shared_ns, share_ns, wary_until_ns;
 

@@ -240,9 +240,8 @@ static void nested_gets_pass_the_limit(fixture *f) {
 }
 
 static void assert_dormant(fixture *f) {
-    run_together(f, &f->cache, 1, CROWD, 0, 0);
-    nap_ms(150); /* for a merge that is due */
-    run_together(f, &f->cache, 1, CROWD, 0, 0);
+    nap_ms(300); /* for a merge that is due */
+    assert_int_equal(state_of(f->cache).limit, 0);
 }
 
 static void slow_successes_and_quick_failures_engage_nothing(fixture *f) {
@@ -265,6 +264,21 @@ static void batch_that_fails_slowly_counts_once(fixture *f) {
     for (size_t i = 0; i < COUNT(items); i++)
         assert_origin_failed(answer_of(items[i].status, &items[i].value));
     f->origin.takes_ms = 0;
+    assert_dormant(f);
+}
+
+static void one_key_that_keeps_failing_slowly_engages_nothing(fixture *f) {
+    caller *callers[CROWD];
+    f->policy.strategy = XFETCH_EARLY;
+    origin_hold(&f->origin, EVERY_CALL);
+    for (size_t i = 0; i < CROWD; i++)
+        callers[i] = start_get(f, "k");
+    AWAIT(f->origin.running == CROWD);
+    advance_ms(f, SLOW_MS);
+    f->origin.error = ORIGIN_ERROR;
+    origin_let_go(&f->origin, EVERY_CALL);
+    for (size_t i = 0; i < CROWD; i++)
+        assert_origin_failed(finish(callers[i]));
     assert_dormant(f);
 }
 
@@ -325,6 +339,7 @@ int main(int argc, char **argv) {
         ON(ANY, nested_gets_pass_the_limit),
         ON(ANY, slow_successes_and_quick_failures_engage_nothing),
         ON(ANY, batch_that_fails_slowly_counts_once),
+        ON(ANY, one_key_that_keeps_failing_slowly_engages_nothing),
         ON(ANY, overruns_engage_it),
         ON(SHARED, adaptive_limit_0_ignores_harm_and_the_fleets_state),
         ON(ANY, dormant_limit_sends_and_allocates_nothing),

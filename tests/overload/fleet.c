@@ -298,8 +298,8 @@ static flight *next_to_run(process *p) {
 
 static void use_place(process *p, int place, double taken) {
     bool others_wait = w.now < p->others_wait_until;
-    bool may_keep = (unsigned)place < limit_of(p) && p->rule.phase != XF_DEAD &&
-                    (!others_wait || w.now < taken + XF_SLICE_MS);
+    bool may_keep =
+        (unsigned)place < limit_of(p) && p->rule.phase != XF_DEAD && w.now < taken + XF_SLICE_MS;
     flight *next = may_keep || taken == w.now ? next_to_run(p) : NULL;
     if (next) {
         next->place = place;
