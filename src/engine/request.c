@@ -221,15 +221,20 @@ xfetch_status xf_request_set_value(xf_request *request, const void *data, size_t
 
 /* A backend may keep a record for longer than it was asked to, but the callback must not depend on
  * which backend that is. */
+bool xf_has_previous(const xf_request *request) {
+    return is_of_use(&request->op.read.view, request->now.record_ns);
+}
+
 void xf_request_begin_job(xf_request *request) {
-    const xf_view *old = &request->op.read.view;
+    xf_grant *grant = &request->op.grant;
     xfetch_job *job = &request->job;
     request->job_began = request->now;
+    grant->began_ns = request->now.record_ns;
     job->deadline_ns = xf_after_ms(request->now.steady_ns, request->policy->recompute_ms);
     job->message[0] = 0;
-    request->op.grant.failure.final = false;
-    if (is_of_use(old, request->now.record_ns))
-        job->previous = old;
+    grant->failure.final = false;
+    if (xf_has_previous(request) && (!grant->reread_failed || grant->token == XF_TOKEN_OUTAGE))
+        job->previous = &request->op.read.view;
 }
 
 /* A backend's clock may be corrected at any time, so it times a job only where a test drives it. */

@@ -256,6 +256,9 @@ void xf_request_decode(xf_request *request, xf_time now);
 /* Destroys the object that a job owns, if it has one. */
 void xf_job_drop_object(xfetch_job *job);
 
+/* Whether the record that it has read would be its job's previous value. */
+bool xf_has_previous(const xf_request *request);
+
 /* For the step that returns XF_RUN: readies `job`. */
 void xf_request_begin_job(xf_request *request);
 

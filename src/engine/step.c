@@ -37,8 +37,7 @@
 #include "engine/polls.h"
 
 enum {
-    LEAST_QUEUEING_MS = 2000, /* that a request gets in the backend's client, whatever wait_ms is */
-    PATIENCE_MS = 500,        /* for a lease that keeps changing hands */
+    PATIENCE_MS = 500, /* for a lease that keeps changing hands */
     /* A get that waits for the fleet's limit reads its key at half the time waited, within these.
      */
     REREAD_MIN_MS = 20,
@@ -62,7 +61,7 @@ static xf_action ask_store(xf_request *request, xf_state state, xf_action action
     xf_access *access = &request->op.access;
     uint64_t left_ms = xf_span(xf_waited_ms(request), request->policy->wait_ms);
     access->cancelled = action == XF_READ || action == XF_ACQUIRE ? &request->cancelled : NULL;
-    access->give_up_ns = xf_after_ms(request->now.steady_ns, xf_max(left_ms, LEAST_QUEUEING_MS));
+    access->give_up_ns = xf_after_ms(request->now.steady_ns, xf_max(left_ms, XF_LEAST_QUEUEING_MS));
     return ask(request, state, action);
 }
 
@@ -354,7 +353,7 @@ static xf_action acquire(xf_request *request) {
      * recompute without a token would spend a scarce place on a result that is not stored. */
     grant->impatient = grant->waited && !wish.scarce &&
                        xf_waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
-    grant->rereads = policy->keep_ms > 0 && request->op.read.view.header;
+    grant->rereads = xf_has_previous(request);
     grant->hold_ms = xf_hold_ms(policy);
     request->look_again = false;
     request->flight.sent = next_in_sequence(request);
@@ -484,12 +483,11 @@ static xf_action serve_and_refresh_later(xf_request *request) {
     return xf_finish_with_read(request);
 }
 
-/* Whether its recomputes are for another request to do. One that is nested has its parent's turn,
- * which a worker would not. */
+/* Whether its recomputes are for another request to do. One that is made from a callback has that
+ * one's turn and its rules for nested gets, which a worker would not. */
 static bool detaches(const xf_request *request) {
     return request->policy->strategy & XFETCH_DETACH && !request->detached &&
-           !is_optional(request) && request->caller->kind != XF_ON_WORKER &&
-           !request->caller->turn.nested;
+           !is_optional(request) && request->caller->kind != XF_ON_WORKER && !request->needs_fresh;
 }
 
 static xf_action detach(xf_request *request) {

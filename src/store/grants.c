@@ -36,6 +36,12 @@ static bool must_reread(const xf_grant *grant) {
     return grant->waited || grant->rereads || grant->read->from_copy;
 }
 
+static void adopt_reread(xf_grant *grant) {
+    grant->reread_failed = !xf_was_read(grant->access->status);
+    if (!grant->reread_failed)
+        xf_adopt_fetched(grant->read);
+}
+
 /* ---- Failures ---- */
 
 bool xf_is_backing_off(xf_grant *grant, xf_time now) {
@@ -120,8 +126,7 @@ static xf_answer judge_recheck(xf_grant *grant, uint64_t now_ns) {
     const xf_view *fetched = &grant->access->fetched;
     bool found = !grant->force && xf_view_left_ns(fetched, now_ns) > 0 &&
                  xf_view_stamp(fetched) != grant->read->seen_stamp;
-    if (xf_was_read(grant->access->status))
-        xf_adopt_fetched(grant->read);
+    adopt_reread(grant);
     return found                                            ? XF_FOUND
            : grant->shared && grant->failure.backoff_ms > 0 ? XF_BACKOFF
                                                             : XF_GRANTED;
@@ -205,10 +210,10 @@ static bool hold_lease(xf_grant *grant) {
     XF_BEGIN(&grant->access->runner);
     grant->failure.count = xf_reply(grant->access)->lease.failures & XF_MOST_FAILURES;
     xf_renewal_start(&grant->lease);
-    if (must_reread(grant))
+    if (must_reread(grant)) {
         XF_AWAIT(xf_fetch_checked(grant->read));
-    if (must_reread(grant) && xf_was_read(grant->access->status))
-        xf_adopt_fetched(grant->read);
+        adopt_reread(grant);
+    }
     if (!goes_by_marker(grant))
         return give(grant, XF_TOKEN_LEASE);
     xf_renewal_stop(&grant->lease);
@@ -582,13 +587,16 @@ static bool weigh_tags(xf_grant *grant) {
     XF_END;
 }
 
-/* The record may be newer than the one that was read, so it looks again. Nothing has revoked the
- * token afterwards, so the failure can still be committed before any waiter takes over. */
+/* The key may have a newer record than the one that was read, so it looks again. One that was
+ * written during the callback stays, since the failure does not speak for it. The removal leaves
+ * the token, so the failure can still be committed before any waiter takes over. */
 static bool remove_old_value(xf_grant *grant) {
     xf_write *write = &grant->read->write;
     XF_BEGIN(&grant->access->runner);
     XF_AWAIT(xf_fetch(grant->access));
-    write->id = grant->access->fetched.header ? grant->access->fetched_id : grant->read->seen_id;
+    const void *latest = grant->access->fetched.header;
+    write->id = latest && xf_record_written_ns(latest) < grant->began_ns ? xf_record_id(latest)
+                                                                         : grant->read->seen_id;
     write->mutation = XF_MUTATE_REMOVE_IF;
     xf_view_drop(&grant->access->fetched);
     XF_AWAIT(xf_mutate(write));

@@ -46,15 +46,17 @@ typedef struct xf_grant {
     /* The owner's arguments to a commit. */
     xfetch_commit commit;
     bool late; /* the lease may have run out, and a failure should be recorded all the same */
+    uint64_t began_ns; /* when the callback did, on the records' clock */
     xf_view result;
     xf_tag_set *tags;
 
     /* Outcomes, besides the access's status. */
     xf_answer answer;
     xf_token token;
-    bool watched; /* with XF_HELD: the backend will send word when the lease is free */
-    bool held;    /* a commit found its token intact */
-    bool doubted; /* and yet its tags do not vouch for the result as of the commit */
+    bool watched;       /* with XF_HELD: the backend will send word when the lease is free */
+    bool reread_failed; /* so the latest record may have been invalidated before the grant */
+    bool held;          /* a commit found its token intact */
+    bool doubted;       /* and yet its tags do not vouch for the result as of the commit */
 
     uint64_t holder;    /* the rival that the last acquire met */
     unsigned handovers; /* how often that rival has changed */

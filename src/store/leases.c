@@ -14,6 +14,7 @@ typedef struct xf_renewal {
     xf_leases *leases;
     xf_lease *lease; /* NULL once the holder has stopped */
     uint64_t sent_ns;
+    bool found_lapse;
 } xf_renewal;
 
 void xf_leases_init(xf_leases *leases, xf_records *records) {
@@ -45,13 +46,23 @@ static uint64_t end_ns(const xf_lease *lease) {
     return xf_after_ms(lease->sent_ns, lease->lease_ms);
 }
 
-void xf_note_lost_lease(xf_lease *lease, uint64_t now_ns) {
+/* Whether a lease that is lost has run out, as opposed to being revoked. It says so only once. */
+static bool has_lapsed(xf_lease *lease, uint64_t now_ns) {
     if (lease->until_ns == 0 || lease->lapsed || now_ns < end_ns(lease) ||
         end_ns(lease) >= lease->until_ns)
-        return;
+        return false;
     lease->lapsed = true;
-    XF_REPORT(lease->leases->records->env, leases_lost, lease->access->key,
+    return true;
+}
+
+static void report_lapse(const xf_access *access) {
+    XF_REPORT(access->records->env, leases_lost, access->key,
               "its lease ran out before it could be renewed, so the result is not stored");
+}
+
+void xf_note_lost_lease(xf_lease *lease, uint64_t now_ns) {
+    if (has_lapsed(lease, now_ns))
+        report_lapse(lease->access);
 }
 
 /* Does nothing when the lease already reaches its end. */
@@ -65,7 +76,7 @@ static void tell_holder(xf_renewal *renewal, xf_lease *lease) {
     xfetch_lease_answer answer = xf_reply(&renewal->access)->lease.answer;
     lease->renewal = NULL;
     if (answer == XFETCH_LEASE_LOST) {
-        xf_note_lost_lease(lease, xf_access_now(&renewal->access).steady_ns);
+        renewal->found_lapse = has_lapsed(lease, xf_access_now(&renewal->access).steady_ns);
         if (lease->lost)
             lease->lost(lease);
         return;
@@ -87,6 +98,8 @@ static bool renew(xf_runner *runner) {
     if (renewal->lease)
         tell_holder(renewal, renewal->lease);
     pthread_mutex_unlock(&renewal->leases->mutex);
+    if (renewal->found_lapse)
+        report_lapse(&renewal->access);
     XF_END;
 }
 

@@ -88,6 +88,10 @@ enum {
     FLAGS = READS_FAIL | WRITES_FAIL
 };
 
+enum {
+    HEARD_STEP_MS = 100 /* so that threads seldom write to the same cache line */
+};
+
 static _Atomic uint64_t *word_of(xf_records *records, unsigned server) {
     return &records->servers[server % XF_OUTAGE_SERVERS];
 }
@@ -116,6 +120,15 @@ static void note_answer(xf_access *access) {
     while (word & (needed_room ? FLAGS : READS_FAIL) &&
            !atomic_compare_exchange_weak(at, &word, epoch_of(word) + 1))
         continue;
+    _Atomic uint64_t *heard_ns = &access->records->heard_ns[access->server % XF_OUTAGE_SERVERS];
+    uint64_t now_ns = xf_access_now(access).steady_ns;
+    if (now_ns > xf_after_ms(atomic_load(heard_ns), HEARD_STEP_MS))
+        atomic_store(heard_ns, now_ns);
+}
+
+static bool is_silent(const xf_access *access) {
+    uint64_t heard_ns = atomic_load(&access->records->heard_ns[access->server % XF_OUTAGE_SERVERS]);
+    return xf_access_now(access).steady_ns >= xf_after_ms(heard_ns, XF_LEAST_QUEUEING_MS);
 }
 
 /* ---- Single requests ---- */
@@ -165,6 +178,8 @@ xfetch_status xf_tally(xf_access *access, xfetch_status status) {
         XF_REPORT(env, too_large, access->key, "the value is too large for the backend");
         return status;
     }
+    if (atomic_load(&access->gave_up) && is_silent(access)) /* That is an outage. */
+        atomic_store(&access->gave_up, false);
     bool wanted = !xf_reply(access)->wanted ||
                   (!atomic_load(access->cancelled) && !atomic_load(&access->gave_up));
     if (wanted && !access->quiet)

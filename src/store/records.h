@@ -7,7 +7,8 @@
 #include "store/busy.h"
 
 enum {
-    XF_OUTAGE_SERVERS = 128 /* beyond that they share epochs */
+    XF_OUTAGE_SERVERS = 128,    /* beyond that they share epochs */
+    XF_LEAST_QUEUEING_MS = 2000 /* before a request may be given up for time */
 };
 
 typedef struct xf_records {
@@ -18,6 +19,7 @@ typedef struct xf_records {
     /* Each server has an epoch, which moves on when it answers after a failure. One that is full or
      * read-only answers reads, so only a write ends its outage. */
     _Atomic uint64_t servers[XF_OUTAGE_SERVERS];
+    _Atomic uint64_t heard_ns[XF_OUTAGE_SERVERS]; /* about when each last answered */
 
     xf_monitor monitor; /* guards the count; taken after any other lock */
     size_t detached;    /* accesses that no caller waits for */
@@ -40,7 +42,7 @@ typedef struct xf_access {
     bool quiet;     /* its failures are not counted */
     bool insistent; /* see xfetch_operation */
 
-    atomic_bool gave_up;
+    atomic_bool gave_up; /* on a server that is answering, but has too much to do */
     xfetch_status status;
     xf_view fetched;      /* what a read has found. Whoever asked for it moves it or drops it. */
     uint64_t fetched_id;  /* of that, whether or not it was sound */

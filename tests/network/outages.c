@@ -104,6 +104,21 @@ static void a_server_that_stays_down_delays_no_removal_on_another(server_kind ki
     scene_end(&s);
 }
 
+/* A get gives up on a server that is busy. One that is silent is down, whatever its timeout is. */
+static void a_get_with_little_time_recomputes_when_the_server_is_silent(server_kind kind) {
+    farm f = farm_start(kind, 1, NULL);
+    f.timeout_ms = 4000;
+    proxy_stall(f.proxies[0], PROXY_ALL);
+    xfetch_cache *cache = farm_open(&f);
+    xfetch_policy policy = lasting_policy();
+    policy.wait_ms = 1;
+    atomic_size_t computed = 0;
+    assert_int_equal(get_range(cache, 0, 1, &policy, compute_many, &computed), 1);
+    assert_int_equal(computed, 1);
+    xfetch_close(cache);
+    farm_stop(&f);
+}
+
 static int compute_at_the_end(xfetch_job *job, void *arg) {
     crowd *c = arg;
     atomic_size_t computed = 0;
@@ -143,6 +158,7 @@ int main(int argc, char **argv) {
     const trial trials[] = {FOR_BOTH(failed_writes_are_made_good_when_the_server_returns),
                             FOR_BOTH(so_is_an_invalidation_that_timed_out),
                             FOR_BOTH(a_dead_server_does_not_lift_the_fleets_limit),
+                            FOR_BOTH(a_get_with_little_time_recomputes_when_the_server_is_silent),
                             FOR_BOTH(close_tries_once_more_although_the_breaker_is_open),
                             FOR_BOTH(a_server_that_stays_down_delays_no_removal_on_another)};
     return run_side_by_side(trials, COUNT(trials), argc > 1 ? argv[1] : NULL);

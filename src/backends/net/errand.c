@@ -26,7 +26,7 @@ bool xf_errand_begin(xf_errand errand) {
             slow_begun_ns = xf_now_ns();
         own[errand]++;
         inside[errand]++;
-        if (!closed || forking)
+        if (!closed || forking || own[XF_ERRAND_SLOW] + own[XF_ERRAND_TLS] > 1)
             break;
         xf_errand_end(errand);
         pthread_mutex_lock(&mutex);
