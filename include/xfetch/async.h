@@ -32,10 +32,10 @@ typedef struct xfetch_call xfetch_call;
  * xfetch_async_finish() exactly once, even if the get was cancelled or the handle closed meanwhile.
  * It may finish the job before it returns.
  *
- * Gets that it submits before it returns are part of its recompute. However many there are,
- * they do not count again towards `max_recomputes`. A get for the job's own key, or for the key of
- * a job that it is nested in, is refused with ::XFETCH_CYCLE. So are the gets that those gets'
- * `done` callbacks submit before the job is finished.
+ * Gets that it submits before it returns, to any handle, are nested in its recompute. So are the
+ * gets that their `done` callbacks submit before the job is finished. However many there are, they
+ * do not count again towards `max_recomputes`. One for the job's own key, or for the key of a job
+ * that it is nested in, is refused with ::XFETCH_CYCLE.
  */
 typedef void xfetch_start_fn(xfetch_job *job, void *arg);
 
@@ -77,8 +77,9 @@ XFETCH_API void xfetch_async_dispatch(xfetch_async *async);
  * `*call` set to NULL, unless 16 such calls are already nested. Every other callback comes from
  * xfetch_async_dispatch(). `call` may be NULL.
  *
- * With ::XFETCH_BACKGROUND, `start` may be called after `done`. It gets what `retain` returned.
- * Without that hook it gets `arg` itself, even if `done` has freed it.
+ * With ::XFETCH_BACKGROUND or ::XFETCH_DETACH, `start` may be called after `done`, even if the call
+ * was cancelled. It gets what `retain` returned. Without that hook it gets `arg` itself, even if
+ * `done` has freed it.
  */
 XFETCH_API xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_size,
                                           const xfetch_policy *policy, xfetch_start_fn *start,

@@ -330,7 +330,8 @@ static bool tend_job(xfetch_call *call) {
     xf_monitor_unlock(&async->monitor);
     if (finished) {
         xf_driver_end_jobs(&call->driver, 0);
-        call->in_job = call->finished = false; /* A batch may have more jobs later. */
+        call->in_job = false; /* A batch may have more jobs later. */
+        call->finished = false;
     } else if (!call->in_job || async->closing) {
         xf_driver_drop_jobs(&call->driver);
     } else {

@@ -598,6 +598,7 @@ static bool remove_old_value(xf_grant *grant) {
     write->id = latest && xf_record_written_ns(latest) < grant->began_ns ? xf_record_id(latest)
                                                                          : grant->read->seen_id;
     write->mutation = XF_MUTATE_REMOVE_IF;
+    xf_kept_drop_result(kept_of(grant), grant->access->key);
     xf_view_drop(&grant->access->fetched);
     XF_AWAIT(xf_mutate(write));
     grant->late |= grant->access->records->backend->last_kind < XFETCH_OP_REMOVE_IF;

@@ -231,7 +231,8 @@ bool xf_mutate(xf_write *write) {
         xf_kept_note_tag(kept, hash);
     } else {
         xf_kept_drop_copy(kept, access->key);
-        xf_kept_drop_result(kept, access->key);
+        if (write->mutation != XF_MUTATE_REMOVE_IF || !xf_has_other_result(kept, access, write->id))
+            xf_kept_drop_result(kept, access->key);
         if (write->mutation != XF_MUTATE_EXPIRE)
             xf_kept_drop_object(kept, access->key);
     }
