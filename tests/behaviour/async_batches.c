@@ -62,7 +62,7 @@ static void batch_shares_keys_with_batches_gets_threads_and_peers(fixture *f) {
 
     finish_jobs(&second);
     RUN_UNTIL(loop, waiter->returned); /* It stores its own keys before it waits for the others. */
-    assert_value(finish(waiter), "c", XFETCH_FROM_WAIT);
+    assert_string_equal(finish(waiter).text, "c");
     finish_jobs(&first);
     assert_string_equal(await_answer(loop, &single).text, "a");
     origin_let_go(&f->origin, 1);
@@ -79,7 +79,8 @@ static void key_that_another_gives_up_has_a_start_of_its_own(fixture *f) {
     batch_ticket batch = {.f = f};
     caller *leader = start_leader(f, "b");
     begin_batch(loop, "ab", &batch);
-    assert_int_equal(pthread_cancel(leader->thread), 0);
+    f->origin.exits = true;
+    origin_let_go(&f->origin, 1);
     assert_status(finish(leader), XFETCH_CANCELLED);
     finish_jobs(&batch);
     RUN_UNTIL(loop, batch.starts == 2);

@@ -170,7 +170,7 @@ static void chained_async_gets_are_nested_under_any_config_and_on_any_handle(fix
     f->policy.wait_ms = 0;
     f->origin.script = build_from_key;
     for (unsigned round = 0; round < 8; round++) {
-        f->config.tags = round & 1;
+        f->config.tags = round % 2 == 1;
         f->config.near_ms = round & 2 ? TTL_MS : 0;
         reopen(f);
         pages = f->cache;

@@ -188,6 +188,7 @@ static void full_queue_refuses_and_close_answers_those_who_wait(fixture *f) {
     assert_int_equal(f->origin.calls, 1);
 }
 
+/* The sanitizers give false reports after pthread_cancel. */
 static void caller_that_is_cancelled_leaves_the_work_running(fixture *f) {
     detach(f, XFETCH_FOREVER);
     caller *cancelled = start_leader(f, "k");
@@ -204,6 +205,49 @@ static void callback_that_ends_its_thread_is_run_again(fixture *f) {
     assert_value(get(f, "k"), "v2", XFETCH_FROM_WAIT);
 }
 
+static xfetch_cache *inner_cache;
+
+static int get_inner_key(xfetch_job *job, void *arg) {
+    const fixture *f = arg;
+    origin inner = {.clock = f->origin.clock};
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    policy.strategy |= XFETCH_DETACH;
+    (void)job;
+    return get_from(inner_cache, "inner", &policy, &inner).source != XFETCH_FROM_RECOMPUTE;
+}
+
+static void flag_is_ignored_inside_a_callback_of_any_cache(fixture *f) {
+    f->config.workers = f->config.max_recomputes = 1;
+    reopen(f);
+    detach(f, PATIENCE_MS);
+    f->origin.script = get_inner_key;
+    inner_cache = f->cache;
+    assert_status(get(f, "same"), XFETCH_OK);
+    assert_ok(xfetch_open(NULL, &inner_cache, NULL));
+    assert_status(get(f, "other"), XFETCH_OK);
+    xfetch_close(inner_cache);
+}
+
+static void get_without_a_lock_waits_for_the_work_that_is_running(fixture *f) {
+    f->policy.strategy = XFETCH_EARLY;
+    detach(f, PATIENCE_MS);
+    caller *first = start_leader(f, "k");
+    detach(f, 20);
+    assert_status(get(f, "k"), XFETCH_TIMEOUT);
+    assert_int_equal(f->origin.retained, 1);
+    origin_let_go(&f->origin, 1);
+    assert_value(finish(first), "v1", XFETCH_FROM_WAIT);
+}
+
+static void refresh_of_a_key_that_is_backing_off_has_that_failure(fixture *f) {
+    f->policy.backoff_ms = 10 * PATIENCE_MS;
+    f->origin.error = ORIGIN_ERROR;
+    assert_origin_failed(get(f, "k"));
+    detach(f, PATIENCE_MS);
+    assert_int_equal(refresh(f, "k"), XFETCH_RECOMPUTE_FAILED);
+    assert_int_equal(f->origin.retained, 1);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         IN_EACH_WAY(ANY, caller_waits_for_the_result_or_the_failure_as_any_waiter_does),
@@ -217,8 +261,11 @@ int main(int argc, char **argv) {
         ON(ANY, loop_that_closes_hands_its_detached_keys_on),
         ON(ANY, refresh_waits_for_its_work_until_the_deadline),
         ON(ANY, full_queue_refuses_and_close_answers_those_who_wait),
-        ON(ANY, caller_that_is_cancelled_leaves_the_work_running),
+        ON(SANITIZED ? 0 : ANY, caller_that_is_cancelled_leaves_the_work_running),
         ON(ANY, callback_that_ends_its_thread_is_run_again),
+        ON(ANY, flag_is_ignored_inside_a_callback_of_any_cache),
+        ON(ANY, get_without_a_lock_waits_for_the_work_that_is_running),
+        ON(ANY, refresh_of_a_key_that_is_backing_off_has_that_failure),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

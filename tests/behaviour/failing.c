@@ -315,6 +315,26 @@ static void one_key_of_a_batch_fails_with_its_own_message(fixture *f) {
     }
 }
 
+static void final_failure_leaves_a_value_that_was_set_during_its_callback(fixture *f) {
+    xfetch_cache *peer = peer_or_self(f);
+    leave_an_old_value(f);
+    fail_with(f, XFETCH_FAIL_FINAL, LONG_MS, NULL);
+    caller *leader = start_leader(f, "k");
+    assert_ok(xfetch_set(peer, "k", 1, NULL, "new", 3));
+    origin_let_go(&f->origin, 1);
+    assert_origin_failed(finish(leader));
+    assert_true(holds(f, "k", "new"));
+
+    advance_ms(f, TTL_MS);
+    leave_an_old_value(f);
+    leader = start_leader(f, "k");
+    assert_ok(xfetch_expire(peer, "k", 1)); /* which takes the token too, and leaves the value */
+    origin_let_go(&f->origin, 2);
+    assert_origin_failed(finish(leader));
+    said.flags = 0;
+    assert_origin_failed(get(f, "k"));
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         IN_EACH_WAY(ANY, pause_lasts_as_long_as_the_callback_says_in_every_cache),
@@ -333,6 +353,7 @@ int main(int argc, char **argv) {
         ON(ANY, long_message_is_cut_at_the_end_of_a_character),
         ON(ANY, message_outlives_the_cache_and_the_callbacks_buffer),
         ON(ANY, one_key_of_a_batch_fails_with_its_own_message),
+        ON(ANY, final_failure_leaves_a_value_that_was_set_during_its_callback),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

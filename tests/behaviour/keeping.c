@@ -73,6 +73,41 @@ static void expired_value_is_the_previous_one_and_an_invalidated_one_is_not(fixt
     assert_int_equal(xfetch_job_keep(NULL), XFETCH_INVALID);
 }
 
+/* The get has read the old value, and the invalidation comes before it takes the key. */
+static void value_that_is_invalidated_after_the_read_is_not_renewed(fixture *f) {
+    xfetch_cache *peer = peer_or_self(f);
+    f->origin.script = keep_previous;
+    for (unsigned round = 0; round < 4; round++) {
+        f->policy.strategy = round & 1 ? XFETCH_EARLY : XFETCH_LOCK;
+        *(round & 2 ? &f->policy.keep_ms : &f->policy.stale_if_error_ms) = KEEP_MS + round;
+        set(f, "k", "old");
+        advance_ms(f, TTL_MS);
+        latch_arm(&f->tap.after_read);
+        caller *slow = start_get(f, "k");
+        latch_await_arrival(&f->tap.after_read);
+        assert_ok(xfetch_invalidate(round & 1 ? f->cache : peer, "k", 1));
+        latch_open(&f->tap.after_read);
+        assert_recomputed(finish(slow));
+        assert_false(holds(f, "k", "old"));
+    }
+}
+
+/* The waiter's get begins after the invalidation, and before the leader's callback. */
+static void value_that_is_invalidated_after_the_read_reaches_no_later_waiter(fixture *f) {
+    f->origin.script = keep_previous;
+    f->policy.stale_if_error_ms = KEEP_MS;
+    set(f, "k", "old");
+    advance_ms(f, TTL_MS);
+    latch_arm(&f->tap.before_acquire);
+    caller *leader = start_get(f, "k");
+    latch_await_arrival(&f->tap.before_acquire);
+    assert_ok(xfetch_invalidate(open_peer(f), "k", 1));
+    caller *waiter = start_waiter(f, "k");
+    latch_open(&f->tap.before_acquire);
+    assert_recomputed(finish(leader));
+    assert_int_equal(finish(waiter).text[0], 'v');
+}
+
 /* The second cache has no `config.tags`, so that it could not name them again. */
 static void renewed_value_keeps_its_tags_however_it_expired(fixture *f) {
     for (unsigned round = 0; round < 6; round++) {
@@ -99,7 +134,7 @@ static void write_of_a_tag_reaches_a_renewal_that_is_running(fixture *f) {
     void (*const writes[])(xfetch_cache *, const char *) = {invalidate_tag, expire_tag};
     for (unsigned round = 0; round < 8; round++) {
         reopen_with_tags(f);
-        f->config.tags = round & 1;
+        f->config.tags = round % 2 == 1;
         xfetch_cache *renewer = peer_or_self(f);
         f->policy.keep_ms = KEEP_MS;
         f->origin.script = keep_previous;
@@ -165,6 +200,19 @@ static void callers_who_reject_one_token_mint_one_more(fixture *f) {
         for (size_t i = 0; i < COUNT(seen); i++)
             xfetch_release(&seen[i]);
     }
+}
+
+static void rejected_token_is_replaced_once_in_an_outage_too(fixture *f) {
+    f->config.outage_ms = TTL_MS;
+    reopen(f);
+    f->tap.down = true;
+    xfetch_value seen = see(f, f->cache, XFETCH_OK);
+    advance_ms(f, 1);
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(xfetch_invalidate_value(f->cache, "k", 1, &seen), XFETCH_BACKEND_FAILED);
+        assert_string_equal(get(f, "k").text, "v2");
+    }
+    xfetch_release(&seen);
 }
 
 static void any_answer_can_be_rejected_and_leaves_nothing_to_stand_in(fixture *f) {
@@ -317,10 +365,13 @@ int main(int argc, char **argv) {
         IN_EACH_WAY(ANY, kept_value_is_renewed_until_keep_ms_has_passed),
         IN_EACH_WAY(ANY, kept_value_is_served_no_longer_than_its_writer_allowed),
         ON(ANY, expired_value_is_the_previous_one_and_an_invalidated_one_is_not),
+        ON(TAPPED, value_that_is_invalidated_after_the_read_is_not_renewed),
+        ON(SHARED, value_that_is_invalidated_after_the_read_reaches_no_later_waiter),
         ON(ANY, renewed_value_keeps_its_tags_however_it_expired),
         ON(ANY, write_of_a_tag_reaches_a_renewal_that_is_running),
         ON(ANY, previous_value_is_the_same_on_every_backends_own_clock),
         ON(ANY, callers_who_reject_one_token_mint_one_more),
+        ON(TAPPED, rejected_token_is_replaced_once_in_an_outage_too),
         ON(ANY, any_answer_can_be_rejected_and_leaves_nothing_to_stand_in),
         ON(ANY, rejection_does_not_end_a_backoff),
         IN_EACH_WAY(ANY, value_that_is_too_old_has_expired_for_that_reader_alone),

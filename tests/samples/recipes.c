@@ -8,6 +8,11 @@
 int call_with_token(xfetch_cache *cache);
 void write_metrics(xfetch_cache *pages, xfetch_cache *users, FILE *response);
 
+/* What the recipes call. */
+int request_token(char token[256], uint64_t *life_ms, uint64_t timeout_ms);
+int call_api(const char *token);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
+
 enum {
     LIFE_S = 1000
 };
@@ -15,16 +20,19 @@ enum {
 static int now_s, request_s, minted, first_accepted;
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
+    (void)clock;
     *now = (struct timespec){.tv_sec = now_s};
     return 0;
 }
 
 static uint64_t now_ns(void *user) {
+    (void)user;
     return (uint64_t)(now_s + 1) * 1000000000;
 }
 
 /* A token is its number and the time at which it lapses. */
 int request_token(char token[256], uint64_t *life_ms, uint64_t timeout_ms) {
+    (void)timeout_ms;
     (void)snprintf(token, 256, "%d %d", ++minted, now_s + LIFE_S);
     *life_ms = (uint64_t)LIFE_S * 1000;
     now_s += request_s;
@@ -51,8 +59,9 @@ int main(void) {
     xfetch_cache *cache;
     check(xfetch_open(&config, &cache, NULL) == XFETCH_OK, "no cache");
     first_accepted = 2;
-    check(call_with_token(cache) == 200 && call_with_token(cache) == 200 && minted == 2,
-          "a rejected token was not replaced once");
+    for (int i = 0; i < 2; i++)
+        check(call_with_token(cache) == 200 && minted == 2,
+              "a rejected token was not replaced once");
     for (request_s = 0; request_s <= 2 * LIFE_S; request_s += LIFE_S / 4) {
         now_s += 2 * LIFE_S;
         for (int i = 0; i < 40; i++, now_s += LIFE_S / 20)
