@@ -41,7 +41,7 @@ enum {
     /* A get that waits for the fleet's limit reads its key at half the time waited, within these.
      */
     REREAD_MIN_MS = 20,
-    REREAD_MAX_MS = 250,
+    REREAD_MAX_MS = 210,
     STUCK_RETRY_MS = 250
 };
 

@@ -233,9 +233,9 @@ uint64_t xf_roughly_after(xf_origins *origins, uint64_t now_ns, uint64_t ms) {
 
 uint64_t xf_next_try_ns(xf_origin *origin, uint64_t now_ns, unsigned *width) {
     size_t calls = origin->in_line > 0 ? origin->calls : 1;
-    return xf_roughly_after(
-        origin->origins, now_ns,
-        xf_rule_pace_ms(&origin->rule, calls, first_waited_ms(origin, now_ns), width));
+    return xf_roughly_after(origin->origins, now_ns,
+                            xf_rule_pace_ms(&origin->rule, calls, first_waited_ms(origin, now_ns),
+                                            origin->rivals, width));
 }
 
 static void spend(xf_origin *origin, xf_place *place) {
@@ -263,8 +263,7 @@ void xf_turn_yield_place(xf_turn *turn, uint64_t now_ns) {
     spend(origin, place);
     turn->ticket = place->ticket;
     unsigned width;
-    if (others_wait)
-        origin->try_ns = xf_next_try_ns(origin, now_ns, &width);
+    origin->try_ns = others_wait ? xf_next_try_ns(origin, now_ns, &width) : 0;
 }
 
 /* ---- Time ---- */

@@ -81,6 +81,7 @@ typedef struct xf_origin {
     xf_link spare, used, spent;
     size_t requests; /* of the round that is under way */
     bool full;       /* the last sweep found every place held, and the line has not emptied since */
+    uint32_t rivals; /* waits that others reported between its last two merges */
     uint64_t try_ns, others_wait_until_ns;
     struct {
         size_t first, tried, length, width, failures; /* the length is 0 between sweeps */

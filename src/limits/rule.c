@@ -310,12 +310,14 @@ uint32_t xf_rule_crowd_ms(const xf_rule *rule, float age_ms) {
 
 /* By Little's law, the calls that wait are the rate of turns times the mean wait. So if each tries
  * a set number of times in that mean, the server's load follows the turns, whatever the fleet. */
-uint32_t xf_rule_pace_ms(const xf_rule *rule, size_t calls, float waited_ms, unsigned *width) {
+uint32_t xf_rule_pace_ms(const xf_rule *rule, size_t calls, float waited_ms, uint32_t rivals,
+                         unsigned *width) {
     float wait_ms = fmaxf(fmaxf(rule->wait_ms.mean, waited_ms / 8), 1);
     float weight = calls > 0 ? (float)calls * clamp(waited_ms / wait_ms, 1, 4) : 0.25f;
     float pause_ms = wait_ms / (TRIES_PER_TURN * weight);
     *width = (unsigned)clamp(10 / pause_ms, 1, 4);
-    return (uint32_t)clamp(pause_ms, 10, 1000);
+    /* A free place must not stand idle for long, which takes fewer tries from each of many. */
+    return (uint32_t)clamp(pause_ms, 10, clamp(20 * (float)rivals, 140, 1000));
 }
 
 /* ---- The stored form ---- */

@@ -111,8 +111,10 @@ uint32_t xf_rule_patience_ms(const xf_rule *rule);
 uint32_t xf_rule_crowd_ms(const xf_rule *rule, float age_ms);
 
 /* The mean pause between a waiting process's tries for a place, and how many places each tries.
- * `calls` wait in the process, and the first has waited `waited_ms`. */
-uint32_t xf_rule_pace_ms(const xf_rule *rule, size_t calls, float waited_ms, unsigned *width);
+ * `calls` wait in the process, the first for `waited_ms` so far, and so do about `rivals` other
+ * processes. */
+uint32_t xf_rule_pace_ms(const xf_rule *rule, size_t calls, float waited_ms, uint32_t rivals,
+                         unsigned *width);
 
 void xf_rule_encode(const xf_rule *rule, unsigned char bytes[XF_RULE_SIZE]);
 /* Returns false, and changes nothing, for bytes that are no state. */

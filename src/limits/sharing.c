@@ -12,6 +12,7 @@ enum {
     NAME_AT = ERROR_AT + 4,
     MOST_BYTES = NAME_AT + XFETCH_MAX_ORIGIN_SIZE + 1 + XF_MESSAGE_SIZE,
 
+    RECENT_MS = 7000,
     KEEP_MS = 120000,
     MOST_CONFLICTS = 8
 };
@@ -64,6 +65,8 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
         float age_ms = (float)(int32_t)(xf_rule_time(now) - rule->now_ms);
         origin->others_wait_until_ns = xf_after_ms(now.steady_ns, xf_rule_crowd_ms(rule, age_ms));
     }
+    bool recent = now.steady_ns < xf_after_ms(origin->shared_ns, RECENT_MS);
+    origin->rivals = recent ? (uint32_t)xf_span(origin->rule.wait_reports, rule->wait_reports) : 0;
     origin->rule.wait_reports = rule->wait_reports;
     if (!lost && (origin->awake || rule->phase != XF_DORMANT)) {
         if (!origin->awake)

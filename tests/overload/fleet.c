@@ -31,6 +31,7 @@ typedef struct process {
     xf_rule rule, proposal;
     xf_report report, sent;
     bool awake, has_news, sharing, trying, refused;
+    uint32_t rivals;
     uint64_t version_read;
     double harmed_at, shared_at, share_pause_ms, not_before, others_wait_until;
 } process;
@@ -148,7 +149,7 @@ static flight *first_in_line(const process *p) {
 static double pace_ms(const process *p, unsigned *width) {
     const flight *first = first_in_line(p);
     return xf_rule_pace_ms(&p->rule, first ? p->calls_in_line : 1,
-                           first ? (float)(w.now - first->since) : 0, width);
+                           first ? (float)(w.now - first->since) : 0, p->rivals, width);
 }
 
 static void report_wait(const flight *f) {
@@ -188,6 +189,8 @@ static void swap_state(void *subject) {
 
 static void read_state(void *subject) {
     process *p = subject;
+    if (w.has_shared && w.shared.wait_reports >= p->rule.wait_reports)
+        p->rivals = w.shared.wait_reports - p->rule.wait_reports;
     if (w.has_shared && w.shared.wait_reports != p->rule.wait_reports)
         p->others_wait_until =
             w.now + xf_rule_crowd_ms(&w.shared, (float)(w.now - w.shared.now_ms));
@@ -344,7 +347,7 @@ static void end_callback(flight *f, bool succeeded) {
     w.outcome.failures += !succeeded;
     end_gets(f, succeeded);
     XF_LIST_EACH (link, &k->queued)
-        after(250 * uniform(&w.random), notice_value, XF_CONTAINER(link, flight, of_key));
+        after(210 * uniform(&w.random), notice_value, XF_CONTAINER(link, flight, of_key));
     give_place_back(f);
 }
 

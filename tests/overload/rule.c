@@ -122,7 +122,7 @@ static void waiting_fleet_tries_as_often_whatever_its_size(void **state) {
     /* At 40 turns a second, n waiting processes wait n / 40 s each. */
     for (unsigned processes = 8; processes <= 256; processes *= 2) {
         xf_rule rule = {.wait_ms = {8, (float)processes * 25}};
-        unsigned width, pause_ms = xf_rule_pace_ms(&rule, 1, 0, &width);
+        unsigned width, pause_ms = xf_rule_pace_ms(&rule, 1, 0, processes, &width);
         assert_in_range(processes * width * 1000 / pause_ms, 40 * 11, 40 * 13);
     }
 }
@@ -145,7 +145,7 @@ static void damaged_state_is_refused_or_harmless(void **state) {
         for (int reports = 0; reports < 4; reports++)
             tell(&rule, (xf_ending)(xf_random_next(&seed) % 3), 30, 400);
         assert_in_range(xf_rule_limit(&rule), rule.phase != XF_DORMANT, XF_MAX_LIMIT);
-        assert_in_range(xf_rule_pace_ms(&rule, 1, 0, &width), 10, 1000);
+        assert_in_range(xf_rule_pace_ms(&rule, 1, 0, UINT32_MAX, &width), 10, 1000);
         assert_in_range(xf_rule_hang_ms(&rule), 500, 86400000);
     }
     assert_in_range(refused, 1000, 10000);
