@@ -53,10 +53,11 @@ static XF_NOINLINE xfetch_status get_in_full(const get_call *get, xfetch_value *
 }
 
 static XF_NOINLINE xfetch_status get_from_backend(get_call *get, const xfetch_policy *policy,
-                                                  xfetch_value *value) {
+                                                  const xfetch_type *type, xfetch_value *value) {
     get->key = xf_key_of(xf_env_of(&get->cache->engine), get->key.data, get->key.size);
     xfetch_status status;
-    if (xf_hit_near(get->cache, get->key, policy, policy ? policy->type : NULL, value, &status))
+    if (type ? xf_hit_near(get->cache, get->key, policy, type, value, &status)
+             : xf_hit_near(get->cache, get->key, policy, NULL, value, &status))
         return status;
     return get_in_full(get, value);
 }
@@ -80,7 +81,7 @@ static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *p
         return get_with_checks(get, value);
     xf_memory *records = xf_quick_records(cache);
     if (XF_UNLIKELY(!records))
-        return get_from_backend(get, policy, value);
+        return get_from_backend(get, policy, type, value);
     get->key.hash = xf_key_of(xf_env_of(&cache->engine), key, key_size).hash;
     xfetch_status status;
     if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, type, value, &status)))
@@ -88,11 +89,13 @@ static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *p
     return get_in_full(get, value);
 }
 
-static XF_NOINLINE xfetch_status look_for_object(get_call *get, xfetch_value *value) {
-    return look(get, get->policy, get->policy->type, value);
+static XF_NOINLINE __attribute__((nonnull)) xfetch_status
+look_for_object(get_call *get, const xfetch_type *type, xfetch_value *value) {
+    return look(get, get->policy, type, value);
 }
 
-/* There are two copies of the look, so that in one the default policy is a constant. */
+/* There are three copies of the look: for the default policy, and for others with a type and
+ * without. */
 xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
                          const xfetch_policy *policy, xfetch_recompute_fn *recompute, void *arg,
                          xfetch_value *value) {
@@ -110,7 +113,7 @@ xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
     if (XF_UNLIKELY(!xf_usual_policy(policy)))
         return get_with_checks(&get, value);
     return XF_LIKELY(!policy->type) ? look(&get, policy, NULL, value)
-                                    : look_for_object(&get, value);
+                                    : look_for_object(&get, policy->type, value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,

@@ -3,7 +3,8 @@
  *
  * xf_hit serves any cache and any record. xf_hit_quickly and xf_hit_near are inline short cuts, for
  * records in memory and for near copies, which give up on anything out of the ordinary. All three
- * judge a record by xf_standing_of. */
+ * judge a record by xf_standing_of. The short cuts are given the policy's type apart, so that they
+ * can be compiled without one. */
 #ifndef XF_API_HIT_H
 #define XF_API_HIT_H
 
@@ -56,27 +57,23 @@ static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache, xf_memory *t
 }
 
 /* The note of a pinned record's object, if a value can have that with no more than its slot. */
-static XF_ALWAYS_INLINE const xf_object_note *xf_quick_object(const xf_view *view, size_t key_size,
-                                                              const xfetch_type *type) {
-    xf_entry *entry = xf_entry_around(view->header, key_size);
+static XF_ALWAYS_INLINE const xf_object_note *
+xf_quick_object(xf_entry *entry, const xfetch_record *record, const xfetch_type *type) {
     if (XF_UNLIKELY(xf_entry_marks(entry) % 2 == 0) ||
-        XF_UNLIKELY(view->release != xf_slot_release))
+        XF_UNLIKELY(record->release != xf_slot_release))
         return NULL;
-    const xf_object_note *note = xf_entry_note(entry);
+    const xf_object_note *note = xf_note_after(record->data, record->size);
     return XF_LIKELY(xf_same_type(&note->type, type)) && XF_LIKELY(note->pointer) ? note : NULL;
 }
 
 /* Ends a short cut: answers with a view that is surely a hit, or else drops it. `has_value` is
- * false for a not-found. The short cuts are given the policy's `type`, so that without one they can
- * be compiled with a constant. */
+ * false for a not-found, and `note` is NULL without a type. */
 static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, bool has_value, xf_reader reader,
-                                             _Atomic uint64_t *counter, size_t key_size,
-                                             const xfetch_policy *policy, const xfetch_type *type,
-                                             xfetch_value *value, xfetch_status *status) {
+                                             _Atomic uint64_t *counter, const xfetch_policy *policy,
+                                             const xf_object_note *note, xfetch_value *value,
+                                             xfetch_status *status) {
     uint64_t now_ns = xf_reading_time_ns(view, reader.now_ns);
-    const xf_object_note *note = NULL;
-    if (XF_UNLIKELY(xf_standing_of(policy, view, now_ns, XF_COARSE_LAG_NS) != XF_HIT) ||
-        (type && has_value && XF_UNLIKELY(!(note = xf_quick_object(view, key_size, type))))) {
+    if (XF_UNLIKELY(xf_standing_of(policy, view, now_ns, XF_COARSE_LAG_NS) != XF_HIT)) {
         xf_view_drop(view);
         return false;
     }
@@ -111,10 +108,15 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
     xfetch_record record;
     if (XF_UNLIKELY(!xf_memory_pin(records, reader.lane, located, key->data, key->size, &record)))
         return false;
+    const xf_object_note *note = type ? xf_quick_object(located.entry, &record, type) : NULL;
+    if (type && XF_UNLIKELY(!note)) {
+        xf_record_drop(&record);
+        return false;
+    }
     _Atomic uint64_t *hits = &cache->engine.lane[reader.lane].hits;
     if (XF_LIKELY(xf_record_is_plain_value(record.data))) {
         xf_view view = xf_view_of(&record, record.size - XF_RECORD_OVERHEAD);
-        return xf_take_if_sure(&view, true, reader, hits, key->size, policy, type, value, status);
+        return xf_take_if_sure(&view, true, reader, hits, policy, note, value, status);
     }
     /* A not-found may be the library's own, and a get inside a callback has to pass its tags up. */
     if (xf_record_is_plain(record.data)
@@ -125,8 +127,8 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
         return false;
     }
     xf_view view = xf_memory_view(&record);
-    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, key->size,
-                           policy, type, value, status);
+    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, policy, note,
+                           value, status);
 }
 
 /* The short cut to a near copy, for any cache. False leaves the call to xf_hit. It works the time
@@ -151,13 +153,14 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
     xf_view view;
     if (XF_UNLIKELY(!xf_memory_pin(copies, reader.lane, located, key.data, key.size, &copy)))
         return false;
-    if (XF_UNLIKELY(!xf_near_take(&store->kept, &copy, fake, &view, &reader.now_ns))) {
+    const xf_object_note *note = type ? xf_quick_object(located.entry, &copy, type) : NULL;
+    if ((type && XF_UNLIKELY(!note)) ||
+        XF_UNLIKELY(!xf_near_take(&store->kept, &copy, fake, &view, &reader.now_ns))) {
         xf_record_drop(&copy);
         return false;
     }
     return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader,
-                           &cache->engine.lane[reader.lane].near_hits, key.size, policy, type,
-                           value, status);
+                           &cache->engine.lane[reader.lane].near_hits, policy, note, value, status);
 }
 
 /* Hands a miss to its new request. With none, it only lets go. */

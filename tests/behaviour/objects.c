@@ -456,10 +456,11 @@ static void a_child_does_not_destroy_what_its_parent_decoded(fixture *f) {
     pid_t child = start_child();
     if (child == 0) {
         assert_string_equal(answer_by_object(XFETCH_OK, &held, &first).text, "v1");
-        if (!THREAD_SANITIZED || f->kind == MEMORY) /* which allows a child no threads */
-            assert_status(get_object(f, "busy"), XFETCH_OK);
         assert_int_equal(first.destroyed, 0);
-        close_cache(f);
+        if (!THREAD_SANITIZED || f->kind == MEMORY) { /* it allows a child no threads */
+            assert_status(get_object(f, "busy"), XFETCH_OK);
+            close_cache(f);
+        }
         assert_int_equal(alive(&first), 2);
         end_child();
     }

@@ -170,8 +170,12 @@ static inline bool xf_entry_has_object(const xf_entry *entry) {
     return XF_UNLIKELY(xf_entry_marks(entry) % 2);
 }
 
+static inline xf_object_note *xf_note_after(const void *record, size_t size) {
+    return (void *)((char *)record + (size + 7) / 8 * 8);
+}
+
 static inline xf_object_note *xf_entry_note(xf_entry *entry) {
-    return (void *)(xf_entry_record(entry) + ((size_t)entry->record_size + 7) / 8 * 8);
+    return xf_note_after(xf_entry_record(entry), entry->record_size);
 }
 
 static inline xf_object *xf_entry_object(xf_entry *entry) {
