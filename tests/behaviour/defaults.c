@@ -221,6 +221,7 @@ static void assert_refused_by_every_call(fixture *f, xfetch_async *loop, const c
 
 static void no_call_reaches_one_of_the_librarys_own_keys(fixture *f) {
     f->config.now_ns = NULL;
+    f->policy.ttl_ms = XFETCH_FOREVER; /* so that the tag's key would be a hit */
     for (uint64_t near_ms = 0; near_ms <= TTL_MS; near_ms += TTL_MS) {
         f->config.near_ms = near_ms;
         reopen_with_tags(f);

@@ -78,12 +78,17 @@ static void work_outlasts_its_callers_wait_for_a_permit_or_a_lease(fixture *f) {
     assert_int_equal(f->origin.calls, 2);
 }
 
-static void callers_of_a_queued_key_share_one_recompute(fixture *f) {
+static caller *occupy_the_only_worker(fixture *f) {
     f->config.workers = 1;
     reopen(f);
-    detach(f, PATIENCE_MS);
+    detach(f, XFETCH_FOREVER);
     caller *busy = start_leader(f, "busy");
     AWAIT(counters(f).waits == 1);
+    return busy;
+}
+
+static void callers_of_a_queued_key_share_one_recompute(fixture *f) {
+    caller *busy = occupy_the_only_worker(f);
     caller *callers[] = {start_waiter(f, "k"), start_waiter(f, "k"), start_waiter(f, "k")};
     assert_int_equal(f->origin.retained, 2);
     origin_let_go(&f->origin, 1);
@@ -168,11 +173,7 @@ static void refresh_waits_for_its_work_until_the_deadline(fixture *f) {
 }
 
 static void full_queue_refuses_and_close_answers_those_who_wait(fixture *f) {
-    f->config.workers = 1;
-    reopen(f);
-    detach(f, XFETCH_FOREVER);
-    caller *running = start_leader(f, "running");
-    AWAIT(counters(f).waits == 1);
+    caller *running = occupy_the_only_worker(f);
     caller *queued = start_waiter(f, "queued");
     detach(f, 0);
     for (size_t i = 1; i < QUEUE_SIZE; i++)

@@ -174,7 +174,7 @@ static void by_default_no_value_outlives_another_processes_invalidation(fixture 
     assert_value(get(f, "k"), "v1", XFETCH_FROM_RECOMPUTE);
     f->tap.down = false;
     assert_ok(xfetch_invalidate(peer, "k", 1));
-    f->tap.leases_fail = true; /* The first cache has yet to see that its link is back. */
+    f->tap.down = true; /* The first cache has yet to see that its link is back. */
     assert_value(get(f, "k"), "v2", XFETCH_FROM_RECOMPUTE);
 }
 
