@@ -45,6 +45,10 @@ if(TARGET xfetch::redis AND TARGET xfetch::memcached)
         target_link_libraries(bench-${name} PRIVATE
             xf_test_server xf_base xfetch::redis xfetch::memcached)
     endforeach()
+    add_executable(bench-waiting waiting.c workload.c
+        ../fleet/child.c ../fleet/herd.c ../fleet/site.c ../support/latch.c)
+    target_link_libraries(bench-waiting PRIVATE
+        xf_test_server xf_cmocka xfetch::redis xfetch::memcached)
     bench_program(raw_redis subjects/raw_redis.c)
     target_link_libraries(bench-raw_redis PRIVATE hiredis)
 endif()

@@ -2,7 +2,7 @@
 #
 #     test-fleet-holders|outages|renewal [PART-OF-A-TEST'S-NAME]
 #     test-fleet-waiting [full] [PART-OF-A-TEST'S-NAME]
-#     test-fleet-histories [SECONDS [SEED [PART-OF-A-TEST'S-NAME]]]
+#     test-fleet-histories|service [SECONDS [SEED [PART-OF-A-TEST'S-NAME]]]
 #     GLIBC_TUNABLES=glibc.malloc.tcache_count=0 test-fleet-soak [SECONDS]
 
 if(NOT TARGET xfetch::redis OR NOT TARGET xfetch::memcached)
@@ -22,5 +22,7 @@ xfetch_add_test(fleet-histories SOURCES histories.c witness.c
                 LIBRARIES xf_test_fleet xf_test_history)
 xfetch_add_test(fleet-histories-delayed PROGRAM test-fleet-histories LABELS delayed once)
 set_tests_properties(fleet-histories-delayed PROPERTIES ENVIRONMENT XFETCH_TEST_DELAYED=1)
+xfetch_add_test(fleet-service SOURCES service.c witness.c
+                LIBRARIES xf_test_fleet xf_test_history LABELS once)
 xfetch_add_test(fleet-soak SOURCES soak.c traffic.c LIBRARIES xf_test_fleet)
 set_tests_properties(fleet-soak PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)

@@ -11,16 +11,14 @@
 
 #include "support/pick.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 enum {
     PLACES = 4, /* the last is for the process that is stopped past its lease */
     FAULTS = 8, /* in a round, beside that one */
     NEAR_MS = 80,
     LONG_STOP_MS = LEASE_MS + 400,
-    LANDING_MS = 300 /* how long after its sender has let go a request may still take effect */
+    MOST_EVENTS = 20000
 };
 
 static uint64_t duration_s, first_seed = 1;
@@ -168,31 +166,6 @@ static void play(round_state *r) {
         assert_true(child_passed(r->members[i].pid));
 }
 
-static bool is_write(const history_event *e) {
-    return e->kind >= HISTORY_SET && e->kind <= HISTORY_EXPIRE;
-}
-
-static bool met_a_cut(const history_event *call, const history_event *events, size_t count) {
-    for (const history_event *e = events; e < events + count; e++)
-        if (e->kind == HISTORY_OUTAGE && e->process == call->process &&
-            e->start_ns <= call->end_ns && e->end_ns >= call->start_ns)
-            return true;
-    return false;
-}
-
-/* Blanks what a kill left unwritten. A write that met a cut may have left a copy of itself on the
- * way, so it is not over when its caller thinks. Returns the number of events. */
-static size_t settle(ledger *book) {
-    size_t count = book->count;
-    for (history_event *e = book->events; e < book->events + count; e++)
-        if (!e->start_ns)
-            *e = (history_event){HISTORY_CLOSE, MOST_WITNESSES, HISTORY_ALL, .start_ns = 1,
-                                 .end_ns = 1};
-        else if (is_write(e) && e->end_ns && met_a_cut(e, book->events, count))
-            e->end_ns += LANDING_MS * MS;
-    return count;
-}
-
 typedef struct tally {
     unsigned rounds, calls, recomputes, writes, unconfirmed, by_tag, nested, connections_cut;
     unsigned kinds[HISTORY_LOSS + 1], sources[XFETCH_FROM_WAIT + 1];
@@ -211,20 +184,8 @@ static void count_events(tally *sum, const history_event *events, size_t count) 
     }
 }
 
-/* The key's events and the faults, from a lease before the convicted call until its end. */
-static void print_surroundings(const history *past, const history_event *call, uint64_t origin_ns) {
-    for (const history_event *e = past->events; e < past->events + past->count; e++)
-        if ((e->key == HISTORY_ALL || (e->key == call->key && (e->job.version || is_write(e)))) &&
-            (!e->end_ns || e->end_ns + LEASE_MS * MS > call->start_ns) &&
-            (!call->end_ns || e->start_ns < call->end_ns))
-            history_print_event(stdout, e, origin_ns);
-    if (call->job.input)
-        history_print_event(stdout, &past->events[call->job.input - 1], origin_ns);
-}
-
 static void run_round(const site *place, const xfetch_config *config, uint64_t seed, tally *sum) {
-    round_state r = {place, *place, shared_memory(sizeof *r.book), .random = seed};
-    r.book->config = *config;
+    round_state r = {place, *place, ledger_new(MOST_EVENTS, config), .random = seed};
     if (place->server)
         site_delay(&r.linked, (proxy_delay){.uneven_ms = 4, .seed = seed});
     uint64_t origin_ns = real_ns();
@@ -232,28 +193,12 @@ static void run_round(const site *place, const xfetch_config *config, uint64_t s
     play(&r);
     proxy_stop(r.linked.proxy);
 
-    const history past = {.events = r.book->events,
-                          .count = settle(r.book),
-                          .leases = true,
-                          .shares_tags = true,
-                          .max_shared_recomputes = config->max_shared_recomputes,
-                          .near_ms = config->near_ms,
-                          .outage_ms = config->outage_ms == XFETCH_AUTO ? config->near_ms
-                                                                        : config->outage_ms,
-                          .retry_ns = 2000 * MS,
-                          .slack_ns = 50 * MS,
-                          .prompt_ns = 5000 * MS,
-                          .takeover_ns = 3000 * MS};
-    history_verdict verdict = history_check(&past);
-    if (verdict.promise) {
-        print_surroundings(&past, verdict.event, origin_ns);
-        history_print_verdict(stdout, &verdict, origin_ns);
-        fail_msg("seed %" PRIu64 " broke promise %d", seed, verdict.promise);
-    }
+    const history past = ledger_settle(r.book);
+    assert_promises_hold(&past, origin_ns, seed);
     count_events(sum, past.events, past.count);
     sum->connections_cut += r.book->connections_cut;
     sum->rounds++;
-    munmap(r.book, sizeof *r.book);
+    ledger_free(r.book);
 }
 
 /* A round's cuts may all fall on processes that have no connection just then, such as new ones. */

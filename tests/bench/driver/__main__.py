@@ -15,6 +15,7 @@ import paths
 import servers
 import shared
 import speed
+import waiting
 from harness import describe_run, options
 from workloads import PATTERNS
 
@@ -39,6 +40,8 @@ SECTIONS = {
     "network": (servers.network, SERVERS, "remote batch raw_redis raw_memcached"),
     "distance": (distance.distance, "libhiredis-dev libssl-dev redis-server memcached", "distance"),
     "coherence": (coherence.coherence, "libhiredis-dev libssl-dev redis-server memcached", "coherence"),
+    "waiting": (waiting.waiting, "libhiredis-dev libssl-dev redis-server memcached", "waiting"),
+    "load": (waiting.load, "libhiredis-dev libssl-dev redis-server memcached", "waiting"),
     "fleet": (servers.fleet, SERVERS, "member"),
     "shm": (shared.shm, shared.PACKAGES, shared.PROGRAMS),
 }
