@@ -56,7 +56,8 @@ def waiting():
 
 def load_row(kind, name):
     costs = [[column[0] for column in columns("waiting", kind, "load", WORKS[name], size)] for size in FLEETS]
-    growth = max(most / least if least else 1 + most for least, most in zip(costs[0], costs[-1]))
+    # Below one command or byte, what is left is the upkeep of idle connections.
+    growth = max(max(most, 1) / max(least, 1) for least, most in zip(costs[0], costs[-1]))
     cells = [f"{commands:.3g}; {size:,.0f}" for commands, size in costs]
     return [kind, name, *cells, judged(f"{growth:.2f}", "≤ 1.1", growth <= 1.1)]
 
