@@ -147,13 +147,8 @@ static void ping(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_pipeline_await(pipeline, exchange, take_settings);
 }
 
-static xf_sequel finish_survey(xf_exchange *exchange, xf_ending ending) {
-    (void)exchange, (void)ending;
-    return XF_FINISHED;
-}
-
 void xf_meta_survey_init(xf_meta_survey *survey, xf_meta_server *server) {
-    static const xf_exchange_methods methods = {.write = ping, .finish = finish_survey};
+    static const xf_exchange_methods methods = {.write = ping};
     *survey = (xf_meta_survey){
         .exchange = {.methods = &methods, .server = server->server, .repeatable = true}};
 }

@@ -16,8 +16,7 @@
 
 enum {
     DEFAULT_PORT = 11211,
-    MOST_SERVERS = 256,
-    TASKS_ON_STACK = 8
+    MOST_SERVERS = 256
 };
 
 typedef struct memcached {
@@ -41,51 +40,23 @@ static unsigned server_of(const memcached *self, const void *key, size_t key_siz
     return (unsigned)xf_name_server(&name, self->seeds, self->count);
 }
 
-static void route(const memcached *self, xfetch_operation *operation) {
+static void set_up(xf_exchange *exchange, void *arg) {
+    memcached *self = arg;
+    xfetch_operation *operation = exchange->operation;
     operation->server = server_of(self, operation->lease.key, operation->lease.key_size);
+    xf_meta_task_init(exchange, &self->servers[operation->server]);
 }
 
-static void perform_with(memcached *self, xf_meta_task *tasks, xfetch_operation *const *operations,
-                         size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        route(self, operations[i]);
-        xf_meta_task_init(&tasks[i], &self->servers[operations[i]->server], operations[i]);
-        tasks[i].exchange.next = i + 1 < count ? &tasks[i + 1].exchange : NULL;
-    }
-    xf_client_perform(self->client, &tasks->exchange);
-}
-
-/* Without memory for all its tasks a batch goes a few at a time, which still frees leases. */
 static void perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
     memcached *self = memcached_of(backend);
-    const xf_allocator *allocator = &self->shared.net.allocator;
-    xf_meta_task few[TASKS_ON_STACK];
-    xf_meta_task *many = count > TASKS_ON_STACK ? xf_alloc(allocator, count * sizeof *many) : NULL;
-    size_t step = many ? count : TASKS_ON_STACK;
-    for (size_t first = 0; first < count; first += step)
-        perform_with(self, many ? many : few, operations + first,
-                     (size_t)xf_min(step, count - first));
-    xf_free(allocator, many);
+    xf_client_perform_all(self->client, operations, count,
+                          (xf_maker){sizeof(xf_meta_task), set_up, self});
 }
 
 static void submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
     memcached *self = memcached_of(backend);
-    xf_exchange *list = NULL, **end = &list;
-    for (size_t i = 0; i < count; i++) {
-        route(self, operations[i]);
-        xf_meta_task *task = xf_alloc(&self->shared.net.allocator, sizeof *task);
-        if (!task) {
-            xf_operation_lacks_memory(operations[i]);
-            operations[i]->done(operations[i]);
-            continue;
-        }
-        xf_meta_task_init(task, &self->servers[operations[i]->server], operations[i]);
-        task->submitted = true;
-        *end = &task->exchange;
-        end = &task->exchange.next;
-    }
-    if (list)
-        xf_client_submit(self->client, list);
+    xf_client_submit_all(self->client, operations, count,
+                         (xf_maker){sizeof(xf_meta_task), set_up, self});
 }
 
 static void inspect(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count) {
@@ -180,25 +151,22 @@ static bool next_address(xf_text *list, xf_text *address) {
     return true;
 }
 
-static bool contains(xf_text text, const char *part) {
-    return memmem(text.data, text.size, part, strlen(part)) != NULL;
-}
-
 /* Names the mistakes that would otherwise pass for a bad host or port. */
 static xfetch_status parse_address(xf_text text, xf_address *address, xfetch_error *error) {
     if (xf_address_parse(text, DEFAULT_PORT, address, error) == XFETCH_OK)
         return XFETCH_OK;
-    if (contains(text, "@"))
+    if (xf_text_has(text, "@"))
         return xf_fail(error, XFETCH_INVALID,
                        "give the username and password in the options, not in an address");
-    if (contains(text, " ") || contains(text, "\t") || contains(text, "\n") || contains(text, ";"))
+    if (xf_text_has(text, " ") || xf_text_has(text, "\t") || xf_text_has(text, "\n") ||
+        xf_text_has(text, ";"))
         return xf_fail(error, XFETCH_INVALID, "addresses need commas between them");
     if (xf_text_starts(text, "unix:/") || xf_is_path(text))
         return XFETCH_INVALID;
-    if (contains(text, "://"))
+    if (xf_text_has(text, "://"))
         return xf_fail(error, XFETCH_INVALID, "the scheme must be memcached:// or unix://");
     xf_text path = text;
-    if (contains(xf_text_cut(&path, '/'), "?") || path.size > 0)
+    if (xf_text_has(xf_text_cut(&path, '/'), "?") || path.size > 0)
         return xf_fail(error, XFETCH_INVALID, "a host takes no path, database or query");
     return XFETCH_INVALID;
 }
@@ -225,11 +193,7 @@ static xfetch_status add_servers(memcached *self, xf_text list, xfetch_error *er
 
 static xfetch_status open_tls(const xfetch_memcached_options *options, xf_tls **tls,
                               xfetch_error *error) {
-    xf_tls_options files = {.ca_file = options->tls_ca_file,
-                            .cert_file = options->tls_cert_file,
-                            .key_file = options->tls_key_file,
-                            .server_name = options->tls_server_name,
-                            .pinned_file = options->tls_pinned_file};
+    xf_tls_options files = {XF_TLS_FILES(options), NULL};
     if (options->tls)
         return xf_tls_open(&files, tls, error);
     if (xf_tls_options_given(&files))

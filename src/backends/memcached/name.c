@@ -76,8 +76,6 @@ uint64_t xf_name_server_seed(const char *address) {
 }
 
 size_t xf_name_server(const xf_name *name, const uint64_t *seeds, size_t count) {
-    if (count == 1)
-        return 0;
     uint64_t hash = xf_xxh64(name->text, name->size, 0), best_score = 0;
     size_t best = 0;
     for (size_t i = 0; i < count; i++) {

@@ -41,36 +41,18 @@ static xf_meta_task *task_of(xf_exchange *exchange) {
     return XF_CONTAINER(exchange, xf_meta_task, exchange);
 }
 
-static xf_text key_of(const xfetch_operation *operation) {
-    return (xf_text){operation->lease.key, operation->lease.key_size};
-}
-
 static void begin_step(step *s, xf_pipeline *pipeline, xf_exchange *exchange) {
     s->pipeline = pipeline;
     s->session = pipeline->state;
     s->task = task_of(exchange);
-    s->operation = s->task->operation;
-    xf_text key = key_of(s->operation);
+    s->operation = s->task->exchange.operation;
+    xf_text key = xf_operation_key(s->operation);
     xf_location_of(&s->location, &s->task->server->shared->prefix, key.data, key.size);
 }
 
-static bool is_wanted(const xfetch_operation *operation) {
-    return !operation->wanted || operation->wanted(operation);
-}
-
-void xf_operation_lacks_memory(xfetch_operation *operation) {
-    if (operation->kind < XFETCH_OP_ACQUIRE || operation->kind > XFETCH_OP_COMMIT)
-        operation->status = XFETCH_NO_MEMORY;
-}
-
 static void note_size(const xf_meta_task *task, const xf_item *item) {
-    xf_sizes_note(&task->server->shared->sizes, key_of(task->operation),
+    xf_sizes_note(&task->server->shared->sizes, xf_operation_key(task->exchange.operation),
                   (size_t)xf_max(item->record_size, item->parts.record_size));
-}
-
-static bool stores(const xfetch_operation *operation) {
-    return operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP ||
-           (operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_STORE);
 }
 
 static void fetch(step *s, const char *flags, xf_reply_fn *handler) {
@@ -166,7 +148,7 @@ static bool store_parts(step *s, const xf_item *stored) {
     if (size > room || task->transfer.state != XF_TRANSFER_NONE ||
         xf_meta_room(s->pipeline, &s->location) < XFETCH_RECORD_HEADER_SIZE + XF_PARTS_FIELDS_SIZE)
         return false;
-    if (!is_wanted(s->operation))
+    if (!xf_exchange_wanted(&s->task->exchange))
         return true;
     uint64_t memory = s->session->settings.memory;
     if (memory && size + stored->parts.record_size > memory / 4 * 3)
@@ -181,7 +163,7 @@ static bool store_parts(step *s, const xf_item *stored) {
 static bool prepare(const step *s, const xf_item *stored, xfetch_operation *operation) {
     const xf_transfer *transfer = &s->task->transfer;
     xfetch_lease *lease = &operation->lease;
-    if (!stores(operation)) {
+    if (!xf_operation_stores(operation)) {
         if (transfer->state != XF_TRANSFER_LOST || !stored->record ||
             transfer->parts.nonce != stored->parts.nonce)
             return false;
@@ -202,7 +184,7 @@ static bool prepare(const step *s, const xf_item *stored, xfetch_operation *oper
 static void end_parts(xf_pipeline *pipeline, xf_meta_task *task, bool own_are_named) {
     task->exchange.repeatable = false;
     xf_parts_end(pipeline, &task->exchange, task->left, task->left_keep_s);
-    if (stores(task->operation) && !own_are_named)
+    if (xf_operation_stores(task->exchange.operation) && !own_are_named)
         xf_parts_end(pipeline, &task->exchange, task->transfer.parts, 0);
 }
 
@@ -210,7 +192,7 @@ static void end_parts(xf_pipeline *pipeline, xf_meta_task *task, bool own_are_na
 
 static void take_record(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_meta_task *task = task_of(exchange);
-    xfetch_operation *operation = task->operation;
+    xfetch_operation *operation = task->exchange.operation;
     xf_text carried_key = {operation->lease.key, task->hashed ? operation->lease.key_size : 0};
     xf_item item;
     operation->status = xf_meta_take_record(pipeline, carried_key, &item, &operation->lease.record);
@@ -224,7 +206,7 @@ static void confirm_plain_write(xf_pipeline *pipeline, xf_exchange *exchange) {
     const xf_meta_task *task = task_of(exchange);
     xf_meta_code code = take_confirmation(pipeline, task);
     if (code == XF_META_DONE || (code == XF_META_NOT_FOUND && !task->written_size))
-        task->operation->status = XFETCH_OK;
+        task->exchange.operation->status = XFETCH_OK;
 }
 
 static void set(step *s) {
@@ -275,7 +257,7 @@ static void append(step *s) {
 /* ---- Read, change, and write on a condition ---- */
 
 static void report_written(const xf_meta_task *task) {
-    xfetch_operation *operation = task->operation;
+    xfetch_operation *operation = task->exchange.operation;
     operation->status = task->status;
     operation->lease.answer = task->answer;
     if (operation->kind == XFETCH_OP_ACQUIRE)
@@ -354,7 +336,7 @@ static void write_back(step *s, const xf_item *stored, const xf_item *item, uint
     /* Repeated after it took effect, a commit would report a loss, and a swap a rival. An add
      * that is only delayed could bring its token back after an invalidation had revoked it. */
     task->exchange.repeatable =
-        kind != XFETCH_OP_COMMIT && !stores(s->operation) && condition != XF_IF_ABSENT;
+        kind != XFETCH_OP_COMMIT && !xf_operation_stores(s->operation) && condition != XF_IF_ABSENT;
     supply_note(s, stored->written_ns);
     write_item(s, item, now_ns, condition, confirm_write);
 }
@@ -393,7 +375,7 @@ static void decide(step *s) {
         note_size(task, &stored);
 
     xfetch_operation decided = *s->operation;
-    bool in_parts = stores(&decided) && task->transfer.state == XF_TRANSFER_WHOLE;
+    bool in_parts = xf_operation_stores(&decided) && task->transfer.state == XF_TRANSFER_WHOLE;
     if (in_parts)
         decided.lease.record.size = XFETCH_RECORD_HEADER_SIZE;
     task->left = (xf_parts){0};
@@ -408,7 +390,7 @@ static void decide(step *s) {
         item.parts = task->transfer.parts;
     bool too_large =
         decided.status == XFETCH_TOO_LARGE || decided.lease.answer == XFETCH_LEASE_TOO_LARGE;
-    if (too_large && stores(&decided) && store_parts(s, &stored))
+    if (too_large && xf_operation_stores(&decided) && store_parts(s, &stored))
         return;
     if (change == XF_CHANGE_NOTHING) {
         answer(s, &stored, &decided);
@@ -420,7 +402,7 @@ static void decide(step *s) {
     bool empty = xf_item_empty(&item);
     if ((empty && !session->value) || (change == XF_CHANGE_EXPIRE && is_expired_and_idle(&stored)))
         report_written(task);
-    else if ((empty || room > 0) && is_wanted(s->operation))
+    else if ((empty || room > 0) && xf_exchange_wanted(&s->task->exchange))
         write_back(s, &stored, &item, now_ns);
 }
 
@@ -499,7 +481,7 @@ static void take_stamp(xf_pipeline *pipeline, xf_exchange *exchange) {
 
 /* A write that brings parts, or is known to leave some behind, must read the item first. */
 static bool is_plain_write(const step *s) {
-    size_t known = xf_sizes_find(&s->task->server->shared->sizes, key_of(s->operation));
+    size_t known = xf_sizes_find(&s->task->server->shared->sizes, xf_operation_key(s->operation));
     size_t size = s->operation->kind == XFETCH_OP_SET ? s->operation->lease.record.size : 0;
     return xf_max(known, size) <= xf_meta_room(s->pipeline, &s->location);
 }
@@ -536,15 +518,11 @@ static void write_first_request(xf_pipeline *pipeline, xf_exchange *exchange) {
 
 static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
     xf_meta_task *task = task_of(exchange);
-    xfetch_operation *operation = task->operation;
+    xfetch_operation *operation = task->exchange.operation;
     xf_record_drop(&task->held);
     if ((ending == XF_ENDED_NO_MEMORY || task->transfer.state == XF_TRANSFER_NO_MEMORY) &&
         operation->status == XFETCH_BACKEND_FAILED)
         xf_operation_lacks_memory(operation);
-    if (task->submitted) {
-        xf_free(&task->server->shared->net.allocator, task);
-        operation->done(operation);
-    }
     return XF_FINISHED;
 }
 
@@ -556,22 +534,16 @@ static size_t size_of(const xf_meta_server *server, const xfetch_operation *oper
         return 0;
     if (kind == XFETCH_OP_SET)
         return lease->record.size;
-    return xf_sizes_find(&server->shared->sizes, key_of(operation)) +
-           (stores(operation) ? lease->record.size : 0);
+    return xf_sizes_find(&server->shared->sizes, xf_operation_key(operation)) +
+           (xf_operation_stores(operation) ? lease->record.size : 0);
 }
 
-void xf_meta_task_init(xf_meta_task *task, xf_meta_server *server, xfetch_operation *operation) {
+void xf_meta_task_init(xf_exchange *exchange, xf_meta_server *server) {
     static const xf_exchange_methods methods = {.write = write_first_request, .finish = finish};
-    xfetch_operation_kind kind = operation->kind;
-    *task = (xf_meta_task){.operation = operation, .server = server};
-    task->exchange.methods = &methods;
-    task->exchange.server = server->server;
-    task->exchange.operation = operation;
-    task->exchange.insistent = operation->insistent;
-    task->exchange.size = size_of(server, operation);
-    task->exchange.traffic = kind == XFETCH_OP_GET     ? XF_TRAFFIC_READ
-                             : kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL
-                                                       : XF_TRAFFIC_WRITE;
+    task_of(exchange)->server = server;
+    exchange->methods = &methods;
+    exchange->server = server->server;
+    exchange->size = size_of(server, exchange->operation);
     /* A second copy of a set could undo an invalidation that came between the two. */
-    task->exchange.repeatable = kind != XFETCH_OP_SET;
+    exchange->repeatable = exchange->operation->kind != XFETCH_OP_SET;
 }

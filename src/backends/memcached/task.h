@@ -6,7 +6,6 @@
 
 typedef struct xf_meta_task {
     xf_exchange exchange;
-    xfetch_operation *operation;
     xf_meta_server *server;
     xfetch_record held; /* the item that a write borrows from, or a record gathered from parts */
     size_t written_size;
@@ -26,12 +25,9 @@ typedef struct xf_meta_task {
     bool lacks_note; /* a renewal found no note for its token */
     bool prepares;   /* the write on its way only clears the way for the operation */
     bool prepared;   /* one such write has been confirmed */
-    bool submitted;  /* at its end it frees itself, and calls the operation's `done` */
 } xf_meta_task;
 
-void xf_meta_task_init(xf_meta_task *task, xf_meta_server *server, xfetch_operation *operation);
-
-/* Gives an operation the outcome that stands for a lack of memory. */
-void xf_operation_lacks_memory(xfetch_operation *operation);
+/* For an xf_maker. */
+void xf_meta_task_init(xf_exchange *exchange, xf_meta_server *server);
 
 #endif

@@ -36,14 +36,9 @@ static void add(command *line, const char *text) {
 }
 
 static void add_number(command *line, const char *flag, uint64_t number) {
-    char digits[MOST_DIGITS + 1] = "", *first = digits + MOST_DIGITS;
-    do {
-        first--;
-        *first = (char)('0' + number % 10);
-        number /= 10;
-    } while (number);
+    char digits[MOST_DIGITS + 1] = "";
     add(line, flag);
-    add(line, first);
+    add(line, xf_digits_before(digits + MOST_DIGITS, number));
 }
 
 static void begin(command *line, const char *verb, const xf_name *name) {

@@ -38,7 +38,7 @@ const char *xf_address_mistake(xf_text text) {
         {"=", "the address has NAME=VALUE where its scheme or host should be; give only the value"},
         {"\"'`", "the address has a stray quote"},
         {" \t\n;", "the address has a space or semicolon; only commas go between hosts"}};
-    if (memmem(text.data, text.size, "-cli -", strlen("-cli -")))
+    if (xf_text_has(text, "-cli -"))
         return "this is a command line; give the URL alone, and write rediss:// for --tls";
     for (size_t i = 0; i < sizeof signs / sizeof *signs; i++)
         for (const char *sign = signs[i][0]; *sign; sign++)
@@ -56,7 +56,7 @@ static xfetch_status explain(xf_text text, xfetch_error *error) {
     xf_text ports = text;
     uint64_t port = 0;
     xf_text_cut(&ports, ':');
-    if (memmem(text.data, text.size, "://", strlen("://")))
+    if (xf_text_has(text, "://"))
         cause = "the host has a scheme that does not belong there";
     else if (memchr(text.data, '@', text.size))
         cause = "the host has a login, which goes in the options, or before a URL's first host";

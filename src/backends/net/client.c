@@ -11,7 +11,8 @@
 
 enum {
     CROWD = 32,
-    LARGE_BATCH = 256
+    LARGE_BATCH = 256,
+    ROOM_ON_STACK = 2560 /* for eight operations or so */
 };
 
 typedef struct member {
@@ -273,6 +274,52 @@ void xf_client_submit(xf_client *client, xf_exchange *list) {
     xf_list_init(&linked);
     if (accept_list(list, NULL, xf_now_ns(), &linked) > 0)
         hand_over(client, &linked, NULL);
+}
+
+static xf_exchange *make(void *room, xfetch_operation *operation, xf_maker maker) {
+    xf_exchange *exchange = memset(room, 0, maker.size);
+    exchange->operation = operation;
+    exchange->insistent = operation->insistent;
+    exchange->traffic = operation->kind == XFETCH_OP_GET     ? XF_TRAFFIC_READ
+                        : operation->kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL
+                                                             : XF_TRAFFIC_WRITE;
+    maker.make(exchange, maker.arg);
+    return exchange;
+}
+
+/* Without memory a batch goes a few at a time, which still frees leases. */
+void xf_client_perform_all(xf_client *client, xfetch_operation *const *operations, size_t count,
+                           xf_maker maker) {
+    _Alignas(max_align_t) char few[ROOM_ON_STACK];
+    size_t size = count * maker.size;
+    char *all = size > sizeof few ? xf_alloc(&client->net->allocator, size) : NULL;
+    char *first = all ? all : few, *last = first + (all ? size : sizeof few) - maker.size;
+    for (size_t i = 0; i < count;) {
+        xf_exchange *list = NULL, **end = &list;
+        for (char *room = first; room <= last && i < count; room += maker.size) {
+            *end = make(room, operations[i++], maker);
+            end = &(*end)->next;
+        }
+        xf_client_perform(client, list);
+    }
+    xf_free(&client->net->allocator, all);
+}
+
+void xf_client_submit_all(xf_client *client, xfetch_operation *const *operations, size_t count,
+                          xf_maker maker) {
+    xf_exchange *list = NULL, **end = &list;
+    for (size_t i = 0; i < count; i++) {
+        void *room = xf_alloc(&client->net->allocator, maker.size);
+        if (!room) {
+            xf_operation_lacks_memory(operations[i]);
+            operations[i]->done(operations[i]);
+            continue;
+        }
+        *end = make(room, operations[i], maker);
+        (*end)->allocated = true;
+        end = &(*end)->next;
+    }
+    xf_client_submit(client, list);
 }
 
 void xf_client_resume(xf_client *client, xf_exchange *list) {

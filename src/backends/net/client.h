@@ -50,6 +50,20 @@ void xf_client_perform(xf_client *client, xf_exchange *list);
  * cannot be started. */
 void xf_client_submit(xf_client *client, xf_exchange *list);
 
+/* Fills in a backend's struct of `size` bytes, which starts with the exchange. It is zeroed, but
+ * for the exchange's `operation`, `insistent`, and the `traffic` that is usual for its kind. */
+typedef struct xf_maker {
+    size_t size;
+    void (*make)(xf_exchange *exchange, void *arg);
+    void *arg;
+} xf_maker;
+
+/* The same two for operations, as a backend's `perform` and `submit`. */
+void xf_client_perform_all(xf_client *client, xfetch_operation *const *operations, size_t count,
+                           xf_maker maker);
+void xf_client_submit_all(xf_client *client, xfetch_operation *const *operations, size_t count,
+                          xf_maker maker);
+
 /* Starts anew a list of exchanges that `finish` kept. */
 void xf_client_resume(xf_client *client, xf_exchange *list);
 

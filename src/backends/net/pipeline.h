@@ -107,7 +107,8 @@ typedef struct xf_exchange_methods {
      * operation is still wanted. An exchange that awaits nothing ends as answered. It runs again,
      * on another connection, when the exchange is resent. */
     void (*write)(xf_pipeline *pipeline, xf_exchange *exchange);
-    /* Ends each attempt that the client will not repeat by itself. It may call xf_client_submit. */
+    /* Optional. Ends each attempt that the client will not repeat by itself. It may call
+     * xf_client_submit. */
     xf_sequel (*finish)(xf_exchange *exchange, xf_ending ending);
 } xf_exchange_methods;
 
@@ -138,8 +139,9 @@ struct xf_exchange {
     bool sent;     /* it was written, and a reply that it awaited never came */
     bool silenced; /* and that was because its connection timed out */
     bool written;
-    bool spared;  /* it is to end as XF_ENDED_SPARED */
-    bool batched; /* one of a large batch */
+    bool spared;    /* it is to end as XF_ENDED_SPARED */
+    bool allocated; /* by the client, which frees it and calls its operation's `done` */
+    bool batched;   /* one of a large batch */
     unsigned char losses;
     unsigned awaited;
     uint64_t submitted_ns, loans_end;
@@ -153,15 +155,31 @@ struct xf_exchange {
     xf_link riders;
 };
 
-/* For the client. */
+static inline xf_text xf_operation_key(const xfetch_operation *operation) {
+    return (xf_text){operation->lease.key, operation->lease.key_size};
+}
 
-static inline xf_exchange *xf_exchange_at(xf_link *link) {
-    return link ? XF_CONTAINER(link, xf_exchange, link) : NULL;
+/* Whether it sends a record. */
+static inline bool xf_operation_stores(const xfetch_operation *operation) {
+    return operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP ||
+           (operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_STORE);
+}
+
+/* A lease's operations have no outcome for that but "unknown". */
+static inline void xf_operation_lacks_memory(xfetch_operation *operation) {
+    if (operation->kind < XFETCH_OP_ACQUIRE || operation->kind > XFETCH_OP_COMMIT)
+        operation->status = XFETCH_NO_MEMORY;
 }
 
 static inline bool xf_exchange_wanted(const xf_exchange *exchange) {
     const xfetch_operation *operation = exchange->operation;
     return !operation || !operation->wanted || operation->wanted(operation);
+}
+
+/* For the client. */
+
+static inline xf_exchange *xf_exchange_at(xf_link *link) {
+    return link ? XF_CONTAINER(link, xf_exchange, link) : NULL;
 }
 
 static inline xf_awaited *xf_pipeline_at(const xf_pipeline *pipeline, size_t index) {

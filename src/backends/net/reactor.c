@@ -78,7 +78,14 @@ static void end(xf_reactor *reactor, xf_exchange *exchange, xf_ending ending) {
         xf_reads_part(reactor->reads, exchange, &reactor->pending);
     bool spared = exchange->spared;
     exchange->spared = false;
-    xf_sequel sequel = exchange->methods->finish(exchange, spared ? XF_ENDED_SPARED : ending);
+    xfetch_operation *submitted = exchange->allocated ? exchange->operation : NULL;
+    xf_sequel sequel = exchange->methods->finish
+                           ? exchange->methods->finish(exchange, spared ? XF_ENDED_SPARED : ending)
+                           : XF_FINISHED;
+    if (sequel == XF_FINISHED && submitted) {
+        xf_free(&reactor->net->allocator, exchange);
+        submitted->done(submitted);
+    }
     if (sequel == XF_RESEND)
         resend(reactor, exchange);
     else if (sequel == XF_FINISHED)

@@ -4,6 +4,10 @@ static bool is_space(char c) {
     return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
+bool xf_text_has(xf_text text, const char *part) {
+    return memmem(text.data, text.size, part, strlen(part));
+}
+
 xf_text xf_text_trim(xf_text text) {
     while (text.size > 0 && is_space(text.data[0]))
         text = xf_text_skip(text, 1);

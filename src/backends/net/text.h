@@ -29,6 +29,16 @@ static inline bool xf_text_is(xf_text text, const char *string) {
     return text.size == strlen(string) && xf_text_starts(text, string);
 }
 
+bool xf_text_has(xf_text text, const char *part);
+
+/* Writes digits that end at `end`, and returns their start. snprintf would double a hit's cost. */
+static inline char *xf_digits_before(char *end, uint64_t number) {
+    do
+        *--end = (char)('0' + number % 10);
+    while (number /= 10);
+    return end;
+}
+
 /* Whether an address or a URL names a file. */
 static inline bool xf_is_path(xf_text text) {
     return xf_text_starts(text, "/") || xf_text_starts(text, "./");

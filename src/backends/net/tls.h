@@ -14,6 +14,11 @@ typedef struct xf_tls_options {
     const char *alias;
 } xf_tls_options;
 
+/* From the fields that the options of Redis and of memcached both have. */
+#define XF_TLS_FILES(options)                                                                      \
+    (options)->tls_ca_file, (options)->tls_cert_file, (options)->tls_key_file,                     \
+        (options)->tls_server_name, (options)->tls_pinned_file
+
 /* Whether any is given. Naming a certificate and then speaking in the clear would be a silent
  * surprise, so a backend refuses that. */
 static inline bool xf_tls_options_given(const xf_tls_options *options) {

@@ -41,7 +41,7 @@ static void write_now(xf_pipeline *pipeline) {
 static void write_acquire(xf_pipeline *pipeline, const xf_command *command) {
     const xfetch_lease *lease = &command->operation->lease;
     xf_stream *stream = &pipeline->stream;
-    xf_session_script(pipeline, XF_SCRIPT_ACQUIRE, xf_command_key(command), 5);
+    xf_session_script(pipeline, XF_SCRIPT_ACQUIRE, xf_operation_key(command->operation), 5);
     xf_resp_number(stream, lease->token);
     write_ms(stream, lease->lease_ms);
     if (lease->force)
@@ -63,7 +63,8 @@ static void write_commit(xf_pipeline *pipeline, const xf_command *command) {
     const xfetch_lease *lease = &command->operation->lease;
     xf_stream *stream = &pipeline->stream;
     xfetch_commit action = command->too_large ? XFETCH_COMMIT_REMOVE : lease->commit;
-    xf_session_script(pipeline, XF_SCRIPT_COMMIT, xf_command_key(command), actions[action].count);
+    xf_session_script(pipeline, XF_SCRIPT_COMMIT, xf_operation_key(command->operation),
+                      actions[action].count);
     xf_resp_number(stream, lease->token);
     xf_resp_word(stream, actions[action].name);
     if (action == XFETCH_COMMIT_STORE) {
@@ -81,7 +82,7 @@ static void write_commit(xf_pipeline *pipeline, const xf_command *command) {
 void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
     const xfetch_lease *lease = &command->operation->lease;
     xf_stream *stream = &pipeline->stream;
-    xf_text key = xf_command_key(command);
+    xf_text key = xf_operation_key(command->operation);
     if (command->variant) {
         bool discard = command->variant == XF_VARIANT_DISCARD;
         xf_session_script(pipeline, discard ? XF_SCRIPT_DISCARD : XF_SCRIPT_INSPECT, key, 0);

@@ -23,16 +23,6 @@ typedef struct xf_command {
     bool too_large;          /* the server refused its record unread: it goes again without one */
 } xf_command;
 
-static inline xf_text xf_command_key(const xf_command *command) {
-    return (xf_text){command->operation->lease.key, command->operation->lease.key_size};
-}
-
-/* Whether the operation sends a record. */
-static inline bool xf_operation_stores(const xfetch_operation *operation) {
-    return operation->kind == XFETCH_OP_SET || operation->kind == XFETCH_OP_SWAP ||
-           (operation->kind == XFETCH_OP_COMMIT && operation->lease.commit == XFETCH_COMMIT_STORE);
-}
-
 void xf_command_write(xf_pipeline *pipeline, const xf_command *command);
 
 /* Takes the session's reply, which is any but an error, or for a get WRONGTYPE, and fills in the

@@ -2,8 +2,6 @@
 
 enum {
     MOST_ROUNDS = 8,
-    COMMANDS_ON_STACK = 8,
-    INSPECTIONS_PER_ROUND = 128,
     RECHECK_PERIOD_MS = 10000,
     /* A server copies a record before it says a word, which for a huge one outlasts the timeout and
      * looks like death. So the size is asked first of a key that has had such a record, or that has
@@ -28,7 +26,6 @@ typedef struct dispatched {
     unsigned subscription; /* for wake-ups, when an acquire was sent */
     unsigned char rounds;
     unsigned char verdict;
-    bool submitted;  /* it is freed after `done` */
     bool asking;     /* it follows an ASK */
     bool needs_text; /* the server did not know its script */
     bool measure;    /* it asks for the size of the stored record first */
@@ -41,7 +38,7 @@ static dispatched *dispatched_of(xf_exchange *exchange) {
 }
 
 static xf_peer *route(const dispatched *self) {
-    xf_text key = xf_command_key(&self->command);
+    xf_text key = xf_operation_key(self->command.operation);
     return xf_topology_route(&self->redis->topology, &key);
 }
 
@@ -54,7 +51,7 @@ static void aim(dispatched *self, xf_peer *peer) {
 }
 
 static void note_size(const dispatched *self, size_t size) {
-    xf_sizes_note(&self->redis->sizes, xf_command_key(&self->command), size);
+    xf_sizes_note(&self->redis->sizes, xf_operation_key(self->command.operation), size);
 }
 
 /* ---- Replies ---- */
@@ -64,7 +61,7 @@ static bool means_wrong_server(const xf_reply *reply) {
     static const char *const codes[] = {"READONLY ", "MASTERDOWN ", "NOREPLICAS ", "CLUSTERDOWN ",
                                         "LOADING ",  "UNBLOCKED ",  "NOAUTH "};
     for (size_t i = 0; i < sizeof codes / sizeof *codes; i++)
-        if (xf_reply_mentions(reply, codes[i]))
+        if (xf_text_has(xf_reply_text(reply), codes[i]))
             return true;
     return false;
 }
@@ -102,7 +99,7 @@ static void take_error(xf_pipeline *pipeline, dispatched *self, const xf_reply *
         /* The server hangs up on an argument over its proto-max-bulk-len, and runs nothing more. */
         self->command.too_large = true;
         xf_session_hang_up(pipeline);
-    } else if (!xf_reply_mentions(reply, "non local key")) {
+    } else if (!xf_text_has(xf_reply_text(reply), "non local key")) {
         /* With those words, the script emptied a key of a migrating slot, and next gets ASK. */
         self->verdict = VERDICT_FINAL;
         take_refusal(self, reply);
@@ -185,7 +182,7 @@ static void write_first(xf_pipeline *pipeline, xf_exchange *exchange) {
     if (self->measure) {
         xf_resp_begin(&pipeline->stream, "HSTRLEN", 3);
         xf_resp_joined(&pipeline->stream, self->redis->settings.prefix,
-                       xf_command_key(&self->command));
+                       xf_operation_key(self->command.operation));
         xf_resp_word(&pipeline->stream, "record");
         xf_pipeline_await(pipeline, exchange, take_size);
     } else {
@@ -248,40 +245,37 @@ static xf_sequel decide(dispatched *self, xf_ending ending) {
 
 static xf_sequel finish(xf_exchange *exchange, xf_ending ending) {
     dispatched *self = dispatched_of(exchange);
-    xfetch_operation *operation = self->command.operation;
-    if (exchange->silenced && reads_record(operation) && exchange->size == 0)
+    if (exchange->silenced && reads_record(exchange->operation) && exchange->size == 0)
         note_size(self, HUGE_SIZE);
     /* A listener would be slow to find out for itself. */
     if (exchange->silenced || self->verdict == VERDICT_ELSEWHERE)
         xf_listeners_retire(&self->redis->listeners, self->peer);
     xf_sequel sequel = decide(self, ending);
-    if (sequel != XF_FINISHED)
-        return sequel;
-    xf_record_drop(&self->command.restamped);
-    if (self->submitted) {
-        xf_free(&self->redis->settings.net.allocator, self);
-        operation->done(operation);
-    }
-    return XF_FINISHED;
+    if (sequel == XF_FINISHED)
+        xf_record_drop(&self->command.restamped);
+    return sequel;
 }
 
 /* ---- Calls ---- */
 
-/* Without `routed`, it has no server, and so waits for the survey that is under way. */
-static void set_up(dispatched *self, xf_redis *redis, xfetch_operation *operation,
-                   xf_variant variant, bool routed) {
+typedef struct call {
+    xf_redis *redis;
+    xf_variant variant;
+    bool routed; /* or else its commands have no server, and so wait for the survey under way */
+} call;
+
+static void set_up(xf_exchange *exchange, void *arg) {
     static const xf_exchange_methods methods = {write_first, finish};
-    xf_exchange *exchange = &self->exchange;
+    const call *common = arg;
+    dispatched *self = dispatched_of(exchange);
+    xfetch_operation *operation = exchange->operation;
     xfetch_operation_kind kind = operation->kind;
-    *self = (dispatched){.exchange.methods = &methods,
-                         .redis = redis,
-                         .command = {.operation = operation, .variant = variant}};
-    aim(self, routed ? route(self) : NULL);
-    exchange->operation = operation;
-    exchange->insistent = operation->insistent;
-    /* A server that pauses writes pauses every script. */
-    if (kind != XFETCH_OP_GET || variant == XF_VARIANT_INSPECT)
-        exchange->traffic = kind == XFETCH_OP_RENEW ? XF_TRAFFIC_RENEWAL : XF_TRAFFIC_WRITE;
+    exchange->methods = &methods;
+    self->redis = common->redis;
+    self->command = (xf_command){.operation = operation, .variant = common->variant};
+    aim(self, common->routed ? route(self) : NULL);
+    if (common->variant == XF_VARIANT_INSPECT) /* A server that pauses writes pauses scripts. */
+        exchange->traffic = XF_TRAFFIC_WRITE;
     /* A second renew changes nothing, a second commit is refused, and a second remove or expire
      * only costs a recompute. A second set or swap could undo somebody's later write. So could an
      * acquire's first copy, if it came late and restored a token that had been revoked. */
@@ -291,30 +285,18 @@ static void set_up(dispatched *self, xf_redis *redis, xfetch_operation *operatio
     if (xf_operation_stores(operation)) {
         exchange->size = operation->lease.record.size;
     } else if (reads_record(operation)) {
-        size_t size = xf_sizes_find(&redis->sizes, xf_command_key(&self->command));
+        size_t size = xf_sizes_find(&self->redis->sizes, xf_operation_key(self->command.operation));
         exchange->size = size == HUGE_SIZE ? 0 : size;
         /* An expire rewrites a record that this process may never have read. */
         self->measure = size >= HUGE_SIZE || kind == XFETCH_OP_EXPIRE;
     }
 }
 
-/* Without memory it only makes more round trips. */
 void xf_dispatch(xf_redis *redis, xfetch_operation *const *operations, size_t count,
                  xf_variant variant) {
-    const xf_allocator *allocator = &redis->settings.net.allocator;
-    dispatched few[COMMANDS_ON_STACK];
-    dispatched *all = count > COMMANDS_ON_STACK ? xf_alloc(allocator, count * sizeof *all) : NULL;
-    dispatched *commands = all ? all : few;
-    for (size_t done = 0, size = 0; done < count; done += size) {
-        size = all ? count : (size_t)xf_min(count - done, COMMANDS_ON_STACK);
-        bool routed = xf_topology_prepare(&redis->topology, true);
-        for (size_t i = 0; i < size; i++) {
-            set_up(&commands[i], redis, operations[done + i], variant, routed);
-            commands[i].exchange.next = i + 1 < size ? &commands[i + 1].exchange : NULL;
-        }
-        xf_client_perform(redis->settings.client, &commands[0].exchange);
-    }
-    xf_free(allocator, all);
+    call common = {redis, variant, xf_topology_prepare(&redis->topology, true)};
+    xf_client_perform_all(redis->settings.client, operations, count,
+                          (xf_maker){sizeof(dispatched), set_up, &common});
 }
 
 void xf_redis_perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
@@ -323,45 +305,7 @@ void xf_redis_perform(xfetch_backend *backend, xfetch_operation *const *operatio
 
 void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count) {
     xf_redis *redis = xf_redis_of(backend);
-    bool routed = xf_topology_prepare(&redis->topology, false);
-    xf_exchange *list = NULL, **end = &list;
-    for (size_t i = 0; i < count; i++) {
-        xfetch_operation *operation = operations[i];
-        dispatched *self = xf_alloc(&redis->settings.net.allocator, sizeof *self);
-        if (!self) {
-            operation->status = XFETCH_NO_MEMORY;
-            operation->done(operation);
-            continue;
-        }
-        set_up(self, redis, operation, XF_VARIANT_NONE, routed);
-        self->submitted = true;
-        *end = &self->exchange;
-        end = &self->exchange.next;
-    }
-    xf_client_submit(redis->settings.client, list);
-}
-
-static void inspect_some(xf_redis *redis, xfetch_inspection *const *inspections, size_t count) {
-    xf_inspecting each[INSPECTIONS_PER_ROUND];
-    xfetch_operation *gets[INSPECTIONS_PER_ROUND] = {0};
-    for (size_t i = 0; i < count; i++) {
-        const xfetch_read *read = &inspections[i]->read;
-        each[i] = (xf_inspecting){.get = {.kind = XFETCH_OP_GET,
-                                          .status = XFETCH_BACKEND_FAILED,
-                                          .lease = {.key = read->key, .key_size = read->key_size}},
-                                  .inspection = inspections[i]};
-        gets[i] = &each[i].get;
-    }
-    xf_dispatch(redis, gets, count, XF_VARIANT_INSPECT);
-    for (size_t i = 0; i < count; i++) {
-        inspections[i]->read.status = gets[i]->status;
-        inspections[i]->read.record = gets[i]->lease.record;
-    }
-}
-
-void xf_redis_inspect(xfetch_backend *backend, xfetch_inspection *const *inspections,
-                      size_t count) {
-    for (size_t done = 0; done < count; done += INSPECTIONS_PER_ROUND)
-        inspect_some(xf_redis_of(backend), inspections + done,
-                     (size_t)xf_min(count - done, INSPECTIONS_PER_ROUND));
+    call common = {redis, XF_VARIANT_NONE, xf_topology_prepare(&redis->topology, false)};
+    xf_client_submit_all(redis->settings.client, operations, count,
+                         (xf_maker){sizeof(dispatched), set_up, &common});
 }

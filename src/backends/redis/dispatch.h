@@ -20,10 +20,9 @@ static inline xf_redis *xf_redis_of(xfetch_backend *backend) {
     return (xf_redis *)backend;
 }
 
-/* The methods `perform`, `submit` and `inspect`. */
+/* The methods `perform` and `submit`. */
 void xf_redis_perform(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
 void xf_redis_submit(xfetch_backend *backend, xfetch_operation *const *operations, size_t count);
-void xf_redis_inspect(xfetch_backend *backend, xfetch_inspection *const *inspections, size_t count);
 
 /* As `perform`, for operations that are all of one variant. */
 void xf_dispatch(xf_redis *redis, xfetch_operation *const *operations, size_t count,

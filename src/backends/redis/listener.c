@@ -90,10 +90,7 @@ void xf_listener_write_publish(xf_pipeline *pipeline) {
 void xf_listener_write_tracking(xf_pipeline *pipeline, uint64_t id) {
     xf_stream *stream = &pipeline->stream;
     xf_text prefix = xf_session_settings(pipeline)->prefix;
-    xf_resp_begin(stream, "CLIENT", prefix.size > 0 ? 8 : 6);
-    xf_resp_word(stream, "TRACKING");
-    xf_resp_word(stream, "ON");
-    xf_resp_word(stream, "REDIRECT");
+    xf_resp_begin(stream, "CLIENT TRACKING ON REDIRECT", prefix.size > 0 ? 8 : 6);
     xf_resp_number(stream, id);
     xf_resp_word(stream, "BCAST");
     if (prefix.size > 0) {
@@ -152,8 +149,7 @@ static void greet(xf_pipeline *pipeline) {
     if (listener->kind == XF_LISTENER_WAKE) {
         xf_listener_write_publish(pipeline);
     } else {
-        xf_resp_begin(&pipeline->stream, "CLIENT", 2);
-        xf_resp_word(&pipeline->stream, "ID");
+        xf_resp_begin(&pipeline->stream, "CLIENT ID", 2);
     }
     xf_pipeline_await(pipeline, NULL, subscribe);
 }

@@ -235,11 +235,6 @@ static void refuse(xf_pipeline *pipeline, const char *words) {
                    xf_parse_refusal(xf_session_reply(pipeline)).text);
 }
 
-void xf_session_write_ping(xf_pipeline *pipeline) {
-    xf_resp_begin(&pipeline->stream, "PING", 2);
-    xf_resp_word(&pipeline->stream, XF_PING_WORD);
-}
-
 static void take_pong(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
     xf_session *session = xf_session_of(pipeline);
@@ -278,16 +273,12 @@ void xf_session_greet(xf_pipeline *pipeline) {
         xf_stream_fail(stream, XF_FAULT_REFUSED, "the credentials hook has no login");
 
     /* Some reply is needed in any case, so that a server that turns us away opens the breaker. */
-    if (session->brief)
-        xf_resp_begin(stream, "PING", 1);
-    else
-        xf_session_write_ping(pipeline);
+    xf_resp_begin(stream, session->brief ? "PING" : "PING " XF_PING_WORD, session->brief ? 1 : 2);
     xf_pipeline_await(pipeline, NULL, take_pong);
 
     /* A server that refuses the name is used all the same. */
     if (!session->brief && settings->client_name.size > 0) {
-        xf_resp_begin(stream, "CLIENT", 3);
-        xf_resp_word(stream, "SETNAME");
+        xf_resp_begin(stream, "CLIENT SETNAME", 3);
         xf_resp_text(stream, settings->client_name);
         xf_pipeline_await(pipeline, NULL, NULL);
     }

@@ -86,9 +86,8 @@ void xf_session_ride(xf_pipeline *pipeline);
 /* Starts a script on a key; `count` more arguments follow. Its text goes once per connection. */
 void xf_session_script(xf_pipeline *pipeline, xf_script_id id, xf_text key, size_t count);
 
-/* Sends the PING that a server answers with XF_PING_WORD. */
+/* What a server repeats after PING, and a proxy does not. */
 #define XF_PING_WORD "xfetch"
-void xf_session_write_ping(xf_pipeline *pipeline);
 
 /* The parts of other protocols. The first logs in and, unless it is brief, gives its name. */
 void xf_session_greet(xf_pipeline *pipeline);

@@ -3,9 +3,8 @@
 #include "backends/common/methods.h"
 #include "backends/common/report.h"
 #include "backends/net/tls.h"
-#include "backends/redis/check.h"
 #include "backends/redis/dispatch.h"
-#include "backends/redis/scan.h"
+#include "backends/redis/inspect.h"
 #include "base/sized.h"
 #include "os/libc.h"
 
@@ -130,12 +129,7 @@ static const char *first_host_name(const xf_url *url) {
 
 static xfetch_status open_tls(xf_redis_settings *settings, const xfetch_redis_options *options,
                               xfetch_error *error) {
-    xf_tls_options tls = {.ca_file = options->tls_ca_file,
-                          .cert_file = options->tls_cert_file,
-                          .key_file = options->tls_key_file,
-                          .server_name = options->tls_server_name,
-                          .pinned_file = options->tls_pinned_file,
-                          .alias = first_host_name(&settings->url)};
+    xf_tls_options tls = {XF_TLS_FILES(options), first_host_name(&settings->url)};
     if (settings->url.tls)
         return xf_tls_open(&tls, &settings->net.tls, error);
     if (xf_tls_options_given(&tls))

@@ -72,11 +72,6 @@ static inline bool xf_reply_is_error(const xf_reply *item, const char *start) {
     return xf_reply_is(item, XF_REPLY_ERROR) && xf_text_starts(xf_reply_text(item), start);
 }
 
-static inline bool xf_reply_mentions(const xf_reply *item, const char *words) {
-    xf_text text = xf_reply_text(item);
-    return memmem(text.data, text.size, words, strlen(words));
-}
-
 static inline xfetch_record xf_reply_take(xf_reply *item) {
     xfetch_record bytes = item->bytes;
     item->bytes = (xfetch_record){0};

@@ -4,19 +4,11 @@ enum {
     LONGEST_HEADER = sizeof "$18446744073709551615\r\n"
 };
 
-/* Writes digits that end at `end`, and returns their start. snprintf would double a hit's cost. */
-static char *digits_before(char *end, uint64_t number) {
-    do
-        *--end = (char)('0' + number % 10);
-    while (number /= 10);
-    return end;
-}
-
 static void send_header(xf_stream *stream, char type, size_t number) {
     char header[LONGEST_HEADER], *end = header + sizeof header;
     end[-2] = '\r';
     end[-1] = '\n';
-    char *start = digits_before(end - 2, number);
+    char *start = xf_digits_before(end - 2, number);
     *--start = type;
     xf_stream_copy(stream, start, (size_t)(end - start));
 }
@@ -33,11 +25,13 @@ void xf_resp_word(xf_stream *stream, const char *word) {
 }
 
 void xf_resp_number(xf_stream *stream, uint64_t number) {
-    char digits[LONGEST_HEADER], *end = digits + sizeof digits, *start = digits_before(end, number);
+    char digits[LONGEST_HEADER], *end = digits + sizeof digits,
+                                 *start = xf_digits_before(end, number);
     xf_resp_text(stream, (xf_text){start, (size_t)(end - start)});
 }
 
-void xf_resp_begin(xf_stream *stream, const char *name, size_t count) {
+void xf_resp_begin(xf_stream *stream, const char *words, size_t count) {
     send_header(stream, '*', count);
-    xf_resp_word(stream, name);
+    for (xf_text rest = xf_text_of(words); rest.size > 0;)
+        xf_resp_text(stream, xf_text_cut(&rest, ' '));
 }

@@ -7,8 +7,8 @@
 
 #include "backends/net/stream.h"
 
-/* Starts a command of `count` arguments, its name included. */
-void xf_resp_begin(xf_stream *stream, const char *name, size_t count);
+/* Starts a command of `count` arguments, of which the first are these, parted by spaces. */
+void xf_resp_begin(xf_stream *stream, const char *words, size_t count);
 void xf_resp_word(xf_stream *stream, const char *word);
 void xf_resp_number(xf_stream *stream, uint64_t number);
 

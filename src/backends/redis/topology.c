@@ -175,7 +175,8 @@ static void take_slots(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_topology *topology = survey->topology;
     xf_reply *reply = xf_session_reply(pipeline);
     bool sole = survey->asked == topology->sole && reply->type == XF_REPLY_ERROR;
-    if (sole && topology->clustered && xf_reply_mentions(reply, "cluster support disabled"))
+    if (sole && topology->clustered &&
+        xf_text_has(xf_reply_text(reply), "cluster support disabled"))
         forget_cluster(topology);
     survey->answered =
         (sole && !topology->clustered) || learn_slots(topology, reply, &survey->asked->address);
@@ -189,12 +190,10 @@ static void write_survey(xf_pipeline *pipeline, xf_exchange *exchange) {
     const xf_peer *peer = pipeline->owner;
     xf_stream *stream = &pipeline->stream;
     if (peer->sentinel) {
-        xf_resp_begin(stream, "SENTINEL", 3);
-        xf_resp_word(stream, "get-master-addr-by-name");
+        xf_resp_begin(stream, "SENTINEL get-master-addr-by-name", 3);
         xf_resp_text(stream, peer->settings->url.master);
     } else {
-        xf_resp_begin(stream, "CLUSTER", 2);
-        xf_resp_word(stream, "SLOTS");
+        xf_resp_begin(stream, "CLUSTER SLOTS", 2);
     }
     xf_pipeline_await(pipeline, exchange, peer->sentinel ? take_master : take_slots);
 }

@@ -7,10 +7,6 @@ enum {
     SENTINEL_PORT = 26379
 };
 
-static bool has(xf_text text, const char *part) {
-    return memmem(text.data, text.size, part, strlen(part));
-}
-
 /* A scheme is words joined by + or -, such as "rediss+sentinel". */
 static xfetch_status parse_scheme(xf_text scheme, xf_url *url, bool *local, xfetch_error *error) {
     const char *mistake = xf_address_mistake(scheme);
@@ -81,7 +77,7 @@ static xfetch_status parse_hosts(xf_text hosts, xf_url *url, xfetch_error *error
 
 /* "hosts/database", or for Sentinel "hosts/master/database" unless the master is named already. */
 static xfetch_status parse_remote(xf_text rest, xf_url *url, xfetch_error *error) {
-    if (has(rest, "://"))
+    if (xf_text_has(rest, "://"))
         return xf_fail(error, XFETCH_INVALID, "the scheme goes before the first host alone");
     if (xf_is_path(rest))
         return xf_fail(error, XFETCH_INVALID,
@@ -120,24 +116,24 @@ static xfetch_status check(const xf_url *url, xfetch_error *error) {
  * taken for one, since a path goes into the log. */
 static xfetch_status parse_start(xf_text *rest, xf_url *url, bool *local, xfetch_error *error) {
     xf_text after = *rest, scheme = xf_text_cut(&after, ':');
-    if (has(scheme, "-cli -"))
+    if (xf_text_has(scheme, "-cli -"))
         return xf_fail(error, XFETCH_INVALID, "%s", xf_address_mistake(scheme));
     if (!xf_is_path(*rest) && xf_text_starts(after, "//")) {
         *rest = xf_text_skip(after, 2);
-        *local = xf_is_path(*rest) && has(*rest, ".sock");
+        *local = xf_is_path(*rest) && xf_text_has(*rest, ".sock");
         return parse_scheme(scheme, url, local, error);
     }
     if (xf_text_is(scheme, "unix") && xf_text_starts(after, "/")) {
         *rest = after;
         *local = true;
-    } else if (has((xf_text){rest->data, xf_size_before_list(*rest)}, "password=") &&
-               !has(*rest, "?")) {
+    } else if (xf_text_has((xf_text){rest->data, xf_size_before_list(*rest)}, "password=") &&
+               !xf_text_has(*rest, "?")) {
         return xf_fail(error, XFETCH_INVALID,
                        "the host comes first, and a comma before each NAME=VALUE");
     } else if (xf_is_path(*rest)) {
         size_t login_size = xf_login_size(*rest);
-        *local = login_size == 0 || has(*rest, ".sock");
-        if (!*local && !has(xf_text_skip(*rest, login_size), ":"))
+        *local = login_size == 0 || xf_text_has(*rest, ".sock");
+        if (!*local && !xf_text_has(xf_text_skip(*rest, login_size), ":"))
             return xf_fail(
                 error, XFETCH_INVALID,
                 "put unix:// before a path that has an @, or redis:// before a password");
