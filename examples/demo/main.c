@@ -50,7 +50,7 @@ static row collapse_rows[] = {{"no protection", .strategy = 0},
 
 static row outage_rows[] = {{"no protection", .strategy = 0},
                             {"outage_ms 0", .strategy = DEFAULT, .keeps_nothing = true},
-                            {"outage_ms default", .strategy = DEFAULT},
+                            {"outage_ms 1 s", .strategy = DEFAULT},
                             {0}};
 
 /* Fills in what follows from the flags, and refuses a story that threads cannot act out. */

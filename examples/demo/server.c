@@ -21,6 +21,7 @@ static struct {
     unsigned pages;
     xfetch_cache *cache;
     xfetch_policy policy;
+    page_key origin;
 } server;
 
 static page_key key_of(unsigned page) {
@@ -85,6 +86,8 @@ static void open_server(const row *r, unsigned process) {
     if (r->strategy)
         server.policy.strategy = r->strategy;
     server.policy.ttl_ms = real_ms(r->flush ? 100 * settings.duration_s : settings.ttl_s);
+    server.origin = key_of(0); /* The rows share a backend, and each has an origin of its own. */
+    server.policy.origin = server.origin.text;
     server.policy.beta = settings.beta;
     server.policy.backoff_ms = real_ms(0.1);
     server.policy.wait_ms = server.policy.recompute_ms = XFETCH_FOREVER; /* Every render ends. */
