@@ -159,14 +159,17 @@ void xf_record_finish_tagged(unsigned char *record, size_t size, bool checksum) 
 
 /* ---- Whole records ---- */
 
+/* A repeat gets an id of its own, a few nanoseconds earlier. Its expiry stays, so its TTL is noted
+ * as a millisecond longer. */
 void xf_record_seal(unsigned char *record, size_t value_size, const xf_header *header,
                     bool checksum) {
     record[0] = XF_RECORD_PLAIN;
     record[1] = header->not_found ? XF_RECORD_NOT_FOUND : XF_RECORD_VALUE;
-    xf_store_le(record + 2, 5, xf_min(header->ttl_ms, XF_RECORD_MAX_MS));
+    xf_store_le(record + 2, 5, xf_min(header->ttl_ms + (header->repeat > 0), XF_RECORD_MAX_MS));
     xf_store_le(record + 7, 5, xf_min(header->stale_ms, XF_RECORD_MAX_MS));
     xf_store_le(record + 12, 4, xf_min(header->delta_ns / XF_US, UINT32_MAX));
-    xf_store_le(record + XFETCH_RECORD_ID_OFFSET, 8, header->written_ns);
+    xf_store_le(record + XFETCH_RECORD_ID_OFFSET, 8,
+                xf_distance(header->repeat, header->written_ns));
     xf_store_le(record + XFETCH_RECORD_EXPIRY_OFFSET, 8,
                 xf_after_ms(header->written_ns, header->ttl_ms));
     record[XFETCH_RECORD_HEADER_SIZE + value_size] = 0;

@@ -42,6 +42,7 @@ typedef struct xf_header {
     uint64_t stale_ms; /* how long the record is kept after its expiry */
     uint64_t delta_ns;
     uint64_t written_ns;
+    unsigned repeat; /* not 0 if another record of the key may have been written at that time */
 } xf_header;
 
 /* A tag as a record carries it. The nonces are 0 in a result that never leaves the process. */

@@ -18,7 +18,7 @@ typedef enum xf_reserved_kind {
     XF_KEY_ORIGIN = 'o',
     XF_KEY_PROBE = 'x', /* which xfetch_check writes and removes */
     XF_KEY_HINT = 'h',  /* these two never leave the process */
-    XF_KEY_OBJECT = 'o'
+    XF_KEY_OBJECT = 'd'
 } xf_reserved_kind;
 
 enum {

@@ -9,6 +9,7 @@ enum {
     /* A wait for another thread's decode looks again after an eighth of its time, within these. */
     DECODE_POLL_MIN_US = 50,
     DECODE_POLL_MAX_US = 5000,
+    MOST_REPEATS_SEEN = 1000, /* ns; no real clock moves so little between two writes of a key */
     LEAST_DECODE_WAIT_MS =
         1000 /* whatever wait_ms is. After that, the request decodes for itself */
 };
@@ -184,6 +185,27 @@ xf_routine *xf_routine_of(xf_action action) {
     return routines[action];
 }
 
+/* A record's id is its time of writing, and a clock that is not our own may repeat itself. Keys
+ * share a word for the latest such time: 16 bits of it, a count of its records, and a bit for each
+ * key. */
+static XF_NOINLINE unsigned count_repeat(xf_request *request, uint64_t now_ns) {
+    uint64_t hash = request->op.access.key.hash, bit = (uint64_t)1 << hash / XF_INSTANTS % 32;
+    uint64_t instant = now_ns * UINT64_C(0x9e3779b97f4a7c15) >> 48;
+    _Atomic uint64_t *word = &request->engine->instants[hash % XF_INSTANTS];
+    uint64_t old = atomic_load(word), keys, count;
+    bool follows;
+    do {
+        keys = old >> 48 == instant ? (uint32_t)old : 0;
+        count = keys ? old >> 32 & UINT16_MAX : 0;
+        /* The record that it replaces may be another process's. */
+        uint64_t seen = now_ns - request->op.read.seen_id;
+        follows = seen < MOST_REPEATS_SEEN && request->op.read.seen_id != 0;
+        count = follows ? xf_max(count, seen + 1) : count;
+    } while (!atomic_compare_exchange_weak(
+        word, &old, instant << 48 | ((count + 1) & UINT16_MAX) << 32 | keys | bit));
+    return keys & bit || follows ? (unsigned)count : 0;
+}
+
 /* Makes the job's draft into the operation's result. It gives XFETCH_NOT_FOUND for one that has no
  * TTL, and so is not to be stored. */
 static xfetch_status seal(xf_request *request, uint64_t delta_ns, xf_time now) {
@@ -195,6 +217,8 @@ static xfetch_status seal(xf_request *request, uint64_t delta_ns, xf_time now) {
         .not_found = job->not_found, .delta_ns = delta_ns, .written_ns = now.record_ns};
     double draw = policy->jitter > 0 ? xf_engine_draw(request->engine) : 0;
     xf_choose_lifetime(policy, job->ttl_ms, job->max_stale_ms, draw, &header);
+    if ((checksum || request->engine->store.env.config.now_ns) && header.ttl_ms > 0)
+        header.repeat = count_repeat(request, now.record_ns);
     *result = xf_draft_seal(&job->draft, &header, checksum);
     if (header.ttl_ms == 0)
         return XFETCH_NOT_FOUND;

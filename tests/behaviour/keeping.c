@@ -202,6 +202,27 @@ static void callers_who_reject_one_token_mint_one_more(fixture *f) {
     }
 }
 
+static void rejection_spares_a_newer_value_although_the_clock_stands_still(fixture *f) {
+    xfetch_cache *caches[] = {f->cache, peer_or_self(f)};
+    xfetch_value seen[6];
+    f->policy.stale_if_error_ms = TTL_MS;
+    for (size_t i = 0; i < COUNT(seen); i++) {
+        if (i % 2)
+            expire(f, "k");
+        else
+            invalidate(f, "k");
+        seen[i] = see(f, caches[i == 1], XFETCH_OK);
+        assert_int_equal(seen[i].ttl_left_ms, TTL_MS);
+        for (size_t j = i > 1 ? 2 : 0; j < i; j++)
+            assert_ok(xfetch_invalidate_value(f->cache, "k", 1, &seen[j]));
+        assert_hit(get(f, "k"));
+    }
+    for (size_t i = 0; i < COUNT(seen); i++)
+        xfetch_release(&seen[i]);
+    advance_ms(f, TTL_MS);
+    assert_recomputed(get(f, "k"));
+}
+
 static void rejected_token_is_replaced_once_in_an_outage_too(fixture *f) {
     f->config.outage_ms = TTL_MS;
     reopen(f);
@@ -371,6 +392,7 @@ int main(int argc, char **argv) {
         ON(ANY, write_of_a_tag_reaches_a_renewal_that_is_running),
         ON(ANY, previous_value_is_the_same_on_every_backends_own_clock),
         ON(ANY, callers_who_reject_one_token_mint_one_more),
+        ON(ANY, rejection_spares_a_newer_value_although_the_clock_stands_still),
         ON(TAPPED, rejected_token_is_replaced_once_in_an_outage_too),
         ON(ANY, any_answer_can_be_rejected_and_leaves_nothing_to_stand_in),
         ON(ANY, rejection_does_not_end_a_backoff),
