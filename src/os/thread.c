@@ -46,7 +46,9 @@ void xf_cond_init(pthread_cond_t *cond) {
     pthread_condattr_destroy(&attributes);
 }
 
-bool xf_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns) {
+/* A cancellation unwinds this frame behind AddressSanitizer's back, whose marks would stay. */
+__attribute__((no_sanitize_address)) bool
+xf_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns) {
     struct timespec deadline = xf_timespec(deadline_ns);
     return pthread_cond_timedwait(cond, mutex, &deadline) != ETIMEDOUT;
 }
