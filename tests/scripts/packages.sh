@@ -43,6 +43,7 @@ package_is_present() {
     libpq-dev) pkg-config --exists libpq ;;
     libssl-dev) pkg-config --exists libssl ;;
     libuv1-dev) pkg-config --exists libuv ;;
+    libcurl4-openssl-dev) pkg-config --exists libcurl ;;
     abigail-tools) command -v abidiff ;;
     binutils) command -v nm ;;
     gnuplot-nox) command -v gnuplot ;;
