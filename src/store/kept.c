@@ -264,6 +264,8 @@ xf_object *xf_kept_object(xf_kept *kept, xf_key key, const xf_view *view) {
     xf_memory *results = entry ? NULL : atomic_load(&kept->results);
     if (results)
         entry = pin_same(kept, results, name_for(kept, XF_KEY_OBJECT, key, name), view, true, &pin);
+    if (!entry && kept->records->backend->memory) /* It may have left the table just now. */
+        entry = xf_entry_around(view->header, key.size);
     xf_object *object = entry ? xf_object_retain(xf_entry_object(entry)) : NULL;
     xf_record_drop(&pin);
     return object;

@@ -95,7 +95,8 @@ static inline bool xf_has_other_result(xf_kept *kept, const xf_access *access, u
 
 /* ---- Objects ---- */
 
-/* A reference to the object of any entry that has the view's record, or NULL. */
+/* A reference to the object of any entry that has the view's record, or NULL. In memory, the view
+ * must be one that was read. */
 xf_object *xf_kept_object(xf_kept *kept, xf_key key, const xf_view *view);
 
 /* Gives such an entry another object. XFETCH_BUSY means that the entry was replaced meanwhile. */

@@ -517,6 +517,25 @@ static answer get_and_write(caller *self) {
     return (answer){0};
 }
 
+static answer get_bare_and_expire(caller *self) {
+    for (size_t i = 0; i < scaled(self->f, 30000); i++) {
+        if (i % 4 == 0)
+            xfetch_expire(self->cache, "k", 1);
+        assert_string_equal(get_bare(self->f, "k").text, "given");
+    }
+    return (answer){0};
+}
+
+static void an_object_without_bytes_is_never_decoded_while_threads_replace_it(fixture *f) {
+    f->policy.strategy |= XFETCH_STALE;
+    caller *callers[4];
+    for (size_t i = 0; i < COUNT(callers); i++)
+        callers[i] = start_call(f, f->cache, "k", get_bare_and_expire);
+    for (size_t i = 0; i < COUNT(callers); i++)
+        finish(callers[i]);
+    assert_int_equal(first.decodes, 0);
+}
+
 static void objects_are_sound_while_threads_read_and_write(fixture *f) {
     f->config.memory_entries = 4;
     reopen_in_real_time(f);
@@ -530,38 +549,41 @@ static void objects_are_sound_while_threads_read_and_write(fixture *f) {
 }
 
 #define EACH_TEST(X)                                                                               \
-    X(every_front_end_shares_one_object)                                                           \
-    X(threads_that_ask_together_wait_for_one_decode)                                               \
-    X(a_loop_goes_on_while_another_thread_decodes)                                                 \
-    X(waiters_get_the_object_of_their_own_type)                                                    \
-    X(a_new_value_has_a_new_object_although_the_clock_stands_still)                                \
-    X(a_stale_value_keeps_its_object_and_a_background_refresh_makes_the_next)                      \
-    X(a_tag_takes_the_object_with_the_bytes)                                                       \
-    X(a_not_found_has_no_object)                                                                   \
-    X(stored_bytes_that_do_not_decode_are_one_shared_miss)                                         \
-    X(a_result_that_does_not_decode_is_a_failure_that_backs_off)                                   \
-    X(an_object_that_a_callback_gives_is_not_decoded)                                              \
-    X(an_object_needs_bytes_except_in_memory)                                                      \
-    X(an_object_is_refused_without_a_type)                                                         \
-    X(a_kept_value_keeps_its_object)                                                               \
-    X(an_object_goes_with_its_record_or_its_last_value)                                            \
-    X(an_object_outlives_its_cache)                                                                \
-    X(weights_count_against_memory_bytes)                                                          \
-    X(a_child_does_not_destroy_what_its_parent_decoded)                                            \
-    X(cancelling_a_thread_that_decodes_or_waits_for_that_harms_nobody)                             \
-    X(objects_survive_each_failed_allocation)                                                      \
-    X(objects_are_sound_while_threads_read_and_write)
+    X(ANY, every_front_end_shares_one_object)                                                      \
+    X(ANY, threads_that_ask_together_wait_for_one_decode)                                          \
+    X(ANY, a_loop_goes_on_while_another_thread_decodes)                                            \
+    X(ANY, waiters_get_the_object_of_their_own_type)                                               \
+    X(ANY, a_new_value_has_a_new_object_although_the_clock_stands_still)                           \
+    X(ANY, a_stale_value_keeps_its_object_and_a_background_refresh_makes_the_next)                 \
+    X(ANY, a_tag_takes_the_object_with_the_bytes)                                                  \
+    X(ANY, a_not_found_has_no_object)                                                              \
+    X(ANY, stored_bytes_that_do_not_decode_are_one_shared_miss)                                    \
+    X(ANY, a_result_that_does_not_decode_is_a_failure_that_backs_off)                              \
+    X(ANY, an_object_that_a_callback_gives_is_not_decoded)                                         \
+    X(ANY, an_object_needs_bytes_except_in_memory)                                                 \
+    X(ANY, an_object_is_refused_without_a_type)                                                    \
+    X(ANY, a_kept_value_keeps_its_object)                                                          \
+    X(ANY, an_object_goes_with_its_record_or_its_last_value)                                       \
+    X(ANY, an_object_outlives_its_cache)                                                           \
+    X(ANY, weights_count_against_memory_bytes)                                                     \
+    X(ANY, a_child_does_not_destroy_what_its_parent_decoded)                                       \
+    X(CANCELLING, cancelling_a_thread_that_decodes_or_waits_for_that_harms_nobody)                 \
+    X(ANY, objects_survive_each_failed_allocation)                                                 \
+    X(ANY, objects_are_sound_while_threads_read_and_write)                                         \
+    X(MEMORY, an_object_without_bytes_is_never_decoded_while_threads_replace_it)
 
-#define DEFINE(test)                                                                               \
+/* Sanitizers give false reports after pthread_cancel. */
+#define CANCELLING (SANITIZED ? 0 : ANY)
+
+#define DEFINE(kinds, test)                                                                        \
     static void twice_##test(fixture *f) {                                                         \
         run_twice(f, test);                                                                        \
     }
-/* Sanitizers give false reports after pthread_cancel. */
-#define LIST(test) {#test, twice_##test, SANITIZED && strstr(#test, "cancelling") ? 0 : ANY},
+#define LIST(kinds, test) {#test, twice_##test, kinds},
 
 EACH_TEST(DEFINE)
 
 int main(int argc, char **argv) {
-    const behaviour tests[] = {EACH_TEST(LIST)};
+    static const behaviour tests[] = {EACH_TEST(LIST)};
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }

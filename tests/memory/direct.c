@@ -274,6 +274,48 @@ static void keys_that_crowd_one_bucket_are_all_found(void **state) {
     }
 }
 
+static void count_end(xf_object *object) {
+    ++*(unsigned *)object->pointer;
+}
+
+/* One entry in nine is kept in use, so that large ones find room only by moving those together. */
+static void an_object_moves_with_its_entry_and_ends_once(void **state) {
+    scene *s = *state;
+    static xf_object objects[500];
+    unsigned ends[COUNT(objects)] = {0};
+    const void *was_at[COUNT(objects)];
+    xfetch_record record;
+    for (uint32_t key = 0; key < COUNT(objects); key++) {
+        put_many(s, 10000 + 8 * key, 8, SMALL);
+        put_many(s, key, 1, SMALL + 1);
+        objects[key] = (xf_object){.pointer = &ends[key], .weight = 16, .unused = count_end};
+        assert_true(get(s, key, &record));
+        xf_entry *entry = xf_entry_around(record.data, sizeof key);
+        assert_int_equal(xf_memory_attach(s->memory, hash_of(s, key), entry, &objects[key], 1),
+                         XFETCH_OK);
+        xf_record_drop(&record);
+        assert_true(get(s, key, &record));
+        was_at[key] = record.data;
+        xf_record_drop(&record);
+    }
+    size_t moved = 0;
+    for (uint32_t round = 0; round < 12; round++) {
+        put_many(s, 1000 + round, 1, LARGE);
+        for (uint32_t key = 0; key < COUNT(objects); key++) {
+            assert_true(has(s, key) && get(s, key, &record) && ends[key] == 0);
+            assert_ptr_equal(xf_entry_object(xf_entry_around(record.data, sizeof key)),
+                             &objects[key]);
+            moved += record.data != was_at[key];
+            xf_record_drop(&record);
+        }
+    }
+    assert_true(moved > 0 || s->memory->room.commons.chunks.separate);
+    xf_memory_clear(s->memory);
+    for (size_t i = 0; i < COUNT(ends); i++)
+        assert_int_equal(ends[i], 1);
+    assert_int_equal(usage_of(s).bytes, xf_gauge_read(&s->memory->room.commons.index.bytes));
+}
+
 /* Also when there is no memory to move entries to. */
 static void every_failed_allocation_leaves_the_store_sound(void **state) {
     scene *s = *state;
@@ -330,6 +372,7 @@ int main(void) {
         SCENE_TEST(a_look_does_not_save_an_entry_from_eviction),
         SCENE_TEST(records_that_the_store_calls_void_go_first),
         SCENE_TEST(keys_that_crowd_one_bucket_are_all_found),
+        SCENE_TEST(an_object_moves_with_its_entry_and_ends_once),
         SCENE_TEST(every_failed_allocation_leaves_the_store_sound),
         SCENE_TEST(address_sanitizer_sees_a_record_overrun_or_used_after_release),
     };
