@@ -6,6 +6,8 @@
  *                                                     serves it
  *     bench-coherence redis|memcached trips COUNT     the round trips of a key's first tagged hit,
  *                                                     and the mean of COUNT later ones
+ *     bench-coherence redis|memcached writers ROUNDS  for each round, the tag writes a second of 32
+ *                                                     processes at 2 ms, and of 12 and of 1 at 5 ms
  *     bench-coherence BACKEND invalidate COUNT        for each pair of tags, the µs to invalidate
  *                                                     one on 10 values and one on COUNT
  *
@@ -25,7 +27,9 @@ enum {
     LONG_NEAR_MS = 60000,
     TAGS = 5,
     FEW_VALUES = 10,
-    BATCH = 1000
+    BATCH = 1000,
+    WARM_UP_MS = 250,
+    WRITING_MS = 1000
 };
 
 static xfetch_policy policy = XFETCH_POLICY_INIT;
@@ -206,6 +210,51 @@ static void time_invalidations(uint64_t count) {
     bench_require(get_group(cache, count, sample) == sample, "a value outlived its tag");
 }
 
+/* Each process writes tags of its own, one at a time, for as long as all the others do. */
+static double writes_a_second(uint64_t processes, unsigned delay_ms) {
+    int counts[2];
+    bench_require(pipe(counts) == 0, "cannot make a pipe");
+    farm_delay(&servers, delay_ms);
+    uint64_t start_ns = xf_after_ms(xf_now_ns(), WARM_UP_MS), writes = 0, all_writes = 0;
+    for (bench_key tag = {{1, 0}}; tag.words[0] <= processes; tag.words[0]++) {
+        if (fork() != 0)
+            continue;
+        xfetch_cache *cache = farm_open(&servers);
+        for (; xf_now_ns() < xf_after_ms(start_ns, WRITING_MS); tag.words[1]++) {
+            writes += xf_now_ns() >= start_ns;
+            require_ok(xfetch_invalidate_tag(cache, &tag, sizeof tag));
+        }
+        _exit(write(counts[1], &writes, sizeof writes) < 0);
+    }
+    await_children();
+    for (close(counts[1]); read(counts[0], &writes, sizeof writes) > 0;)
+        all_writes += writes;
+    close(counts[0]);
+    return (double)all_writes * 1000 / WRITING_MS;
+}
+
+/* The writes count only if a recompute that runs through them all is stored. */
+static int write_meanwhile(xfetch_job *job, void *rates) {
+    ((double *)rates)[0] = writes_a_second(32, 2);
+    ((double *)rates)[1] = writes_a_second(12, 5);
+    ((double *)rates)[2] = writes_a_second(1, 5);
+    return (int)xfetch_job_tag(job, "spared", 6) || xfetch_job_set(job, "", 0);
+}
+
+static void count_writes(uint64_t rounds) {
+    servers.config.tags = 1;
+    xfetch_cache *cache = farm_open(&servers);
+    servers.direct = false;
+    while (rounds-- > 0) {
+        double rates[3];
+        require_ok(xfetch_refresh(cache, "slow", 4, &policy, write_meanwhile, rates));
+        xfetch_counters counters = XFETCH_COUNTERS_INIT;
+        require_ok(xfetch_stats(cache, &counters));
+        bench_require(counters.discarded == 0, "the writes voided a recompute");
+        printf("%f %f %f\n", rates[0], rates[1], rates[2]);
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
@@ -213,7 +262,8 @@ int main(int argc, char **argv) {
     } works[] = {{"invalidate", time_invalidations},
                  {"reads", count_reads},
                  {"notices", time_notices},
-                 {"trips", count_trips}};
+                 {"trips", count_trips},
+                 {"writers", count_writes}};
     bench_require(argc == 4, "usage: bench-coherence BACKEND WORK NUMBER");
     size_t work = 0;
     for (; strcmp(works[work].name, argv[2]) != 0; work++)

@@ -42,6 +42,7 @@ SECTIONS = {
     "coherence": (coherence.coherence, "libhiredis-dev libssl-dev redis-server memcached", "coherence"),
     "waiting": (waiting.waiting, "libhiredis-dev libssl-dev redis-server memcached", "waiting"),
     "load": (waiting.load, "libhiredis-dev libssl-dev redis-server memcached", "waiting"),
+    "tags": (coherence.tag_writes, "libhiredis-dev libssl-dev redis-server memcached", "coherence"),
     "fleet": (servers.fleet, SERVERS, "member"),
     "shm": (shared.shm, shared.PACKAGES, shared.PROGRAMS),
 }

@@ -3,7 +3,7 @@
 import statistics
 
 from distance import KINDS, columns
-from harness import at_most, options, ratio, table
+from harness import at_most, judged, options, ratio, table
 
 NEAR_MS = 100
 
@@ -39,3 +39,15 @@ def coherence():
     table("Round trips of a hit with 5 tags", ["Server", "A key's first", "Later ones"], map(trips, KINDS))
     header = ["Backend", "On 10 values, µs", f"On {min(options.entries, 1_000_000):,}, µs", "Ratio"]
     table("Invalidating a tag", header, map(invalidations, ("memory", *KINDS)))
+
+
+def writers(kind):
+    many, twelve, one = measure(kind, "writers", max(2, options.rounds // 2))
+    rate = statistics.median(many)
+    slowdown = statistics.median(12 * alone / together for alone, together in zip(one, twelve))
+    return [kind, judged(f"{rate:,.0f}", "≥ 3,000", rate >= 3000), at_most(slowdown, 1.25, 2)]
+
+
+def tag_writes():
+    header = ["Server", "Writes a second from 32 processes at 2 ms", "Time for 12 processes over one's, at 5 ms"]
+    table("Writes of tags", header, map(writers, KINDS))
