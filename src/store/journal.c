@@ -9,6 +9,7 @@ enum {
     KEEP_MS = 24 * 60 * 60 * 1000,
     KEEP_TURNED_MS = 60 * 60 * 1000, /* a page that is no longer the newest */
     ADDED_AT_ONCE = XF_JOURNAL_PAGE / 4 + 1,
+    ENTRIES_PER_TURNER = (XF_JOURNAL_PAGE + 31) / 32,
     MOST_TRIES = 16,
     MOST_RACES = 1000 /* each lost race is another writer's progress */
 };
@@ -551,7 +552,13 @@ static bool expire_page(xf_runner *runner) {
     return xf_expire(xf_access_of(runner));
 }
 
-/* Every writer who finds the page full tries this, and until one succeeds the page just grows. */
+/* The writer who fills the page turns it. Until that succeeds the page just grows, and one more
+ * writer joins in for every few entries. If all did, the whole fleet would wait at each turn. */
+static bool must_turn(const adding *add) {
+    size_t entries = xf_span(PAGE_HEADER_SIZE, add->page_size) / 8;
+    return entries >= XF_JOURNAL_PAGE && entries % ENTRIES_PER_TURNER < add->size / 8;
+}
+
 static bool turn_page(adding *add) {
     xf_access *head = &add->head;
     XF_BEGIN(&head->runner);
@@ -602,7 +609,7 @@ static bool add_entries(adding *add) {
         XF_AWAIT(xf_remove(head));
         return true;
     }
-    if (add->page_size >= PAGE_HEADER_SIZE + XF_JOURNAL_PAGE * 8)
+    if (must_turn(add))
         XF_AWAIT(turn_page(add));
     head->status = XFETCH_OK;
     XF_END;

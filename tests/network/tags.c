@@ -135,8 +135,7 @@ static void a_write_costs_twelve_processes_what_it_costs_one(server_kind kind) {
     farm_delay(&f, 5);
     uint64_t before = proxy_count(f.proxies[0]).round_trips;
     write_in_turn(cache, 1, 10);
-    assert_in_range(proxy_count(f.proxies[0]).round_trips - before, 30,
-                    kind == SERVER_REDIS ? 30 : 40);
+    assert_int_equal(proxy_count(f.proxies[0]).round_trips - before, 30);
     uint64_t alone = cost_of_writes(&f, (writers){1, 40, write_in_turn});
     assert_in_range(cost_of_writes(&f, (writers){12, 40, write_in_turn}), 1, alone * 5 / 4);
     xfetch_close(cache);

@@ -43,7 +43,8 @@ typedef struct xf_meta_session {
     size_t gathered;
     xfetch_record buffer;
 
-    xf_polls *polls; /* NULL until it is needed */
+    xf_polls *polls;            /* NULL until it is needed */
+    uint64_t head_id, head_cas; /* of the journal's head when it was last read here, or 0 */
 } xf_meta_session;
 
 const xf_protocol *xf_meta_protocol(void);

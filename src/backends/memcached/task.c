@@ -20,6 +20,7 @@
 #include "backends/memcached/wire.h"
 #include "base/buffer.h"
 #include "base/record.h"
+#include "base/reserved.h"
 
 enum {
     UPLOAD_BYTES_PER_MS = 4096, /* the slowest link on which a lease outlasts its commit */
@@ -209,12 +210,13 @@ static void confirm_plain_write(xf_pipeline *pipeline, xf_exchange *exchange) {
         task->exchange.operation->status = XFETCH_OK;
 }
 
-static void set(step *s) {
+static void set(step *s, uint64_t condition, xf_reply_fn *handler) {
     const xfetch_lease *lease = &s->operation->lease;
     xf_item item = {.record = lease->record.data,
                     .record_size = lease->record.size,
                     .keep_s = xf_item_keep_s(lease->keep_ms)};
-    write_item(s, &item, 0, XF_ALWAYS, confirm_plain_write);
+    s->task->exchange.repeatable = false;
+    write_item(s, &item, 0, condition, handler);
 }
 
 static void remove_item(step *s) {
@@ -477,6 +479,39 @@ static void take_stamp(xf_pipeline *pipeline, xf_exchange *exchange) {
     xf_pipeline_await(pipeline, exchange, confirm_write);
 }
 
+/* ---- The head of the journal of tags ----
+ *
+ * Every write of a tag reads the head and then swaps it, so the read keeps the CAS value for the
+ * swap. The head never changes without a new id, so no further read need confirm a lost race. */
+
+static bool is_head(const step *s) {
+    uint64_t number;
+    xf_text key = xf_operation_key(s->operation);
+    return xf_reserved_number(key.data, key.size, XF_KEY_JOURNAL, &number) && !s->task->hashed;
+}
+
+static void take_head(xf_pipeline *pipeline, xf_exchange *exchange) {
+    xf_meta_session *session = pipeline->state;
+    const xfetch_operation *operation = exchange->operation;
+    uint64_t cas = session->head_cas = session->reply.cas;
+    take_record(pipeline, exchange);
+    bool usable = operation->status == XFETCH_OK && cas != XF_IF_ABSENT && cas != XF_ALWAYS &&
+                  operation->lease.record.size >= XFETCH_RECORD_HEADER_SIZE;
+    session->head_id = usable ? xf_record_id(operation->lease.record.data) : 0;
+}
+
+static void confirm_head(xf_pipeline *pipeline, xf_exchange *exchange) {
+    const xf_meta_task *task = task_of(exchange);
+    xf_meta_code code = take_confirmation(pipeline, task);
+    if (code != XF_META_REFUSED && code != XF_META_MALFORMED)
+        exchange->operation->status = code == XF_META_DONE ? XFETCH_OK : XFETCH_BUSY;
+}
+
+static bool knows_head(const step *s) {
+    return s->session->head_id != 0 && s->session->head_id == s->operation->lease.seen_id &&
+           is_head(s);
+}
+
 /* ---- The exchange ---- */
 
 /* A write that brings parts, or is known to leave some behind, must read the item first. */
@@ -492,10 +527,14 @@ static void start(step *s) {
     task->hashed = s->location.name.hashed;
     if (kind == XFETCH_OP_RENEW)
         extend_note(s);
-    if (kind == XFETCH_OP_GET && task->transfer.state == XF_TRANSFER_NONE)
+    if (kind == XFETCH_OP_GET && task->transfer.state == XF_TRANSFER_NONE && is_head(s))
+        fetch(s, " v c", take_head);
+    else if (kind == XFETCH_OP_GET && task->transfer.state == XF_TRANSFER_NONE)
         fetch(s, " v", take_record);
     else if (kind == XFETCH_OP_SET && is_plain_write(s))
-        set(s);
+        set(s, XF_ALWAYS, confirm_plain_write);
+    else if (kind == XFETCH_OP_SWAP && knows_head(s))
+        set(s, s->session->head_cas, confirm_head);
     else if (kind == XFETCH_OP_REMOVE && (task->races_lost || is_plain_write(s)))
         remove_item(s);
     else if (kind == XFETCH_OP_APPEND && !task->hashed &&
