@@ -63,7 +63,8 @@ static bool rejects(const judge *j, const event *reject, const event *maker) {
 }
 
 static bool fails_finally(const judge *j, const event *failed, const event *maker) {
-    return failed->key == maker->key && landed_by(j, maker, failed->job.end_ns) &&
+    return failed->key == maker->key && landed_by(j, maker, claimed_ns(j, failed)) &&
+           !clock_stepped(j, maker->start_ns, failed->job.start_ns) &&
            !may_be_undone(j, failed, maker);
 }
 
@@ -269,8 +270,9 @@ static void check_not_invalidated(judge *j, const event *read, const event *make
                     write);
 }
 
-/* The previous value is judged as the answer of a get, which under `keep_ms` begins only with the
- * token. That may be a result which the process kept through an outage, however old. */
+/* The previous value is judged as the answer of a get, which begins with the token unless the
+ * backend could not be read then. It may be a result that was kept through an outage, however old.
+ */
 void check_previous(judge *j, const event *call) {
     if (!call->job.previous)
         return;
@@ -280,8 +282,8 @@ void check_previous(judge *j, const event *call) {
                   .end_ns = call->job.start_ns,
                   .version = call->job.previous,
                   .source = XFETCH_FROM_STALE};
-    if (call->policy.keep_ms > 0 && !happened(j, BIT(HISTORY_OUTAGE), call->process, HISTORY_ALL,
-                                              call->start_ns, call->job.start_ns)) {
+    if (!happened(j, BIT(HISTORY_OUTAGE), call->process, HISTORY_ALL, call->start_ns,
+                  call->job.start_ns)) {
         read.start_ns = claimed_ns(j, call);
         read.nested = true; /* which may use no near copy */
     }

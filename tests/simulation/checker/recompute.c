@@ -190,7 +190,7 @@ static void check_keeping(judge *j, const event *a, const event *b) {
         b->job.start_ns + j->past->slack_ns < after_ms(earliest_expiry_ns(a), a->policy.keep_ms) &&
         surely_stored(j, a, b->job.start_ns) && !disturbed(j, a, b) && !another_ran(j, a, b) &&
         !happened(j, FAULTS, b->process, HISTORY_ALL, b->start_ns, b->job.start_ns) &&
-        !may_be_leaseless(j, b) && (!j->past->near_ms || b->policy.keep_ms > 0))
+        !may_be_leaseless(j, b) && !j->past->near_ms)
         convict(j, 3, "a value was gone before its keep_ms had ended", b, a);
 }
 
