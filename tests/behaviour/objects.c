@@ -287,7 +287,7 @@ static void stored_bytes_that_do_not_decode_are_one_shared_miss(fixture *f) {
 
 static int give_garbage(xfetch_job *job, void *unused) {
     (void)unused;
-    return xfetch_job_set(job, "garbage", 7);
+    return xfetch_job_set(job, "garbage", 7) != XFETCH_OK;
 }
 
 static void a_result_that_does_not_decode_is_a_failure_that_backs_off(fixture *f) {
@@ -310,7 +310,7 @@ static void a_result_that_does_not_decode_is_a_failure_that_backs_off(fixture *f
 static int give_object(xfetch_job *job, void *unused) {
     (void)unused;
     xfetch_job_set_object(job, new_thing(&first, "replaced"), 1);
-    return xfetch_job_set_object(job, new_thing(&first, "given"), first.weight);
+    return xfetch_job_set_object(job, new_thing(&first, "given"), first.weight) != XFETCH_OK;
 }
 
 static int give_object_and_fail(xfetch_job *job, void *unused) {
@@ -376,7 +376,7 @@ static void an_object_is_refused_without_a_type(fixture *f) {
 
 static int keep_previous(xfetch_job *job, void *unused) {
     (void)unused;
-    return xfetch_job_keep(job);
+    return xfetch_job_keep(job) != XFETCH_OK;
 }
 
 static void a_kept_value_keeps_its_object(fixture *f) {

@@ -155,9 +155,12 @@ void xf_chunk_release(xf_chunk *chunk) {
     if (atomic_fetch_sub(&chunk->references, 1) > 1)
         return;
     xf_owner *owner = chunk->owner;
-    free_chunk(owner ? &owner->allocator : NULL, chunk);
-    if (owner) /* a draft has none */
-        xf_owner_release(owner);
+    if (!owner) { /* a draft */
+        munmap(chunk, chunk->size);
+        return;
+    }
+    free_chunk(&owner->allocator, chunk);
+    xf_owner_release(owner);
 }
 
 /* The footprint falls last, so that nobody maps new pages while these are still resident. */
