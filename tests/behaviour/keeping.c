@@ -277,6 +277,14 @@ static void rejection_does_not_end_a_backoff(fixture *f) {
     xfetch_release(&seen);
 }
 
+static void value_that_was_written_at_the_same_moment_is_not_the_one_seen(fixture *f) {
+    xfetch_value seen = see(f, f->cache, XFETCH_OK);
+    set(f, "k", "newer");
+    assert_ok(xfetch_invalidate_value(f->cache, "k", 1, &seen));
+    assert_true(holds(f, "k", "newer"));
+    xfetch_release(&seen);
+}
+
 /* ---- max_age_ms ---- */
 
 EACH_WAY(value_that_is_too_old_has_expired_for_that_reader_alone) {
@@ -396,6 +404,7 @@ int main(int argc, char **argv) {
         ON(TAPPED, rejected_token_is_replaced_once_in_an_outage_too),
         ON(ANY, any_answer_can_be_rejected_and_leaves_nothing_to_stand_in),
         ON(ANY, rejection_does_not_end_a_backoff),
+        ON(ANY, value_that_was_written_at_the_same_moment_is_not_the_one_seen),
         IN_EACH_WAY(ANY, value_that_is_too_old_has_expired_for_that_reader_alone),
         ON(ANY, readers_of_a_value_that_is_too_old_share_one_recompute),
         IN_EACH_WAY(ANY, max_age_of_0_recomputes_each_time_and_has_the_previous_value),
