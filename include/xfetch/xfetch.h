@@ -11,6 +11,7 @@
  * - A callback may call the cache, be cancelled, or call `pthread_exit`. With glibc it may also
  *   throw a C++ exception, which passes through to its caller. It must not be left by `longjmp`,
  *   switch stacks, or close its cache.
+ * - Keys of 25 bytes that start with 0xff and `xfetch:` are the library's own: ::XFETCH_INVALID.
  * - Every function is thread-safe, and none is async-signal-safe. A job belongs to one thread at a
  *   time.
  * - A cache works on both sides of a `fork`. The child inherits no lock, lease, queued refresh or
@@ -39,7 +40,7 @@ extern "C" {
 #endif
 
 #define XFETCH_VERSION_MAJOR 1 /**< Changes with the soname. */
-#define XFETCH_VERSION_MINOR 1 /**< Changes when the API grows. */
+#define XFETCH_VERSION_MINOR 2 /**< Changes when the API grows. */
 #define XFETCH_VERSION_PATCH 0 /**< Changes with fixes. */
 
 #define XFETCH_MAX_KEY_SIZE ((size_t)64 << 10)    /**< Keys are any bytes, up to 64 KiB. */
@@ -426,7 +427,8 @@ XFETCH_API xfetch_status xfetch_expire_tag(xfetch_cache *cache, const void *tag,
 
 /**
  * Removes all of the cache's values, and keeps running recomputes from storing their results. It
- * takes time in proportion to the backend's keys, while other calls go on.
+ * takes time in proportion to the backend's keys, while other calls go on. On Redis it first
+ * writes 64 keys of its own, which show whether the walk has reached every server.
  *
  * @return ::XFETCH_OK; ::XFETCH_UNSUPPORTED when the backend cannot do it; ::XFETCH_INVALID on a
  * server without a prefix; or ::XFETCH_BACKEND_FAILED, when values may remain and you must retry.
@@ -598,7 +600,7 @@ XFETCH_API size_t xfetch_prometheus_many(const xfetch_counters *const *counters,
 /** A status in words. Never NULL. */
 XFETCH_API const char *xfetch_strerror(xfetch_status status);
 
-/** The version of the linked library, such as "1.1.0". */
+/** The version of the linked library, such as "1.2.0". */
 XFETCH_API const char *xfetch_version(void);
 
 /** @} */

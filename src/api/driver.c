@@ -228,8 +228,6 @@ static void ready_jobs(xf_driver *driver) {
 /* There is no telling which of a batch's jobs a nested get was for, so each inherits all. */
 static void hand_down_tags(xf_driver *driver, bool to_jobs) {
     const xf_allocator *allocator = &driver->requests->request.job.allocator;
-    if (XF_LIKELY(xf_tags_are_empty(&driver->inherited)))
-        return;
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
         if (to_jobs)
             xf_tags_merge(&driven_of(link)->request.job.tags, allocator, &driver->inherited);
@@ -266,7 +264,8 @@ void xf_driver_end_jobs(xf_driver *driver, int code) {
     bool forked = xf_driver_forked(driver);
     if (!forked) /* a child has no backend to ask until it recovers */
         read_clock(driver);
-    hand_down_tags(driver, true);
+    if (XF_UNLIKELY(!xf_tags_are_empty(&driver->inherited)))
+        hand_down_tags(driver, true);
     XF_LIST_EACH (link, &driver->wanting[XF_RUN]) {
         xf_request *request = &driven_of(link)->request;
         xf_request_end_job(request, code != 0 ? code : request->job.code, driver->now);

@@ -5,12 +5,10 @@
 
 #include <xfetch/origin.h>
 
-/* A call's arguments. Most matter only after a miss, and here they take up no register until then.
- * A peek has no callback. */
+/* The arguments that matter little until a miss. Here they take up no register until then. A peek
+ * has no callback, and no policy. */
 typedef struct get_call {
-    xfetch_cache *cache;
     xf_key key;
-    const xfetch_policy *policy; /* or NULL */
     xfetch_recompute_fn *recompute;
     void *arg;
 } get_call;
@@ -21,16 +19,16 @@ static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
     return XFETCH_INVALID;
 }
 
-static XF_NOINLINE xfetch_status after_miss(const get_call *get, xf_miss *miss,
+static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, const get_call *get,
+                                            const xfetch_policy *policy, xf_miss *miss,
                                             xfetch_value *value) {
     xf_single single;
     xf_blocking *call = &single.call;
     xf_request *request = &single.only.request;
     *value = (xfetch_value){0};
-    xf_policy_read(get->policy, &call->policy);
-    xfetch_status status =
-        xf_single_begin(&single, get->cache, get->recompute ? XF_GET : XF_PEEK, miss->key,
-                        (xf_callback){.one = get->recompute, .arg = get->arg});
+    call->policy = policy ? *policy : xf_default_policy;
+    xfetch_status status = xf_single_begin(&single, cache, policy ? XF_GET : XF_PEEK, miss->key,
+                                           (xf_callback){.one = get->recompute, .arg = get->arg});
     xf_miss_pass_on(miss, status == XFETCH_OK ? request : NULL);
     if (status != XFETCH_OK)
         return status;
@@ -41,57 +39,58 @@ static XF_NOINLINE xfetch_status after_miss(const get_call *get, xf_miss *miss,
 }
 
 /* For any store and any record, once the policy is checked and the key is hashed. */
-static XF_NOINLINE xfetch_status get_in_full(const get_call *get, xfetch_value *value) {
-    const xfetch_policy *policy = get->policy ? get->policy : &xf_default_policy;
+static XF_NOINLINE xfetch_status get_in_full(xfetch_cache *cache, const get_call *get,
+                                             const xfetch_policy *policy, xfetch_value *value) {
     xfetch_status status;
     xf_miss miss;
     if (XF_UNLIKELY(xf_is_reserved_key(get->key.data, get->key.size)))
         return refuse(value);
-    if (xf_hit(get->cache, get->key, get->recompute ? policy : NULL, value, &status, &miss))
+    if (xf_hit(cache, get->key, policy, value, &status, &miss))
         return status;
-    return after_miss(get, &miss, value);
+    return after_miss(cache, get, policy, &miss, value);
 }
 
-static XF_NOINLINE xfetch_status get_from_backend(get_call *get, const xfetch_policy *policy,
+static XF_NOINLINE xfetch_status get_from_backend(xfetch_cache *cache, get_call *get,
+                                                  const xfetch_policy *policy,
                                                   const xfetch_type *type, xfetch_value *value) {
-    get->key = xf_key_of(xf_env_of(&get->cache->engine), get->key.data, get->key.size);
+    get->key = xf_key_of(xf_env_of(&cache->engine), get->key.data, get->key.size);
     xfetch_status status;
-    if (type ? xf_hit_near(get->cache, get->key, policy, type, value, &status)
-             : xf_hit_near(get->cache, get->key, policy, NULL, value, &status))
+    if (type ? xf_hit_near(cache, get->key, policy, type, value, &status)
+             : xf_hit_near(cache, get->key, policy, NULL, value, &status))
         return status;
-    return get_in_full(get, value);
+    return get_in_full(cache, get, policy, value);
 }
 
-static XF_NOINLINE xfetch_status get_with_checks(const get_call *given, xfetch_value *value) {
-    get_call get = *given;
+static XF_NOINLINE xfetch_status get_with_checks(xfetch_cache *cache, get_call *get,
+                                                 const xfetch_policy *given, xfetch_value *value) {
     xfetch_policy policy;
     *value = (xfetch_value){0};
     xfetch_status status =
-        xf_check_call(get.cache, get.key.data, get.key.size, get.policy, &get.key, &policy);
-    get.policy = &policy;
-    return status == XFETCH_OK ? get_in_full(&get, value) : status;
+        xf_check_call(cache, get->key.data, get->key.size, given, &get->key, &policy);
+    return status == XFETCH_OK ? get_in_full(cache, get, given ? &policy : NULL, value) : status;
 }
 
-static XF_ALWAYS_INLINE xfetch_status look(get_call *get, const xfetch_policy *policy,
-                                           const xfetch_type *type, xfetch_value *value) {
-    xfetch_cache *cache = get->cache;
+static XF_ALWAYS_INLINE xfetch_status look(xfetch_cache *cache, get_call *get,
+                                           const xfetch_policy *policy, const xfetch_type *type,
+                                           xfetch_value *value) {
     const void *key = get->key.data;
     size_t key_size = get->key.size;
     if (XF_UNLIKELY(!xf_usual_call(cache, key, key_size)))
-        return get_with_checks(get, value);
+        return get_with_checks(cache, get, policy, value);
     xf_memory *records = xf_quick_records(cache);
     if (XF_UNLIKELY(!records))
-        return get_from_backend(get, policy, type, value);
+        return get_from_backend(cache, get, policy, type, value);
     get->key.hash = xf_key_of(xf_env_of(&cache->engine), key, key_size).hash;
     xfetch_status status;
     if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, type, value, &status)))
         return status;
-    return get_in_full(get, value);
+    return get_in_full(cache, get, policy, value);
 }
 
-static XF_NOINLINE __attribute__((nonnull)) xfetch_status
-look_for_object(get_call *get, const xfetch_type *type, xfetch_value *value) {
-    return look(get, get->policy, type, value);
+static XF_NOINLINE __attribute__((nonnull(3, 4))) xfetch_status
+look_for_object(xfetch_cache *cache, get_call *get, const xfetch_policy *policy,
+                const xfetch_type *type, xfetch_value *value) {
+    return look(cache, get, policy, type, value);
 }
 
 /* There are three copies of the look: for the default policy, and for others with a type and
@@ -102,26 +101,24 @@ xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
     if (XF_UNLIKELY(!recompute) || XF_UNLIKELY(!value))
         return refuse(value);
     get_call get; /* An initialiser would also clear the hash, at a cost to every hit. */
-    get.cache = cache;
     get.key.data = key;
     get.key.size = key_size;
-    get.policy = policy;
     get.recompute = recompute;
     get.arg = arg;
     if (!policy)
-        return look(&get, &xf_default_policy, NULL, value);
+        return look(cache, &get, &xf_default_policy, NULL, value);
     if (XF_UNLIKELY(!xf_usual_policy(policy)))
-        return get_with_checks(&get, value);
-    return XF_LIKELY(!policy->type) ? look(&get, policy, NULL, value)
-                                    : look_for_object(&get, policy->type, value);
+        return get_with_checks(cache, &get, policy, value);
+    return XF_LIKELY(!policy->type) ? look(cache, &get, policy, NULL, value)
+                                    : look_for_object(cache, &get, policy, policy->type, value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,
                           xfetch_value *value) {
     if (XF_UNLIKELY(!value))
         return XFETCH_INVALID;
-    get_call get = {.cache = cache, .key = {key, key_size, 0}};
-    return look(&get, NULL, NULL, value);
+    get_call get = {.key = {key, key_size, 0}};
+    return look(cache, &get, NULL, NULL, value);
 }
 
 /* ---- Batches ---- */

@@ -162,6 +162,8 @@ void xf_flight_land(xf_request *leader, uint64_t stamp) {
     offer(leader, &leader->flight, stamp);
     if (leader->op.grant.shared)
         EACH_PEER (peer, leader) {
+            if (peer == leader)
+                continue;
             /* Waiters that have moved to another flight are still owed any value that is good for
              * them. A failure that comes so late only stops them from moving a second time. */
             if (outcome->status == XFETCH_OK) {

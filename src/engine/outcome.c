@@ -46,7 +46,8 @@ void xf_drop_turn(xf_request *request) {
 void xf_let_go(xf_request *request) {
     if (request->leader)
         xf_flight_leave(request);
-    xf_flight_abandon(request);
+    if (request->listed)
+        xf_flight_abandon(request);
     xf_stop_polling(request);
     xf_drop_turn(request);
 }

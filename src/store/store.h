@@ -93,11 +93,13 @@ static inline void xf_op_destroy(xf_op *op) {
     xf_view_drop(&op->grant.result);
 }
 
-/* Gives an operation the outcome of a peek, in place of its first read. It takes the view. */
+/* Gives a new operation the outcome of a peek, in place of its first read. It takes the view. */
 static inline void xf_store_adopt(xf_op *op, xf_view *view) {
     op->access.status = view->header ? XFETCH_OK : XFETCH_NOT_FOUND;
-    xf_view_move(&op->access.fetched, view);
-    xf_adopt_fetched(&op->read);
+    if (view->header) {
+        xf_view_move(&op->access.fetched, view);
+        xf_adopt_fetched(&op->read);
+    }
     op->read.from_copy = op->read.write.writes->kept->copies && op->read.copies == XF_ANY_COPIES;
     op->has_read = true;
 }

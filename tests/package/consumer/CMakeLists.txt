@@ -4,7 +4,7 @@ project(consumer LANGUAGES C)
 
 set(PARTS xfetch redis memcached url conformance CACHE STRING "The libraries to use")
 if(WAY STREQUAL "find_package")
-    find_package(xfetch 1.1 REQUIRED COMPONENTS ${PARTS} ${ALSO})
+    find_package(xfetch 1.2 REQUIRED COMPONENTS ${PARTS} ${ALSO})
 elseif(WAY STREQUAL "add_subdirectory")
     add_subdirectory(${SOURCE} xfetch)
 elseif(WAY STREQUAL "FetchContent")
