@@ -313,7 +313,12 @@ static xf_action park_on_flight(xf_request *request) {
 static xf_action refuse_turn(xf_request *request) {
     if (can_serve(request))
         return xf_finish_with_read(request);
-    if (request->kind != XF_GET || !xf_request_waited(request) || request->wait.looked_for_turn)
+    if (request->detached) { /* Its waiters would only start another like it. */
+        request->outcome.status = XFETCH_OVERLOADED;
+        xf_flight_land(request, request->flight.sent);
+    }
+    if (request->kind != XF_GET || request->detached || !xf_request_waited(request) ||
+        request->wait.looked_for_turn)
         return refuse(request, XFETCH_OVERLOADED);
     request->wait.looked_for_turn = true;
     return reread(request, XF_QUEUED);

@@ -206,9 +206,14 @@ bool xf_limits_dead(xf_limits *limits, const char *name, uint64_t now_ns) {
     if (atomic_load(&limits->watchful) == 0)
         return false;
     xf_monitor_lock(&limits->monitor);
-    const xf_origin *origin = xf_origin_find(limits, name, false, now_ns);
-    bool dead =
-        origin && xf_is_dead(origin) && now_ns < xf_after_ms(origin->shared_ns, 2 * XF_PROBE_MS);
+    xf_origin *origin = xf_origin_find(limits, name, false, now_ns);
+    bool dead = origin && xf_is_dead(origin);
+    if (dead) {
+        /* An old copy of the state is believed only while this process's own probe goes on. */
+        dead = origin->permits > 0 || now_ns < xf_after_ms(origin->shared_ns, 2 * XF_PROBE_MS);
+        origin->news = true;
+        xf_origin_advance(origin, now_ns);
+    }
     xf_monitor_unlock(&limits->monitor);
     return dead;
 }

@@ -241,6 +241,21 @@ static void busy_cache_does_not_keep_the_place_from_others(fixture *f) {
     assert_int_equal(f->origin.most_running, 1);
 }
 
+/* A busy machine only makes the wait send less. */
+static void long_wait_for_a_place_sends_few_requests(fixture *f) {
+    reopen_with_limit(f, 1);
+    caller *holder = start_leader(f, "held"), *waiter = start_waiter_on(f, open_peer(f), "k");
+    nap_ms(2000);
+    uint64_t since_ns = real_ns();
+    unsigned before = f->tap.reads + f->tap.acquires + f->tap.writes;
+    nap_ms(1000);
+    unsigned sent = f->tap.reads + f->tap.acquires + f->tap.writes - before;
+    assert_in_range(sent, 0, 60 * (real_ns() - since_ns) / (1000 * MS));
+    origin_let_go(&f->origin, 1);
+    assert_recomputed(finish(holder));
+    assert_recomputed(finish(waiter));
+}
+
 static void close_answers_a_caller_who_waits_for_a_place(fixture *f) {
     reopen_with_limit(f, 1);
     origin_hold(&f->origin, 1);
@@ -288,6 +303,7 @@ int main(int argc, char **argv) {
         ON(SHARED, slow_callback_keeps_its_place),
         ON(THREAD_SANITIZED ? 0 : SHARED, killed_holders_place_comes_back),
         ON(SHARED, busy_cache_does_not_keep_the_place_from_others),
+        ON(SHM, long_wait_for_a_place_sends_few_requests),
         ON(SHARED, close_answers_a_caller_who_waits_for_a_place),
         ON(SHARED, only_the_local_limit_applies_while_the_backend_is_down),
         ON(SHARED, limit_costs_a_hit_nothing_and_a_miss_nothing_when_it_is_off),

@@ -2,7 +2,6 @@
 #include "support/caller.h"
 #include "support/loop.h"
 
-#include <stdio.h>
 #include <xfetch/inspect.h>
 
 enum {
@@ -170,19 +169,30 @@ static void it_lets_go_when_nobody_has_waited_for_30_s(fixture *f) {
 
 static void it_lets_go_when_the_cut_does_not_help(fixture *f) {
     engage(f);
-    for (int i = 0; i < 2; i++)
-        run_together(f, &f->cache, 1, CUT, SLOW_MS, 0);
+    for (int i = 0; i < 4; i++)
+        run_together(f, &f->cache, 1, CUT, SLOW_MS * 6 / 10, 0);
     AWAIT(hooks_logged(&f->hooks, "load is not the cause"));
     run_together(f, &f->cache, 1, CROWD, 0, 0);
 }
 
 static void get_waits_no_longer_than_a_callback_took_to_fail(fixture *f) {
     caller *holders[CUT];
-    f->config.max_recomputes = CUT * CROWD;
     f->config.max_shared_recomputes = CROWD; /* so that a hung callback keeps its place */
     reopen(f);
     engage_after(f, 600);
     occupy(f, holders);
+    f->policy.wait_ms = XFETCH_FOREVER;
+    assert_status(get(f, "k"), XFETCH_OVERLOADED);
+    release(f, holders);
+}
+
+static void detached_get_is_refused_with_its_worker(fixture *f) {
+    caller *holders[CUT];
+    f->config.max_shared_recomputes = CROWD;
+    reopen(f);
+    engage_after(f, 600);
+    occupy(f, holders);
+    f->policy.strategy |= XFETCH_DETACH;
     f->policy.wait_ms = XFETCH_FOREVER;
     assert_status(get(f, "k"), XFETCH_OVERLOADED);
     release(f, holders);
@@ -220,6 +230,9 @@ static void dead_origin_is_refused_at_once_until_a_probe_succeeds(fixture *f) {
     assert_value(get(f, "old"), "stale", XFETCH_FROM_STALE);
     assert_status(get(f, "probe"), XFETCH_OVERLOADED);
     assert_true(state_of(f->cache).dead);
+    f->policy.strategy |= XFETCH_DETACH;
+    assert_status(get(f, "detached"), XFETCH_OVERLOADED);
+    f->policy.strategy = XFETCH_LOCK;
 
     origin_let_go(&f->origin, EVERY_CALL);
     assert_recomputed(finish(probe));
@@ -334,6 +347,7 @@ int main(int argc, char **argv) {
         ON(ANY, it_lets_go_when_nobody_has_waited_for_30_s),
         ON(ANY, it_lets_go_when_the_cut_does_not_help),
         ON(SHARED, get_waits_no_longer_than_a_callback_took_to_fail),
+        ON(SHARED, detached_get_is_refused_with_its_worker),
         ON(ANY, callback_that_hangs_stops_counting),
         ON(ANY, dead_origin_is_refused_at_once_until_a_probe_succeeds),
         ON(ANY, nested_gets_pass_the_limit),

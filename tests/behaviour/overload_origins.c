@@ -2,7 +2,6 @@
 #include "support/caller.h"
 #include "support/loop.h"
 
-#include <stdio.h>
 #include <xfetch/inspect.h>
 #include <xfetch/origin.h>
 
