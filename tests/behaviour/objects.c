@@ -220,9 +220,11 @@ static void waiters_get_the_object_of_their_own_type(fixture *f) {
     assert_value(answer_of(XFETCH_OK, &value), "v1", XFETCH_FROM_CACHE);
 }
 
+/* Peers that write at one instant give their records the same id. */
 static void a_new_value_has_a_new_object_although_the_clock_stands_still(fixture *f) {
+    f->policy.strategy |= XFETCH_DIRECT;
     for (size_t i = 0; i < 5; i++) {
-        set(f, "k", numbered(i).text);
+        assert_ok(xfetch_set(peer_or_self(f), "k", 1, NULL, numbered(i).text, 2));
         assert_value(get_object(f, "k"), numbered(i).text, XFETCH_FROM_CACHE);
     }
 }
