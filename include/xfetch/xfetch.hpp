@@ -591,7 +591,7 @@ template <class F> struct visitor {
         return false;
     }
 
-    static int visit(const xfetch_key_state *state, void *arg) noexcept {
+    template <class State> static int visit(const State *state, void *arg) noexcept {
         return !static_cast<visitor *>(arg)->goes_on(*state);
     }
 
@@ -763,14 +763,25 @@ class cache {
     /** See xfetch_inspect(). `visit` takes an ::xfetch_key_state. Returns whether it was called. */
     template <class F> bool inspect(std::string_view key, F &&visit) const {
         detail::visitor<F> arg{visit};
-        return detail::found(
-            arg.finish(xfetch_inspect(native(), key.data(), key.size(), arg.visit, &arg)));
+        return detail::found(arg.finish(
+            xfetch_inspect(native(), key.data(), key.size(), detail::visitor<F>::visit, &arg)));
     }
     /** See xfetch_list(). `visit` takes an ::xfetch_key_state, and may return false to stop. */
     template <class F> void list(std::string_view prefix, F &&visit) const {
         detail::visitor<F> arg{visit};
+        detail::found(arg.finish(
+            xfetch_list(native(), prefix.data(), prefix.size(), detail::visitor<F>::visit, &arg)));
+    }
+    /** See xfetch_origins(). `visit` takes an ::xfetch_origin_state, and is otherwise as above. */
+    template <class F> void origins(F &&visit) const {
+        detail::visitor<F> arg{visit};
+        detail::found(arg.finish(xfetch_origins(native(), detail::visitor<F>::visit, &arg)));
+    }
+    /** See xfetch_shared_origins(). */
+    template <class F> void shared_origins(const char *name, F &&visit) const {
+        detail::visitor<F> arg{visit};
         detail::found(
-            arg.finish(xfetch_list(native(), prefix.data(), prefix.size(), arg.visit, &arg)));
+            arg.finish(xfetch_shared_origins(native(), name, detail::visitor<F>::visit, &arg)));
     }
     /** See xfetch_check(). `report` takes a level, a topic and a message. False after an error. */
     template <class F> bool check(F &&report) const {

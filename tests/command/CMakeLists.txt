@@ -7,5 +7,5 @@ foreach(part usage shm redis memcached)
         continue()
     endif()
     xfetch_add_test(command-${part} PROGRAM ${CMAKE_CURRENT_SOURCE_DIR}/test
-                    ARGS $<TARGET_FILE:xfetch-command> ${part})
+                    ARGS $<TARGET_FILE:xfetch-command> ${part} TIMEOUT 300)
 endforeach()

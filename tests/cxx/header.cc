@@ -226,6 +226,14 @@ void failure_may_be_final_or_pause_its_origin(void **) {
     assert_error([&] { cache.get("revoked", policy, fails(XFETCH_FAIL_FINAL)); }, 403, "no");
     assert_error([&] { cache.get("first", policy, fails(XFETCH_FAIL_ORIGIN)); }, 403, "no");
     assert_error([&] { cache.get("second", policy, fail_loudly); }, 403, "no");
+
+    std::string paused;
+    auto note = [&](const xfetch_origin_state &origin) {
+        paused += origin.pause_ms ? origin.name : "";
+    };
+    cache.origins(note);
+    assert_string_equal(paused.c_str(), "api");
+    assert_int_equal(status_of([&] { cache.shared_origins("api", note); }), XFETCH_UNSUPPORTED);
 }
 
 void job_keeps_and_reserves_and_only_a_seen_value_is_invalidated(void **) {
