@@ -36,6 +36,9 @@ typedef struct xfetch_call xfetch_call;
  * gets that their `done` callbacks submit before the job is finished. However many there are, they
  * do not count again towards `max_recomputes`. One for the job's own key, or for the key of a job
  * that it is nested in, is refused with ::XFETCH_CYCLE.
+ *
+ * A get from one of your own I/O callbacks is not nested, since the cache cannot tell whose that
+ * is. If a job waits for such a get, give the get another origin, or a limit could hold up both.
  */
 typedef void xfetch_start_fn(xfetch_job *job, void *arg);
 

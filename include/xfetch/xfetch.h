@@ -10,7 +10,7 @@
  * - Give every ::xfetch_value to xfetch_release().
  * - A callback may call the cache, be cancelled, or call `pthread_exit`. With glibc it may also
  *   throw a C++ exception, which passes through to its caller. It must not be left by `longjmp`,
- *   switch stacks, or close its cache.
+ *   or switch stacks.
  * - Keys of 25 bytes that start with 0xff and `xfetch:` are the library's own: ::XFETCH_INVALID.
  * - Every function is thread-safe, and none is async-signal-safe. A job belongs to one thread at a
  *   time.
@@ -110,7 +110,8 @@ enum {
     /**
      * With any strategy: every recompute runs on a worker, and the call that caused it waits as any
      * other does, for `wait_ms` at most. The result is stored even if nobody waits for it any more.
-     * `arg` is kept as for ::XFETCH_BACKGROUND. Inside a callback the flag is ignored.
+     * `arg` is kept as for ::XFETCH_BACKGROUND, and a full queue gives ::XFETCH_OVERLOADED. There
+     * is one worker even when `workers` is 0. Inside a callback the flag is ignored.
      */
     XFETCH_DETACH = 32
 };
@@ -328,6 +329,7 @@ XFETCH_API xfetch_status xfetch_open(const xfetch_config *config, xfetch_cache *
  * schedules, joins the library's threads and closes the backend. NULL is ignored.
  *
  * Once it has begun, only running callbacks may call the cache, and they get ::XFETCH_CLOSED.
+ * Inside one of the cache's own callbacks it does nothing.
  */
 XFETCH_API void xfetch_close(xfetch_cache *cache);
 
@@ -460,7 +462,8 @@ XFETCH_API xfetch_status xfetch_refresh(xfetch_cache *cache, const void *key, si
  *
  * The key is recomputed when its value is `period_ms` old or, with ::XFETCH_AUTO, shortly before it
  * expires. Age is read from the backend, so processes with the same schedule share the work; keep
- * the period under the TTL. A period of 0, or ::XFETCH_AUTO with a TTL of 0, is ::XFETCH_INVALID.
+ * the period under the TTL. A period or a `max_age_ms` of 0, or ::XFETCH_AUTO with a TTL of 0, is
+ * ::XFETCH_INVALID.
  *
  * `arg` is kept as for ::XFETCH_BACKGROUND. Schedules get one worker even when `workers` is 0.
  */

@@ -101,8 +101,10 @@ static inline uint64_t xf_boot_coarse_ns(xf_boot_clock *clock) {
 /* What xf_boot_ns was when xf_now_ns gave `now_ns` a moment ago. It spares a second precise clock.
  */
 static inline uint64_t xf_boot_at(xf_boot_clock *clock, uint64_t now_ns) {
-    uint64_t coarse_ns = xf_boot_coarse_ns(clock);
-    return XF_OS_LINUX ? now_ns + atomic_load(&clock->lead_ns) : coarse_ns;
+    if (!XF_OS_LINUX)
+        return xf_boot_coarse_ns(clock);
+    xf_boot_coarse_ns(clock); /* which brings the lead up to date */
+    return now_ns + atomic_load(&clock->lead_ns);
 }
 
 #endif
