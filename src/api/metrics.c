@@ -153,7 +153,9 @@ static uint64_t total(const page *out, size_t first, size_t offset) {
         xfetch_counters full = {0};
         if (same_series(name_of(out, i), name_of(out, first)))
             xf_sized_read(&full, sizeof full, out->counters[i]);
-        sum += *(const uint64_t *)(const void *)((const char *)&full + offset);
+        uint64_t field;
+        memcpy(&field, (const char *)&full + offset, sizeof field);
+        sum += field;
     }
     return sum;
 }

@@ -14,9 +14,10 @@ enum {
     TRIES_PER_TURN = 12, /* by all waiting processes together */
     LET_GO_MS = 30000,
     EXCUSE_MS = 60000,
-    SKEW_MS = 5000,
-    DAY_MS = 86400000
+    SKEW_MS = 5000
 };
+
+#define DAY_MS 86400000.0f
 
 /* The limit aims for successes this much slower than usual, which is just past the capacity. */
 #define HEADROOM 0.4f
@@ -49,7 +50,7 @@ static float count_of(const xf_results *results) {
 }
 
 static bool knows_usual(const xf_rule *rule) {
-    return rule->usual.count >= (rule->phase == XF_DORMANT ? TRUSTED : 1);
+    return rule->usual.count >= (rule->phase == XF_DORMANT ? (float)TRUSTED : 1);
 }
 
 static float failure_ms(const xf_rule *rule) {

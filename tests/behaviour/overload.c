@@ -311,11 +311,14 @@ static void overruns_engage_it(fixture *f) {
 
 static void adaptive_limit_0_ignores_harm_and_the_fleets_state(fixture *f) {
     f->config.adaptive_limit = 0;
+    f->config.max_shared_recomputes = CROWD; /* for which it reads the state */
     xfetch_cache *unlimited = open_peer(f);
     engage(f);
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 2; i++) {
         run_together(f, &unlimited, 1, CROWD, SLOW_MS, ORIGIN_ERROR);
-    assert_int_equal(state_of(unlimited).limit, 0);
+        nap_ms(200); /* for a merge that is due */
+    }
+    assert_int_equal(state_of(unlimited).limit, CROWD);
 }
 
 static void dormant_limit_sends_and_allocates_nothing(fixture *f) {

@@ -5,8 +5,8 @@
  *
  * Gets arrive at a fixed rate whether or not earlier ones have ended, for Zipf keys. One is
  * answered if it has a value within 2 s, and is dropped once it has waited 1 s for a thread. A
- * callback gives up after 1 s. The modelled origins only sleep, so their fleets run at the same
- * time. */
+ * callback gives up after 1 s. Two fleets run at once. Five take turns, so that they do not slow
+ * each other. */
 #include "base/random.h"
 #include "support/proxy.h"
 #include "support/server.h"
@@ -129,9 +129,11 @@ static bool ask_model(uint64_t key, uint64_t seed) {
         work_s *= fmax(s->slowness, 1);
     }
     double goal_s = work_done_s(1) + work_s, left_s = work_s;
-    for (; left_s > 0 && now_s() < start_s + 1; left_s = goal_s - work_done_s(0))
+    while (left_s > 0 && now_s() < start_s + 1) {
         sleep_s(fmin(fmax(left_s, fmin(left_s * slowdown(mine->running) * 0.9, 0.1)) + 0.0005,
                      start_s + 1 - now_s()));
+        left_s = goal_s - work_done_s(0);
+    }
     work_done_s(-1);
     return left_s <= 0;
 }

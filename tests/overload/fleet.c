@@ -161,8 +161,8 @@ static void note_change(const xf_rule *next) {
     w.outcome.engagements += w.shared.phase == XF_DORMANT && next->phase != XF_DORMANT;
     if (w.trace && (next->phase != w.shared.phase || next->limit != w.shared.limit))
         printf("%8.0f ms: phase %u, limit %6.1f, usual %6.1f ms, at the origin %u, wait %.0f ms\n",
-               w.now, next->phase, (double)next->limit, exp2(next->usual.mean), w.at_origin,
-               (double)next->wait_ms.mean);
+               w.now, next->phase, (double)next->limit, (double)exp2f(next->usual.mean),
+               w.at_origin, (double)next->wait_ms.mean);
 }
 
 static void swap_state(void *subject) {
