@@ -1,6 +1,8 @@
 #include "api/driver.h"
 
+#include "engine/decode.h"
 #include "engine/flight.h"
+#include "engine/result.h"
 #include "engine/step.h"
 
 static xf_driven *driven_of(xf_link *link) {

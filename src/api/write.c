@@ -3,6 +3,7 @@
 
 #include "api/blocking.h"
 #include "engine/flight.h"
+#include "engine/result.h"
 #include "engine/value.h"
 
 #include <xfetch/origin.h>

@@ -3,9 +3,8 @@
 #include "base/list.h"
 
 void xf_timers_init(xf_timers *timers) {
-    *timers = (xf_timers){.mutex = PTHREAD_MUTEX_INITIALIZER};
-    xf_cond_init(&timers->changed);
-    xf_cond_init(&timers->fired);
+    *timers = (xf_timers){0};
+    xf_monitor_init(&timers->monitor);
 }
 
 static size_t take_due(xf_timers *timers, xf_timer *due[XF_TIMERS_AT_ONCE]) {
@@ -24,32 +23,32 @@ static size_t take_due(xf_timers *timers, xf_timer *due[XF_TIMERS_AT_ONCE]) {
 
 static void *run(void *arg) {
     xf_timers *timers = arg;
-    pthread_mutex_lock(&timers->mutex);
+    xf_monitor_lock(&timers->monitor);
     while (!timers->stopping) {
         xf_timer *due[XF_TIMERS_AT_ONCE];
         size_t count = take_due(timers, due);
         if (count == 0) {
             timers->asleep_until_ns = xf_heap_next_ns(&timers->heap);
-            xf_cond_wait_until(&timers->changed, &timers->mutex, timers->asleep_until_ns);
+            xf_monitor_wait(&timers->monitor, timers->asleep_until_ns);
             timers->asleep_until_ns = 0;
             continue;
         }
-        pthread_mutex_unlock(&timers->mutex);
+        xf_monitor_unlock(&timers->monitor);
         due[0]->fire(due, count);
-        pthread_mutex_lock(&timers->mutex);
+        xf_monitor_lock(&timers->monitor);
         while (count > 0)
             due[--count]->firing = false;
-        pthread_cond_broadcast(&timers->fired);
+        xf_monitor_wake_all(&timers->monitor);
     }
-    pthread_mutex_unlock(&timers->mutex);
+    xf_monitor_unlock(&timers->monitor);
     return NULL;
 }
 
 void xf_timers_stop(xf_timers *timers) {
-    pthread_mutex_lock(&timers->mutex);
+    xf_monitor_lock(&timers->monitor);
     timers->stopping = true;
-    pthread_cond_signal(&timers->changed);
-    pthread_mutex_unlock(&timers->mutex);
+    xf_monitor_wake_all(&timers->monitor);
+    xf_monitor_unlock(&timers->monitor);
     if (timers->started)
         pthread_join(timers->thread, NULL);
 }
@@ -62,30 +61,30 @@ static bool start(xf_timers *timers) {
 }
 
 bool xf_timers_prepare(xf_timers *timers) {
-    pthread_mutex_lock(&timers->mutex);
+    xf_monitor_lock(&timers->monitor);
     bool started = start(timers);
-    pthread_mutex_unlock(&timers->mutex);
+    xf_monitor_unlock(&timers->monitor);
     return started;
 }
 
 bool xf_timers_set(xf_timers *timers, xf_timer *timer, uint64_t at_ns) {
-    pthread_mutex_lock(&timers->mutex);
+    xf_monitor_lock(&timers->monitor);
     bool started = start(timers);
     if (started && !timer->cancelling)
         xf_heap_set(&timers->heap, &timer->deadline, at_ns);
     if (at_ns < timers->asleep_until_ns)
-        pthread_cond_signal(&timers->changed);
-    pthread_mutex_unlock(&timers->mutex);
+        xf_monitor_wake_all(&timers->monitor);
+    xf_monitor_unlock(&timers->monitor);
     return started;
 }
 
 void xf_timers_cancel(xf_timers *timers, xf_timer *timer) {
-    pthread_mutex_lock(&timers->mutex);
+    xf_monitor_lock(&timers->monitor);
     xf_heap_remove(&timers->heap, &timer->deadline);
     /* Or a timer that keeps setting itself could be firing again each time that this wakes. */
     timer->cancelling = true;
     while (timer->firing)
-        pthread_cond_wait(&timers->fired, &timers->mutex);
+        xf_monitor_wait(&timers->monitor, XF_NEVER);
     timer->cancelling = false;
-    pthread_mutex_unlock(&timers->mutex);
+    xf_monitor_unlock(&timers->monitor);
 }

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/heap.h"
-#include "os/thread.h"
+#include "base/monitor.h"
 
 enum {
     XF_TIMERS_AT_ONCE = 128
@@ -19,8 +19,7 @@ typedef struct xf_timer {
 } xf_timer;
 
 typedef struct xf_timers {
-    pthread_mutex_t mutex; /* guards the rest, and the timers */
-    pthread_cond_t changed, fired;
+    xf_monitor monitor; /* guards the rest, and the timers */
     xf_heap heap;
     uint64_t asleep_until_ns;
     bool started, stopping;

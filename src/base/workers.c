@@ -13,9 +13,8 @@ static void *work(void *arg);
 
 void xf_workers_init(xf_workers *workers, const char *name, unsigned limit,
                      const xf_allocator *allocator) {
-    *workers = (xf_workers){
-        .allocator = allocator, .name = name, .limit = limit, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    xf_cond_init(&workers->changed);
+    *workers = (xf_workers){.allocator = allocator, .name = name, .limit = limit};
+    xf_monitor_init(&workers->monitor);
     xf_list_init(&workers->tasks);
     xf_list_init(&workers->threads);
     xf_list_init(&workers->exited);
@@ -39,10 +38,10 @@ static void add_thread(xf_workers *workers) {
 static void join_all(xf_workers *workers, xf_link *threads) {
     for (xf_link *link; (link = xf_list_pop(threads));) {
         worker *ended = XF_CONTAINER(link, worker, link);
-        pthread_mutex_unlock(&workers->mutex);
+        xf_monitor_unlock(&workers->monitor);
         pthread_join(ended->thread, NULL);
         xf_free(workers->allocator, ended);
-        pthread_mutex_lock(&workers->mutex);
+        xf_monitor_lock(&workers->monitor);
     }
 }
 
@@ -52,7 +51,7 @@ static void replace_thread(void *arg) {
     xf_workers *workers = self->pool;
     if (self->pid != getpid()) /* the task forked, and the pool is the parent's */
         return;
-    pthread_mutex_lock(&workers->mutex);
+    xf_monitor_lock(&workers->monitor);
     workers->unfinished--;
     workers->alive--;
     if (!workers->stopping) {
@@ -60,7 +59,7 @@ static void replace_thread(void *arg) {
         xf_list_append(&workers->exited, &self->link);
         add_thread(workers);
     }
-    pthread_mutex_unlock(&workers->mutex);
+    xf_monitor_unlock(&workers->monitor);
 }
 
 static void run_task(worker *self, xf_task *task) {
@@ -73,30 +72,30 @@ static void *work(void *arg) {
     worker *self = arg;
     xf_workers *workers = self->pool;
     xf_cancel_hold();
-    pthread_mutex_lock(&workers->mutex);
+    xf_monitor_lock(&workers->monitor);
     join_all(workers, &workers->exited);
     while (!xf_list_empty(&workers->tasks) || !workers->stopping) {
         xf_link *link = xf_list_pop(&workers->tasks);
         if (!link) {
-            pthread_cond_wait(&workers->changed, &workers->mutex);
+            xf_monitor_wait(&workers->monitor, XF_NEVER);
             continue;
         }
-        pthread_mutex_unlock(&workers->mutex);
+        xf_monitor_unlock(&workers->monitor);
         run_task(self, XF_CONTAINER(link, xf_task, link));
-        pthread_mutex_lock(&workers->mutex);
+        xf_monitor_lock(&workers->monitor);
         workers->unfinished--;
     }
-    pthread_mutex_unlock(&workers->mutex);
+    xf_monitor_unlock(&workers->monitor);
     return NULL;
 }
 
 void xf_workers_stop(xf_workers *workers) {
-    pthread_mutex_lock(&workers->mutex);
+    xf_monitor_lock(&workers->monitor);
     workers->stopping = true;
-    pthread_cond_broadcast(&workers->changed);
+    xf_monitor_wake_all(&workers->monitor);
     join_all(workers, &workers->threads);
     join_all(workers, &workers->exited);
-    pthread_mutex_unlock(&workers->mutex);
+    xf_monitor_unlock(&workers->monitor);
     /* Tasks are left only if they outlived every thread. */
     for (xf_link *link; (link = xf_list_pop(&workers->tasks));) {
         xf_task *task = XF_CONTAINER(link, xf_task, link);
@@ -105,30 +104,30 @@ void xf_workers_stop(xf_workers *workers) {
 }
 
 bool xf_workers_prepare(xf_workers *workers) {
-    pthread_mutex_lock(&workers->mutex);
+    xf_monitor_lock(&workers->monitor);
     if (workers->alive == 0 && !workers->stopping)
         add_thread(workers);
     bool ready = workers->alive > 0;
-    pthread_mutex_unlock(&workers->mutex);
+    xf_monitor_unlock(&workers->monitor);
     return ready;
 }
 
 void xf_workers_submit(xf_workers *workers, xf_task *task) {
-    pthread_mutex_lock(&workers->mutex);
+    xf_monitor_lock(&workers->monitor);
     xf_list_append(&workers->tasks, &task->link);
     workers->unfinished++;
     if (workers->alive < workers->unfinished && workers->alive < workers->limit &&
         !workers->stopping)
         add_thread(workers);
-    pthread_cond_signal(&workers->changed);
-    pthread_mutex_unlock(&workers->mutex);
+    xf_monitor_wake_one(&workers->monitor);
+    xf_monitor_unlock(&workers->monitor);
 }
 
 bool xf_workers_withdraw(xf_workers *workers, xf_task *task) {
-    pthread_mutex_lock(&workers->mutex);
+    xf_monitor_lock(&workers->monitor);
     bool queued = !xf_list_empty(&task->link);
     xf_list_remove(&task->link);
     workers->unfinished -= queued;
-    pthread_mutex_unlock(&workers->mutex);
+    xf_monitor_unlock(&workers->monitor);
     return queued;
 }

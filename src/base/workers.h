@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/list.h"
-#include "os/thread.h"
+#include "base/monitor.h"
 
 /* `run` starts with cancellation held. If it ends its thread, another takes that one's place. */
 typedef struct xf_task {
@@ -18,8 +18,7 @@ typedef struct xf_workers {
     const char *name;
     unsigned limit;
 
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
+    xf_monitor monitor; /* guards the rest */
     xf_link tasks, threads, exited;
     size_t unfinished; /* tasks queued or running */
     unsigned alive;

@@ -243,30 +243,8 @@ void xf_request_destroy(xf_request *request);
  * the draw, or none. Takes the view. */
 void xf_request_adopt(xf_request *request, xf_view *view);
 
-/* Makes a new XF_MUTATION a set. A TTL of 0 makes it a removal. */
-xfetch_status xf_request_set_value(xf_request *request, const void *data, size_t size, xf_time now);
-
-/* Comes before each step of a request with a type, so that the step sees only records that have an
- * object. Returns false, with what is to be done first, if the step must wait. */
-bool xf_request_ready_object(xf_request *request, xf_time now, xf_action *first);
-
-/* After XF_DECODE. */
-void xf_request_decode(xf_request *request, xf_time now);
-
 /* Destroys the object that a job owns, if it has one. */
 void xf_job_drop_object(xfetch_job *job);
-
-/* Whether the record that it has read would be its job's previous value. */
-bool xf_has_previous(const xf_request *request);
-
-/* For the step that returns XF_RUN: readies `job`. */
-void xf_request_begin_job(xf_request *request);
-
-/* After XF_RUN: the callback returned `code`. */
-void xf_request_end_job(xf_request *request, int code, xf_time now);
-
-/* After XF_RUN: the callback did not run, or will never return. The key is handed on. */
-void xf_request_drop_job(xf_request *request, xfetch_status why);
 
 /* After XF_DONE, once. */
 xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_value *value);

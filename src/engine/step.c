@@ -31,10 +31,12 @@
  * caller's next action. */
 #include "engine/step.h"
 
+#include "engine/decode.h"
 #include "engine/flight.h"
 #include "engine/invariants.h"
 #include "engine/outcome.h"
 #include "engine/polls.h"
+#include "engine/result.h"
 
 enum {
     PATIENCE_MS = 500, /* for a lease that keeps changing hands */

@@ -77,6 +77,12 @@ static inline uint64_t xf_view_death_ns(const xf_view *view) {
     return xf_after_ms(xf_view_expiry_ns(view), xf_record_stale_ms(view->header));
 }
 
+/* Whether a view has a value that may be served, or built on. */
+static inline bool xf_view_is_of_use(const xf_view *view, uint64_t now_ns) {
+    return view->header && !xf_record_not_found(view->header) && now_ns < xf_view_death_ns(view) &&
+           (xf_view_left_ns(view, now_ns) > 0 || xf_record_stale_ms(view->header) > 0);
+}
+
 /* A number that any write of the key changes, an expire included. It is 0 for no record. */
 static inline uint64_t xf_view_stamp(const xf_view *view) {
     return view->header ? xf_record_id(view->header) +

@@ -2,7 +2,7 @@
 # What break-rules does to its copy of the source, one `try` at a time. Two XF_AWAITs in one
 # function must not end up on one line.
 step=src/engine/step.c flight=src/engine/flight.c policy=src/engine/policy.c
-request=src/engine/request.c driver=src/api/driver.c loop=src/api/loop.c
+result=src/engine/result.c driver=src/api/driver.c loop=src/api/loop.c
 grants=src/store/grants.c busy=src/store/busy.c writes=src/store/writes.c near=src/store/near.c
 kept=src/store/kept.c journal=src/store/journal.c tags=src/store/tags.c records=src/store/records.c
 server=tests/simulation/server.c
@@ -317,11 +317,11 @@ try final "a note that is lost counts as not final" \
 try keep_ms "a value is served for as long as it is kept" \
     $policy:within 'xf_record_window_ms(view->header, view->size)' 'xf_record_stale_ms(view->header)'
 try keep_ms "a value is not kept" \
-    $request:seal 'policy->keep_ms <= header.stale_ms' 'true'
+    $result:seal 'policy->keep_ms <= header.stale_ms' 'true'
 try keep_ms "the previous value is not read again with the token" \
     $grants:must_reread '|| grant->rereads' ''
 try keep_ms "a value that is renewed loses its tags" \
-    $request:xf_request_end_job 'if (job->used_previous)' 'if (false)'
+    $result:xf_request_end_job 'if (job->used_previous)' 'if (false)'
 
 try rejection "the value stays" \
     $records:xf_remove_if '->seen_id = id;' '->seen_id = id + 1;'

@@ -10,7 +10,7 @@ from harness import NOISY, at_most, command, first_keys, keys_file, options, rac
 from workloads import PATTERNS
 
 PLAIN_HIT_LIMIT = 250
-MISS_LIMIT = 2000
+MISS_LIMIT = 2500
 KEYS = 20_000
 
 

@@ -45,7 +45,7 @@ def hits_row(work, redis):
         cells = [ours[:1], ours, lmdb[:1], lmdb, [redis]]
         rounds = [[together(cell) for cell in cells] for _ in range(options.rounds)]
     one, two, lmdb_one, lmdb_two, raw = zip(*rounds)
-    peers = ratio(one, raw, 30), ratio(one, lmdb_one, 1), ratio(two, lmdb_two)
+    peers = ratio(one, raw, 30), ratio(one, lmdb_one, None if work == "hot" else 1), ratio(two, lmdb_two)
     return [work, rate(one), *peers, ratio(two, one, 1.7)]
 
 

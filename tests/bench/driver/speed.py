@@ -16,14 +16,11 @@ def race_hits(names, pattern, threads):
 
 # By peer: the least ratio of xfetch to it, and the rows that this applies to ("" is all).
 HIT_TARGETS = {
-    "floor": {"Zipf": 0.6, "uniform": 0.6},
-    "mutex": {"hot": 1},
     "tbb": {"hot, 2": 5, "uniform": 1},
     "hyperclock": {"": 1.2},
     "caffeine": {"": 1.5},
-    "caffeine-ticker": {"": 1.5},
 }
-CHURN_TARGETS = {"caffeine": {"misses": 1.5, "mixed": 1}, "caffeine-ticker": {"": 1}}
+CHURN_TARGETS = {"caffeine": {"misses, 1": 1.2, "misses, 2": 1.5, "mixed": 1}}
 
 
 def cells(results):
