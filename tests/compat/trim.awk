@@ -9,7 +9,7 @@ function attribute(name) {
     return substr($0, RSTART + length(name) + 3, RLENGTH - length(name) - 4)
 }
 
-BEGIN { may_grow["xfetch_lease"] = may_grow["xfetch_host"] = 1 }
+BEGIN { may_grow["xfetch_lease"] = may_grow["xfetch_host"] = may_grow["xfetch_origin_state"] = 1 }
 
 /<class-decl .*size-in-bits/ {
     struct = attribute("name")
