@@ -26,8 +26,8 @@ if(XFETCH_SANITIZE)
     set(seeds 1000)
 endif()
 xfetch_add_test(simulation ARGS ${seeds} LIBRARIES xf_simulated_core xf_test_history
-                SOURCES backend.c call.c caller.c fiber.c loop.c main.c origin.c scenario.c
-                        server.c system.c world.c)
+                SOURCES backend.c call.c caller.c fiber.c focus.c loop.c main.c origin.c
+                        scenario.c server.c system.c world.c)
 target_compile_options(test-simulation PRIVATE -fexceptions)
 # system.c stands in for each of these.
 foreach(symbol abort clock_gettime getentropy getpid nanosleep sched_yield

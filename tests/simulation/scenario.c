@@ -2,6 +2,7 @@
 
 #include "simulation/backend.h"
 #include "simulation/caller.h"
+#include "simulation/focus.h"
 #include "simulation/loop.h"
 #include "simulation/server.h"
 #include "simulation/system.h"
@@ -20,14 +21,12 @@ static void choose_backend(settings *s) {
     s->latency_ns = remote ? PICK(0, 2, 4) * XF_MS : 0;
     s->watch = one_in(2);
     s->watched = s->watch && s->backend >= BACKEND_PERFORM && one_in(2);
-    world.tallies[WITH_SURE_WAKES] += s->watched;
     s->get_many = one_in(2);
     s->all_kinds = !one_in(4);
     s->peek = s->latency_ns == 0 && one_in(2);
     s->listen = one_in(2);
     s->strict_leases = one_in(2);
     s->keeps_records = one_in(2);
-    world.tallies[WITH_MEMORY + s->backend]++;
 }
 
 static void choose_config(xfetch_config *config) {
@@ -47,25 +46,19 @@ static void choose_features(settings *s) {
         s->backend >= BACKEND_LEASES && one_in(5) ? (unsigned)PICK(1, 1, 2) : 0;
     s->config.tags = one_in(3);
     s->tag_writes = s->config.tags ? (unsigned)PICK(2, 3, 6, 20) : 0;
+}
+
+static void count_settings(const settings *s) {
+    world.tallies[WITH_MEMORY + s->backend]++;
+    world.tallies[WITH_SURE_WAKES] += s->watched;
     world.tallies[WITH_NEAR_COPIES] += s->config.near_ms > 0;
     world.tallies[WITH_FLEET_LIMIT] += s->config.max_shared_recomputes > 0;
     world.tallies[WITH_TAGS] += s->tag_writes > 0;
     TELL("near_ms %g, outage_ms %g, max_shared_recomputes %u, tags %d", (double)s->config.near_ms,
          (double)s->config.outage_ms, s->config.max_shared_recomputes, s->config.tags);
-}
-
-/* One key is invalidated faster than it can be recomputed, and nothing else goes wrong. Chance
- * alone would hardly ever keep that up for long enough to starve a process. */
-static void churn_one_key(settings *s) {
-    memset(s->odds, 0, sizeof s->odds);
-    s->odds[SLOW] = s->odds[READ_BACK] = 1000;
-    s->odds[INVALIDATE] = 900;
-    s->keys = 1;
-    s->gap_ns = 1500 * XF_MS;
-    s->mixed_policies = false;
-    s->policy.strategy = XFETCH_LOCK;
-    s->policy.max_age_ms = XFETCH_FOREVER;
-    s->policy.ttl_ms = s->policy.wait_ms = s->policy.recompute_ms = 6000;
+    TELL("one of the %s: %u processes, %u keys, max_recomputes %u, max_waiters %u, %u workers",
+         tally_rows[WITH_MEMORY + s->backend].words, s->processes, s->keys,
+         s->config.max_recomputes, s->config.max_waiters, s->config.workers);
 }
 
 /* The races of a feature need several things at once, which independent draws would seldom give. */
@@ -88,7 +81,10 @@ static void favour_features(settings *s) {
 
 static void choose_settings(void) {
     settings *s = &world.settings;
-    choose_backend(s);
+    const focus *aim = one_in(3) ? random_focus() : NULL;
+    do
+        choose_backend(s);
+    while (aim && !focus_fits(aim, s));
     choose_config(&s->config);
     choose_features(s);
     s->keys = (uint32_t)PICK(1, 1, 2, MAX_KEYS);
@@ -101,13 +97,11 @@ static void choose_settings(void) {
         s->odds[i] = most && one_in(rarity) ? most >> below(3) : 0;
     }
     s->policy = random_policy();
-    if (one_in(50))
-        churn_one_key(s);
+    if (aim)
+        focus_apply(aim, s);
     else if ((s->config.tags || s->config.near_ms) && one_in(2))
         favour_features(s);
-    TELL("one of the %s: %u processes, %u keys, max_recomputes %u, max_waiters %u, %u workers",
-         tally_rows[WITH_MEMORY + s->backend].words, s->processes, s->keys,
-         s->config.max_recomputes, s->config.max_waiters, s->config.workers);
+    count_settings(s);
     if (s->backend == BACKEND_MEMORY && s->odds[EVICTED]) {
         /* Nothing says which key the memory backend evicts, or when. */
         s->config.memory_entries = 1;
