@@ -253,19 +253,15 @@ try tags "a cache without config.tags vouches for tags that it has not read" \
 
 try journal "a journal that no longer reaches a bookmark is trusted" \
     $journal:answer_bookmarks 'reaches_back_to(read, floor, bookmark)' 'true'
-try journal "a journal in the process that has forgotten entries is trusted" \
-    $journal:xf_bookmark_check 'bookmark->position >= journal->floor' 'true'
 try journal "every new journal starts at the same page, with the same id" \
     $journal:read_journal 'xf_new_token(head->user.shard) >> 32' '0' \
     $journal:read_journal 'xf_new_token(head->user.shard) << 2 | 2' '2'
 try journal "a page's id is its number" \
     $journal:read_journal 'xf_new_token(head->user.shard) >> 32' '0' \
     $journal:prepare_next_page 'xf_new_token(access->user.shard) | 1' '2 * add->next.number + 1'
-try journal "a page's link to the one before is not followed" \
-    $journal:collect_writes 'word_of(here, 1)' \
-    'left > 1 && word_of(page_of(read, number - 1), 0) ? word_of(page_of(read, number - 1), 0)
-        : word_of(here, 1)'
-try journal "a page that is missing is skipped" \
+try journal "a journal in the process is forgotten when any bookmark goes" \
+    $journal:xf_bookmark_remove 'xf_list_empty(&journal->bookmarks)' 'true'
+try journal "the link to the page before is not followed, so a missing one is skipped" \
     $journal:collect_writes 'if (word_of(here, 0) != id) {' \
     'if (!here->header && left > 1) { id = word_of(page_of(read, number - 1), 0); continue; }
     if (word_of(here, 0) != id) {'
@@ -279,7 +275,7 @@ try journal "an append that failed does not remove the head" \
     $journal:add_entries '|| add->page.status != XFETCH_OK' ''
 try journal "a page is appended to by a get and a set" \
     $journal:append_by_swapping 'xf_swap_own(' 'xf_put_own('
-try journal "the next page is made by a get and a set" \
+try journal "the head is moved on by a get and a set" \
     $journal:turn_page 'xf_swap_own(' 'xf_put_own('
 try journal "only the newest page is read" \
     $journal:collect_writes 'floor = number << OFFSET_BITS;' \

@@ -21,7 +21,7 @@ struct focus {
 
 /* clang-format off */
 static const focus foci[] = {
-    {"a key that is invalidated faster than it is recomputed", WITH_SWAP, 3, 1,
+    {"a key that is invalidated faster than it is recomputed", WITH_SWAP, 4, 1,
      .gap_ms = 1500, .ttl_ms = 6000, .recompute_ms = 6000,
      .odds = {[SLOW] = 1000, [INVALIDATE] = 900, [READ_BACK] = 1000}},
     {"writes that overtake replies", SHARED, 2, 1,
@@ -53,17 +53,20 @@ static const focus foci[] = {
      .odds = {[SLOW] = 500, [EVICTED] = 150, [DAMAGED] = 150, [FLUSHED] = 20, [READ_BACK] = 1000}},
     {"writes of tags that fail", SHARED, 2, 3, .tag_writes = 4,
      .gap_ms = 20, .ttl_ms = 60000, .recompute_ms = 6000,
-     .odds = {[SLOW] = 200, [REQUEST_LOST] = 60, [ORIGIN_TTL] = 200, [READ_BACK] = 500}},
+     .odds = {[SLOW] = 200, [REQUEST_LOST] = 60, [INVALIDATE] = 150, [READ_BACK] = 500}},
+    {"tags whose keys have to be kept for longer", WITH_SWAP, 2, 3, .tag_writes = 4,
+     .gap_ms = 10, .ttl_ms = 60000, .recompute_ms = 6000,
+     .odds = {[OWN_KEY_LATE] = 300, [ORIGIN_TTL] = 600}},
     {"a journal that a recompute outlasts", LOCAL | SHARED, 1, 3, .tag_writes = 2,
      .gap_ms = 20, .ttl_ms = 60000, .recompute_ms = 6000,
      .odds = {[SLOW] = 1000, [READ_BACK] = 1000}},
     {"near copies of values with tags", SHARED, 1, 1, .tag_writes = 5, .near_ms = 1000,
-     .gap_ms = 2, .ttl_ms = 60000, .recompute_ms = 6000,
-     .odds = {[OWN_KEY_LATE] = 100, [STALLED] = 4, [CLEAR] = 50, [READ_BACK] = 1000,
-              [NOTICE_LOST] = 500}},
+     .gap_ms = 1, .ttl_ms = 60000, .recompute_ms = 6000,
+     .odds = {[OWN_KEY_LATE] = 50, [STALLED] = 10, [CLEAR] = 30, [READ_BACK] = 1000,
+              [NOTICE_LOST] = 1000}},
     {"values built from those with tags", SHARED, 3, 3, .tag_writes = 5,
      .gap_ms = 10, .ttl_ms = 60000, .recompute_ms = 6000, .strategy = XFETCH_STALE,
-     .odds = {[NESTED] = 700, [UNTAGGED] = 700, [ASKS_PREVIOUS] = 300, [READ_BACK] = 1000}},
+     .odds = {[NESTED] = 700, [UNTAGGED] = 700, [SLOW] = 200, [READ_BACK] = 1000}},
     {"values built from stale ones", LOCAL | SHARED, 1, 2,
      .gap_ms = 10, .ttl_ms = 60000, .recompute_ms = 6000, .strategy = XFETCH_STALE,
      .odds = {[NESTED] = 700, [EXPIRE] = 400, [FAILING] = 300, [READ_BACK] = 1000}},
@@ -96,6 +99,7 @@ void focus_apply(const focus *aim, settings *s) {
     s->tag_writes = aim->tag_writes;
     s->config.tags = aim->tag_writes > 0;
     s->config.near_ms = aim->near_ms;
+    s->config.outage_ms = 1000;
     s->config.max_recomputes = s->config.max_shared_recomputes = s->config.max_waiters = 0;
     s->mixed_policies = aim->ttl_ms == 0;
     s->policy = random_policy();

@@ -33,9 +33,11 @@ typedef struct entry {
 
 static entry entries[MAX_ENTRIES];
 static size_t entry_count;
+static history_event *turns_awaited[MAX_PROCESSES]; /* the latest of each, for a swap */
 
 void server_reset(void) {
     entry_count = 0;
+    memset(turns_awaited, 0, sizeof turns_awaited);
 }
 
 uint32_t key_number(const void *key, size_t key_size) {
@@ -176,15 +178,20 @@ static xfetch_status expire(entry *e) {
 
 /* ---- Leases ---- */
 
-/* A backend without `perform` swaps a key of the tags under a lease. A fault that strands one keeps
- * every other process from swapping until it ends, so the fault is theirs too. */
-static void note_if_stranded(entry *e, const process *sender) {
+/* A backend without `perform` swaps a key of the tags under a lease, so rivals take turns there. A
+ * fault that strands such a lease keeps them from swapping until it ends, and so is theirs too. */
+static void note_hindered_swap(entry *e, const process *sender) {
     uint64_t number, left_ns = e->has.lease_until_ns - world.now_ns;
-    bool swaps = xf_reserved_number(e->key, e->key_size, XF_KEY_TAG, &number) ||
-                 xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL, &number) ||
-                 xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL_PAGE, &number);
-    if (!swaps || e->has.hindered >> sender->number & 1 ||
-        world.now_ns <= e->has.granted_ns + 4 * world.settings.latency_ns + XF_MS)
+    uint64_t turn_ns = 4 * world.settings.latency_ns + XF_MS;
+    if (!xf_reserved_number(e->key, e->key_size, XF_KEY_TAG, &number) &&
+        !xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL, &number) &&
+        !xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL_PAGE, &number))
+        return;
+    history_event **turn = &turns_awaited[sender->number];
+    if (!*turn || (*turn)->end_ns < world.now_ns)
+        *turn = begin_event(HISTORY_DELAY, sender->number, HISTORY_ALL);
+    (*turn)->end_ns = world.now_ns + turn_ns;
+    if (e->has.hindered >> sender->number & 1 || world.now_ns <= e->has.granted_ns + turn_ns)
         return;
     e->has.hindered |= 1u << sender->number;
     note_fault(SWAP_HINDERED, HISTORY_DELAY, sender->number, HISTORY_ALL, left_ns);
@@ -209,7 +216,7 @@ static xfetch_lease_answer acquire(entry *e, xfetch_operation *operation, const 
     if (e->has.token && world.now_ns < e->has.lease_until_ns) {
         world.tallies[LEASE_HELD]++;
         operation->holder = e->has.token;
-        note_if_stranded(e, sender);
+        note_hindered_swap(e, sender);
         return XFETCH_LEASE_HELD;
     }
     world.tallies[LEASE_TAKEN_OVER] += e->has.token != 0;
