@@ -61,7 +61,7 @@ static float failure_ms(const xf_rule *rule) {
 
 bool xf_rule_is_harm(const xf_rule *rule, float ms) {
     float usual_ms = exp2f(rule->usual.mean);
-    return ms >= (knows_usual(rule) ? clamp(3 * usual_ms, 50, fmaxf(500, 1.25f * usual_ms)) : 200);
+    return ms >= (knows_usual(rule) ? clamp(3 * usual_ms, 50, fmaxf(200, 1.25f * usual_ms)) : 200);
 }
 
 bool xf_rule_is_suspect(const xf_rule *rule, float ms) {

@@ -62,6 +62,17 @@ static void only_slow_failures_of_many_keys_engage_it(void **state) {
     assert_int_equal(quick.phase, XF_CUTTING);
 }
 
+/* A process that starts under load learns such a usual time even from a quick origin. */
+static void short_timeouts_engage_it_when_successes_took_half_as_long(void **state) {
+    (void)state;
+    xf_rule rule = {0};
+    tell(&rule, XF_SUCCEEDED, 100, 150);
+    tell(&rule, XF_FAILED, 100, 170);
+    assert_int_equal(rule.phase, XF_DORMANT);
+    tell(&rule, XF_FAILED, 16, 300);
+    assert_int_equal(rule.phase, XF_CUTTING);
+}
+
 static void limit_follows_the_capacity_down_and_up(void **state) {
     (void)state;
     xf_rule rule = cut();
@@ -154,6 +165,7 @@ static void damaged_state_is_refused_or_harmless(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_slow_failures_of_many_keys_engage_it),
+        cmocka_unit_test(short_timeouts_engage_it_when_successes_took_half_as_long),
         cmocka_unit_test(limit_follows_the_capacity_down_and_up),
         cmocka_unit_test(origin_that_becomes_slower_under_the_limit_keeps_its_level),
         cmocka_unit_test(cut_that_does_not_help_is_undone_and_not_soon_repeated),
