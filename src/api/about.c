@@ -8,7 +8,7 @@ const char *xfetch_strerror(xfetch_status status) {
         [XFETCH_NOT_FOUND] = "not found",
         [XFETCH_BUSY] = "the call would have to wait",
         [XFETCH_TIMEOUT] = "timed out waiting for a recompute",
-        [XFETCH_OVERLOADED] = "too many calls are waiting",
+        [XFETCH_OVERLOADED] = "the origin is overloaded, or too many calls are waiting",
         [XFETCH_RECOMPUTE_FAILED] = "the recompute failed",
         [XFETCH_CYCLE] = "a recompute asked for its own key",
         [XFETCH_BACKEND_FAILED] = "the backend did not confirm",
