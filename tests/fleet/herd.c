@@ -45,7 +45,8 @@ static void give_result(demand *d, xfetch_job *job) {
 static int compute_many(xfetch_job *const *jobs, size_t count, void *arg) {
     demand *d = arg;
     begin_jobs(d, count);
-    AWAIT(is_released(d, d->count));
+    while (!is_released(d, d->count)) /* A crowd of threads must not look often. */
+        nap_ms(d->way == ON_THREADS ? 1 + d->count / 2 : 1);
     for (size_t i = 0; i < count; i++)
         give_result(d, jobs[i]);
     return 0;

@@ -22,7 +22,7 @@ static herd *start(site *place, size_t waiters) {
     place->region_bytes = 32 << 20;
     herd *h = herd_new();
     herd_add(h, 1, place, (xfetch_config)XFETCH_CONFIG_INIT);
-    if (place->server)
+    if (place->server && waiters > 0)
         site_delay(place, (proxy_delay){.ms = 1});
     herd_add(h, waiters, place, (xfetch_config)XFETCH_CONFIG_INIT);
     return h;
@@ -37,7 +37,7 @@ static size_t computed_in_all(const herd *h) {
 
 /* On a machine that stalls for seconds a lease may lapse, which its holder counts. */
 static void finish(herd *h, size_t computed) {
-    size_t lapsed = 0;
+    uint64_t errors = 0, lapsed = 0;
     for (size_t i = 0; i < h->demand_count; i++)
         h->demands[i].released = h->demands[i].count;
     for (size_t i = 0; i < h->demand_count; i++)
@@ -46,10 +46,13 @@ static void finish(herd *h, size_t computed) {
     for (size_t member = 0; member < h->size; member++) {
         xfetch_counters counters =
             h->pids[member] ? herd_counters(h, member) : (xfetch_counters){0};
-        assert_int_equal(counters.backend_errors, 0);
-        lapsed += full ? 0 : counters.leases_lost;
+        errors += counters.backend_errors;
+        lapsed += counters.leases_lost;
     }
-    assert_in_range(computed_in_all(h), computed, computed + lapsed);
+    if (errors + lapsed > 0)
+        printf("%ju backend errors, %ju leases lapsed\n", (uintmax_t)errors, (uintmax_t)lapsed);
+    assert_in_range(computed_in_all(h), computed, computed + (full ? 0 : lapsed));
+    assert_int_equal(errors, 0);
     herd_end(h);
 }
 
@@ -58,7 +61,8 @@ static void finish(herd *h, size_t computed) {
 static void assert_racers_compute_each_key_once(site *place, herd_way way, size_t keys) {
     if (full)
         place->timeout_ms = 1000; /* the default */
-    herd *h = start(place, full ? 15 : 5);
+    herd *h = start(place, 0);
+    herd_add(h, full ? 15 : 5, place, (xfetch_config)XFETCH_CONFIG_INIT);
     for (size_t member = 0; member < h->size; member++)
         herd_ask(h, member, (demand){way, 0, keys, .held = true});
     AWAIT(computed_in_all(h) >= keys);
