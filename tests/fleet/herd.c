@@ -236,7 +236,7 @@ demand *herd_hold(herd *h, size_t member, herd_way way, size_t first, size_t cou
 demand *herd_wait(herd *h, size_t member, herd_way way, size_t first, size_t count) {
     uint64_t before = herd_counters(h, member).waits;
     demand *d = herd_ask(h, member, (demand){way, first, count, .held = false});
-    AWAIT(herd_counters(h, member).waits + d->computed >= before + count);
+    AWAIT(herd_counters(h, member).waits + d->computed + d->ended >= before + count);
     return d;
 }
 
