@@ -35,7 +35,8 @@ static size_t computed_in_all(const herd *h) {
     return sum;
 }
 
-/* On a machine that stalls for seconds a lease may lapse, which its holder counts. */
+/* On a machine that stalls for seconds a lease may lapse, which its holder counts. Waiters that see
+ * it change hands may then all recompute. */
 static void finish(herd *h, size_t computed) {
     uint64_t errors = 0, lapsed = 0;
     for (size_t i = 0; i < h->demand_count; i++)
@@ -51,7 +52,7 @@ static void finish(herd *h, size_t computed) {
     }
     if (errors + lapsed > 0)
         printf("%ju backend errors, %ju leases lapsed\n", (uintmax_t)errors, (uintmax_t)lapsed);
-    assert_in_range(computed_in_all(h), computed, computed + (full ? 0 : lapsed));
+    assert_in_range(computed_in_all(h), computed, computed + (full ? 0 : lapsed * h->size));
     assert_int_equal(errors, 0);
     herd_end(h);
 }
