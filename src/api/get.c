@@ -50,15 +50,20 @@ static XF_NOINLINE xfetch_status get_in_full(xfetch_cache *cache, const get_call
     return after_miss(cache, get, policy, &miss, value);
 }
 
-static XF_NOINLINE xfetch_status get_from_backend(xfetch_cache *cache, get_call *get,
-                                                  const xfetch_policy *policy,
-                                                  const xfetch_type *type, xfetch_value *value) {
+static XF_ALWAYS_INLINE xfetch_status look_near(xfetch_cache *cache, get_call *get,
+                                                const xfetch_policy *policy,
+                                                const xfetch_type *type, xfetch_value *value) {
     get->key = xf_key_of(xf_env_of(&cache->engine), get->key.data, get->key.size);
     xfetch_status status;
-    if (type ? xf_hit_near(cache, get->key, policy, type, value, &status)
-             : xf_hit_near(cache, get->key, policy, NULL, value, &status))
+    if (xf_hit_near(cache, get->key, policy, type, value, &status))
         return status;
     return get_in_full(cache, get, policy, value);
+}
+
+static XF_NOINLINE xfetch_status get_from_backend(xfetch_cache *cache, get_call *get,
+                                                  const xfetch_policy *policy,
+                                                  xfetch_value *value) {
+    return look_near(cache, get, policy, NULL, value);
 }
 
 static XF_NOINLINE xfetch_status get_with_checks(xfetch_cache *cache, get_call *get,
@@ -79,7 +84,8 @@ static XF_ALWAYS_INLINE xfetch_status look(xfetch_cache *cache, get_call *get,
         return get_with_checks(cache, get, policy, value);
     xf_memory *records = xf_quick_records(cache);
     if (XF_UNLIKELY(!records))
-        return get_from_backend(cache, get, policy, type, value);
+        return type ? look_near(cache, get, policy, type, value)
+                    : get_from_backend(cache, get, policy, value);
     get->key.hash = xf_key_of(xf_env_of(&cache->engine), key, key_size).hash;
     xfetch_status status;
     if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, type, value, &status)))
