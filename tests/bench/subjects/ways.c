@@ -109,7 +109,7 @@ static void free_copy(void *copy, void *unused) {
     free(copy);
 }
 
-/* It reads the object where a plain hit reads the bytes. */
+/* It does not follow the pointer, since what that costs depends on the object and not the cache. */
 static void object(const bench_key *keys, size_t count) {
     xfetch_policy policy = XFETCH_POLICY_INIT;
     policy.type = &(xfetch_type){copy_value, free_copy, NULL};
@@ -117,7 +117,8 @@ static void object(const bench_key *keys, size_t count) {
         xfetch_value value;
         bench_require_ok(
             xfetch_get(cache, key, sizeof *key, &policy, bench_recompute, NULL, &value));
-        bench_read(key, xfetch_value_object(&value));
+        bench_read(key, value.data);
+        bench_require(xfetch_value_object(&value) != NULL, "no object");
         xfetch_release(&value);
     }
 }
