@@ -99,8 +99,9 @@ static judgement judge_children(const xf_access *access) {
 
 static void start_reading_tags(const xf_write *write, xf_record_tags tags) {
     xf_access *access = write->access;
-    xf_children_new(access, tags.count, sizeof(tag_reader));
-    for (size_t i = 0; i < access->child_count; i++) {
+    if (!xf_children_new(access, tags.count, sizeof(tag_reader)))
+        return;
+    for (size_t i = 0; i < tags.count; i++) {
         tag_reader *child = aim_child(write, i, xf_record_tag_at(tags, i).hash);
         child->access.cancelled = access->cancelled;
         child->access.give_up_ns = access->give_up_ns;

@@ -221,7 +221,7 @@ static int write_own_tag(xfetch_job *job, void *f) {
 
 static int name_too_many_tags(xfetch_job *job, void *arg) {
     (void)arg;
-    for (uint16_t tag = 0; tag <= XF_MOST_TAGS; tag++)
+    for (int tag = 0; tag <= XF_MOST_TAGS; tag++)
         assert_ok(xfetch_job_tag(job, &tag, sizeof tag));
     return 0;
 }

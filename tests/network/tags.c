@@ -218,7 +218,8 @@ static size_t count_cached(xfetch_cache *cache, size_t first) {
 static int compute_while_pages_turn(xfetch_job *const *jobs, size_t count, void *cache) {
     for (size_t i = 0; i < 8 * XF_JOURNAL_PAGE; i++)
         (void)invalidate_tag(cache, 1000 + i % 10);
-    return compute_tagged(jobs, count, &(atomic_size_t){0});
+    atomic_size_t computed = 0;
+    return compute_tagged(jobs, count, &computed);
 }
 
 static void the_journal_goes_round_a_dead_server_that_lacks_its_head(server_kind kind) {
