@@ -120,6 +120,21 @@ void xf_driver_init(xf_driver *driver, const xf_front_end *front_end, xf_engine 
         xf_list_init(&driver->wanting[i]);
 }
 
+static bool same_origin(const char *one, const char *other) {
+    return strncmp(one ? one : "", other ? other : "", XF_NAME_ROOM) == 0;
+}
+
+/* For a call from a callback. A wait under a fixed limit could be for its own parent's turn, and
+ * would not end before wait_ms. One under the adaptive limit ends soon, so there a call for an
+ * origin that is new to its chain is limited like any other. */
+static bool borrows_turn(const xf_driver *driver, const xfetch_policy *policy) {
+    const xfetch_config *config = &xf_env_of(driver->engine)->config;
+    bool borrows = config->max_recomputes > 0 || config->max_shared_recomputes > 0;
+    for (const xf_driver *outer = driver->parent; outer; outer = outer->parent)
+        borrows |= same_origin(outer->requests->request.policy->origin, policy->origin);
+    return borrows;
+}
+
 /* Prepares the next request, which does not count until it is enlisted. */
 static xf_request *prepare(xf_driver *driver, xf_kind kind, xf_key key,
                            const xfetch_policy *policy) {
@@ -130,6 +145,8 @@ static xf_request *prepare(xf_driver *driver, xf_kind kind, xf_key key,
     request->op.read.copies =
         only_serves && !(policy->strategy & XFETCH_DIRECT) ? driver->copies : XF_NO_COPIES;
     request->needs_fresh = driver->in_callback;
+    if (XF_UNLIKELY(driver->parent) && driver->count == 0)
+        driver->caller.turn.nested = borrows_turn(driver, policy);
     for (const xf_driver *outer = driver->parent; outer; outer = outer->parent)
         request->in_cycle |= xf_is_recomputing(&outer->caller, request);
     return request;

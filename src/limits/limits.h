@@ -88,8 +88,8 @@ typedef struct xf_news {
     xf_time now;
 } xf_news;
 
-/* For a turn that has yet to be dropped. A nested callback
- * is left out, since its time is part of its parent's. */
+/* For a turn that has yet to be dropped. A callback that borrows its parent's is left out, since
+ * its time is part of that one's. */
 void xf_limits_note(xf_limits *limits, const xf_turn *turn, const xf_news *news);
 
 /* That count, or 0. While all is dormant, quick callbacks are sampled by their `number`. */

@@ -252,6 +252,42 @@ static void nested_gets_pass_the_limit(fixture *f) {
     assert_recomputed(get(f, "abcdef"));
 }
 
+/* A page that does without its row if it cannot have that. Its result is the row's status. */
+static int render_page(xfetch_job *job, void *arg) {
+    fixture *f = arg;
+    char status = (char)get(f, new_key().text).status;
+    return (int)xfetch_job_set(job, &status, 1);
+}
+
+static answer get_page(caller *self) {
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    xfetch_value value;
+    policy.origin = "pages";
+    return answer_of(xfetch_get(self->cache, self->key, strlen(self->key), &policy, render_page,
+                                self->f, &value),
+                     &value);
+}
+
+static void nested_gets_of_another_origin_engage_its_limit_and_obey_it(fixture *f) {
+    caller *pages[CROWD], *holders[CUT];
+    origin_hold(&f->origin, EVERY_CALL);
+    for (size_t i = 0; i < CROWD; i++)
+        pages[i] = start_call(f, f->cache, new_key().text, get_page);
+    AWAIT(f->origin.running == CROWD);
+    advance_ms(f, SLOW_MS);
+    f->origin.error = ORIGIN_ERROR;
+    origin_let_go(&f->origin, EVERY_CALL);
+    for (size_t i = 0; i < CROWD; i++)
+        assert_int_equal(finish(pages[i]).text[0], XFETCH_RECOMPUTE_FAILED);
+    f->origin.error = 0;
+    AWAIT(state_of(f->cache).limit == CUT);
+
+    occupy(f, holders);
+    f->policy.wait_ms = 0;
+    assert_int_equal(finish(start_call(f, f->cache, "page", get_page)).text[0], XFETCH_BUSY);
+    release(f, holders);
+}
+
 static void assert_dormant(fixture *f) {
     nap_ms(300); /* for a merge that is due */
     assert_int_equal(state_of(f->cache).limit, 0);
@@ -354,6 +390,7 @@ int main(int argc, char **argv) {
         ON(ANY, callback_that_hangs_stops_counting),
         ON(ANY, dead_origin_is_refused_at_once_until_a_probe_succeeds),
         ON(ANY, nested_gets_pass_the_limit),
+        ON(ANY, nested_gets_of_another_origin_engage_its_limit_and_obey_it),
         ON(ANY, slow_successes_and_quick_failures_engage_nothing),
         ON(ANY, batch_that_fails_slowly_counts_once),
         ON(ANY, one_key_that_keeps_failing_slowly_engages_nothing),
