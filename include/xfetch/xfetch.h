@@ -460,10 +460,10 @@ XFETCH_API xfetch_status xfetch_refresh(xfetch_cache *cache, const void *key, si
  * Keeps a key warm from a worker, starting now. An earlier schedule of the key ends as by
  * xfetch_unschedule().
  *
- * The key is recomputed when its value is `period_ms` old or, with ::XFETCH_AUTO, shortly before it
- * expires. Age is read from the backend, so processes with the same schedule share the work; keep
- * the period under the TTL. A period or a `max_age_ms` of 0, or ::XFETCH_AUTO with a TTL of 0, is
- * ::XFETCH_INVALID.
+ * The key is recomputed when its value is `period_ms` old. With ::XFETCH_AUTO, or if the value
+ * would expire by then, it is recomputed shortly before it expires. Age is read from the backend,
+ * so processes with the same schedule share the work. A period or a `max_age_ms` of 0, or
+ * ::XFETCH_AUTO with a TTL of 0, is ::XFETCH_INVALID.
  *
  * `arg` is kept as for ::XFETCH_BACKGROUND. Schedules get one worker even when `workers` is 0.
  */

@@ -12,6 +12,10 @@ function(xfetch_add_objects target)
     # Calls within a library are direct, and calls to libc skip the PLT. libc's memset clears a
     # request faster than the string instruction that gcc would put in its place.
     target_compile_options(${target} PRIVATE -fno-builtin-memset)
+    # A parent project with no build type would otherwise get a library several times slower.
+    if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_C_FLAGS MATCHES "-O")
+        target_compile_options(${target} PRIVATE -O2)
+    endif()
     if(NOT APPLE)
         target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
     endif()

@@ -59,8 +59,10 @@ bool xf_servable_on_error(const xfetch_policy *policy, const xf_view *view, uint
 
 uint64_t xf_due_ns(const xfetch_policy *policy, const xf_view *view, uint64_t period_ms) {
     uint64_t too_old_ns = xf_too_old_ns(policy, view);
-    if (period_ms != XFETCH_AUTO)
-        return xf_min(xf_after_ms(xf_record_written_ns(view->header), period_ms), too_old_ns);
+    uint64_t period_end_ns = xf_after_ms(xf_record_written_ns(view->header), period_ms);
+    if (period_ms != XFETCH_AUTO &&
+        (period_end_ns < xf_view_expiry_ns(view) || xf_record_not_found(view->header)))
+        return xf_min(period_end_ns, too_old_ns);
     /* Early enough for a recompute twice as slow as the last, but never in the TTL's first half. */
     uint64_t ttl_ns = xf_record_ttl_ms(view->header) * XF_MS;
     uint64_t lead_ns = xf_min(ttl_ns / 5 + 2 * xf_record_delta_ns(view->header), ttl_ns / 2);

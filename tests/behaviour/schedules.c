@@ -69,6 +69,14 @@ static void scheduled_key_passes_20_expiries_and_no_get_waits_or_recomputes(fixt
     assert_int_equal(counters(f).waits, 0);
 }
 
+static void period_longer_than_the_ttl_leaves_no_gap(fixture *f) {
+    f->policy.ttl_ms = 10;
+    schedule(f, "k", 1000000);
+    AWAIT(holds(f, "k", "v1"));
+    advance_ms(f, 9);
+    AWAIT(holds(f, "k", "v2"));
+}
+
 static void schedule_runs_on_the_real_clock(fixture *f) {
     reopen_in_real_time(f);
     uint64_t start_ns = real_ns();
@@ -240,6 +248,7 @@ int main(int argc, char **argv) {
         ON(ANY, key_is_computed_at_once_and_then_once_a_period),
         ON(ANY, scheduled_key_passes_20_expiries_and_no_get_waits_or_recomputes),
         ON(ANY, schedule_runs_on_the_real_clock),
+        ON(ANY, period_longer_than_the_ttl_leaves_no_gap),
         ON(SHARED, ten_caches_with_one_schedule_recompute_once_a_period),
         ON(ANY, schedule_leaves_a_young_value_and_replaces_a_missing_one),
         ON(ANY, failing_schedule_backs_off_and_recovers),
