@@ -9,7 +9,7 @@ file(GLOB topics CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
 list(TRANSFORM topics REPLACE "[.]c$" "")
 list(REMOVE_ITEM topics exceptions)
 set(topics_between_caches peers unstorable)
-set(topics_of_many_round_trips exhaustion tag_races)
+set(topics_of_many_round_trips exhaustion tag_load tag_races)
 set(topics_across_servers clear fleet_limit near tag_races tags)
 
 # Only glibc runs cleanup handlers for an exception.
