@@ -10,6 +10,7 @@ enum {
     ENGAGING_SCORE = 8,
     CUT_LIMIT = 2,
     TRUSTED = 16, /* successes, before a dormant rule knows what is usual */
+    REVIVED_GROWTH = 4,
     WINDOWS_PER_DIP = 24,
     TRIES_PER_TURN = 12, /* by all waiting processes together */
     LET_GO_MS = 30000,
@@ -120,7 +121,7 @@ static void start_window(xf_rule *rule, float limit) {
 static void enter(xf_rule *rule, xf_phase phase, float limit) {
     /* An origin that has come back may take all that it took before. */
     if (phase != XF_LIMITING)
-        rule->growth = rule->phase == XF_DEAD ? 4 : 2;
+        rule->growth = rule->phase == XF_DEAD ? REVIVED_GROWTH : 2;
     rule->phase = phase;
     rule->changes++;
     rule->phase_ms = rule->unqueued_ms = rule->calm_ms = rule->score = 0;
@@ -267,6 +268,12 @@ static void take_in(xf_rule *rule, const xf_report *report) {
     rule->unsettled = fmaxf(rule->unsettled - count_of(limited), 0);
 }
 
+/* An origin that is back from the dead, and has shown no sign of load, is let go sooner. */
+static float let_go_ms(const xf_rule *rule) {
+    bool revived = rule->phase == XF_LIMITING && rule->growth == REVIVED_GROWTH;
+    return revived ? fminf(1000 + 2 * rule->wait_ms.mean, LET_GO_MS) : LET_GO_MS;
+}
+
 void xf_rule_merge(xf_rule *rule, const xf_report *report, uint32_t now_ms) {
     float elapsed_ms = pass_time(rule, now_ms);
     take_in(rule, report);
@@ -276,7 +283,7 @@ void xf_rule_merge(xf_rule *rule, const xf_report *report, uint32_t now_ms) {
         pool(&rule->usual, report->usual, 256);
         rule->streak = 0;
         watch_for_harm(rule, &all, elapsed_ms);
-    } else if (rule->unqueued_ms >= LET_GO_MS) {
+    } else if (rule->unqueued_ms >= let_go_ms(rule)) {
         enter(rule, XF_DORMANT, 1);
     } else if (rule->phase == XF_DEAD) {
         if (rule->streak == 0)

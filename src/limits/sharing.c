@@ -125,7 +125,7 @@ static void log_change(const xf_origin *origin, const xf_rule *rule, xf_phase be
     else if (rule->phase == XF_DORMANT && rule->excused_ms > 0)
         what = "is no longer limited: fewer callbacks did not help, so load is not the cause";
     else if (rule->phase == XF_DORMANT)
-        what = "is no longer limited: no call has waited for 30 s";
+        what = "is no longer limited: no call has waited for some time";
     else if (before == XF_DORMANT)
         what = "seems overloaded: callbacks for many keys fail slowly, so they are now limited";
     else if (before != XF_DEAD)

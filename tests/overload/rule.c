@@ -116,6 +116,19 @@ static void origin_is_dead_until_a_probe_succeeds(void **state) {
     assert_in_range(settle(&rule, 40, 50), 40, 64);
 }
 
+static void revived_origin_that_keeps_up_is_let_go_within_a_second(void **state) {
+    (void)state;
+    xf_rule rule = cut();
+    idle(&rule, 2000);
+    tell(&rule, XF_FAILED, 4, 1000);
+    assert_int_equal(rule.phase, XF_DEAD);
+    for (int i = 0; i < 10; i++)
+        tell(&rule, XF_SUCCEEDED, 40, 50);
+    assert_int_equal(rule.phase, XF_LIMITING);
+    idle(&rule, 1000);
+    assert_int_equal(rule.phase, XF_DORMANT);
+}
+
 static void it_lets_go_after_30_s_without_a_wait(void **state) {
     (void)state;
     xf_rule rule = cut();
@@ -170,6 +183,7 @@ int main(void) {
         cmocka_unit_test(origin_that_becomes_slower_under_the_limit_keeps_its_level),
         cmocka_unit_test(cut_that_does_not_help_is_undone_and_not_soon_repeated),
         cmocka_unit_test(origin_is_dead_until_a_probe_succeeds),
+        cmocka_unit_test(revived_origin_that_keeps_up_is_let_go_within_a_second),
         cmocka_unit_test(it_lets_go_after_30_s_without_a_wait),
         cmocka_unit_test(waiting_fleet_tries_as_often_whatever_its_size),
         cmocka_unit_test(damaged_state_is_refused_or_harmless),
