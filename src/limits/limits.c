@@ -119,6 +119,8 @@ static xf_admission admit(xf_origin *origin, xf_turn *turn, xf_wish *wish) {
         origin->news = true;
         return XF_REFUSED;
     }
+    if (wish->needed && turn->calls == 0) /* A batch's first key may have had an old value. */
+        xf_turn_set_calls(turn, 1);
     if (turn->state == XF_TURN_PERMITTED && wish->has_token) {
         bool asks = (origin->unsure || xf_fleet_limit(origin) > 0) && has_timer(origin->origins);
         xf_turn_move(turn, asks ? XF_TURN_ASKING : XF_TURN_GRANTED);

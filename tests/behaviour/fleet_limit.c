@@ -134,6 +134,27 @@ static void batch_takes_one_place_and_makes_one_callback(fixture *f) {
     assert_a_place_is_free(f);
 }
 
+static answer call_batch_with_an_old_value_first(caller *self) {
+    return get_batch(self->f, (const char *const[]){"old", self->key}, 2);
+}
+
+static void batch_with_an_old_value_waits_as_a_get_and_not_as_a_refresh(fixture *f) {
+    reopen_with_limit(f, 1);
+    f->policy.strategy = XFETCH_STALE;
+    set(f, "old", "old");
+    expire(f, "old");
+    origin_hold(&f->origin, 1);
+    caller *holder = start_get_on(f, open_peer(f), "held");
+    AWAIT(f->origin.running == 1);
+    caller *batch = start_call(f, f->cache, "missing", call_batch_with_an_old_value_first);
+    AWAIT(counters(f).waits == 1);
+    caller *later = start_waiter(f, "later");
+    origin_let_go(&f->origin, 1);
+    assert_recomputed(finish(batch));
+    assert_string_equal(finish(later).text, "v3");
+    finish(holder);
+}
+
 static void early_alone_a_loop_and_a_worker_each_wait_for_a_place(fixture *f) {
     reopen_with_limit(f, 1);
     origin_hold(&f->origin, 1);
@@ -298,6 +319,7 @@ int main(int argc, char **argv) {
         ON(SHARED, nested_gets_borrow_their_parents_place),
         ON(SHARED, nested_get_runs_a_key_that_waits_for_its_parents_place),
         ON(SHARED, batch_takes_one_place_and_makes_one_callback),
+        ON(SHARED, batch_with_an_old_value_waits_as_a_get_and_not_as_a_refresh),
         ON(SHARED, early_alone_a_loop_and_a_worker_each_wait_for_a_place),
         ON(SHARED, place_comes_back_however_the_callback_ends),
         ON(SHARED, slow_callback_keeps_its_place),
