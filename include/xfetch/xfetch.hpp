@@ -1023,17 +1023,21 @@ class async {
         static void on_start(xfetch_job *started, void *arg) noexcept {
             on_start_many(&started, 1, arg);
         }
-        static void on_done(xfetch_status status, xfetch_value *got, void *arg) noexcept {
-            auto *r = static_cast<request *>(arg);
+        static void on_done(xfetch_status status, xfetch_value *got, void *arg) {
+            auto end = [](request *ended) {
+                ended->done.reset();
+                release(ended);
+            };
+            std::unique_ptr<request, decltype(end)> r(static_cast<request *>(arg), end);
             r->pending = nullptr;
             try {
                 (*r->done)(status, got);
             } catch (...) {
+                if (!std::current_exception())
+                    throw; /* The thread is being cancelled, which it can be during a hit. */
                 if (!r->owner->from_done)
                     r->owner->from_done = std::current_exception();
             }
-            r->done.reset();
-            release(r);
         }
         static void on_done_many(xfetch_status status, xfetch_item *, size_t, void *arg) noexcept {
             on_done(status, nullptr, arg);

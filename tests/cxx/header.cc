@@ -407,6 +407,16 @@ void no_exception_crosses_a_loop(void **) {
     thrown_by<origin_down>([&] { std::rethrow_exception(l.escaped); });
 }
 
+void thread_may_end_inside_the_done_of_a_hit(void **) {
+    auto life = std::make_shared<int>();
+    loop l;
+    l.cache.set("key", "value");
+    std::thread([&] {
+        l.async.get("key", xfetch::policy(), l.keep_job(), [life](auto) { pthread_exit(nullptr); });
+    }).join();
+    assert_int_equal(life.use_count(), 1);
+}
+
 void loop_writes_and_frees_what_its_calls_captured(void **) {
     auto life = std::make_shared<int>();
     {
@@ -479,6 +489,7 @@ int main() {
         cmocka_unit_test(hooks_and_visitors_may_capture_and_throw),
         cmocka_unit_test(loop_shares_a_job_that_another_thread_finishes),
         cmocka_unit_test(no_exception_crosses_a_loop),
+        cmocka_unit_test(thread_may_end_inside_the_done_of_a_hit),
         cmocka_unit_test(loop_writes_and_frees_what_its_calls_captured),
         cmocka_unit_test(loop_gets_a_batch_of_objects),
     };
