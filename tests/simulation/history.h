@@ -74,7 +74,8 @@ typedef struct history_event {
     uint64_t batch; /* the same for each key of one; otherwise 0 */
     bool nested;    /* made from a callback, whose permit it borrows */
     bool queued; /* a refresh that was left to a worker. It ends when the worker is done with it */
-    bool cancelled; /* or its cache was closed */
+    bool cancelled;      /* or its cache was closed */
+    uint64_t granted_ns; /* when its process first got the key's lease after it began; or 0 */
     history_job job;
     xfetch_status status;
     xfetch_source source;

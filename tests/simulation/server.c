@@ -199,6 +199,12 @@ static void note_hindered_swap(entry *e, const process *sender) {
     world.tallies[SWAP_HINDERED]++;
 }
 
+static void note_grant(const process *sender, uint32_t key) {
+    for (history_event *e = world.events; e < world.events + world.event_count; e++)
+        if (e->process == sender->number && e->key == key && !e->granted_ns)
+            e->granted_ns = world.now_ns;
+}
+
 static xfetch_lease_answer acquire(entry *e, xfetch_operation *operation, const process *sender) {
     xfetch_lease *lease = &operation->lease;
     if (is_fresh(e) && !lease->force && field(e, XFETCH_RECORD_ID_OFFSET) != lease->seen_id) {
@@ -225,6 +231,7 @@ static xfetch_lease_answer acquire(entry *e, xfetch_operation *operation, const 
     e->has.holder = sender;
     e->has.granted_ns = world.now_ns;
     e->has.hindered = 0;
+    note_grant(sender, key_number(e->key, e->key_size));
     e->has.lease_until_ns = xf_after_ms(world.now_ns, lease->lease_ms);
     return XFETCH_LEASE_OK;
 }
@@ -322,6 +329,12 @@ static entry *victim_of(tally what) {
     if (entry_count == 0)
         return NULL;
     entry *e = &entries[below(entry_count)];
+    uint64_t
+        number; /* The journal's pages matter only briefly, so they get more than their share. */
+    for (int tries = 3; tries > 0 && world.settings.config.tags &&
+                        !xf_reserved_number(e->key, e->key_size, XF_KEY_JOURNAL_PAGE, &number);
+         tries--)
+        e = &entries[below(entry_count)];
     note_fault(what, HISTORY_LOSS, HISTORY_ALL, key_number(e->key, e->key_size), 0);
     return e;
 }
@@ -344,7 +357,7 @@ void server_damage(void) {
     entry *e = victim_of(DAMAGED);
     if (!e || e->has.size == 0)
         return;
-    size_t at = (size_t)below(e->has.size);
+    size_t at = e->has.size - 1 - (size_t)below(one_in(2) ? e->has.size : xf_min(e->has.size, 16));
     if (at >= XFETCH_RECORD_EXPIRY_OFFSET && at < XFETCH_RECORD_HEADER_SIZE)
         e->has.size = (size_t)below(e->has.size - 1) | 1;
     else

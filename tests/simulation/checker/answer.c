@@ -284,7 +284,8 @@ void check_previous(judge *j, const event *call) {
                   .source = XFETCH_FROM_STALE};
     if (!happened(j, BIT(HISTORY_OUTAGE), call->process, HISTORY_ALL, call->start_ns,
                   call->job.start_ns)) {
-        read.start_ns = claimed_ns(j, call);
+        bool leased = locks(call) && call->granted_ns < call->job.start_ns;
+        read.start_ns = most(claimed_ns(j, call), leased ? call->granted_ns : 0);
         read.nested = true; /* which may use no near copy */
     }
     check_value(j, &read, check_not_invalidated);
