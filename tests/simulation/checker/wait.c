@@ -55,6 +55,9 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
         return least(or_never(e->end_ns) + longest_lease_ns(j, e->process, e->start_ns - 1) +
                          j->past->poll_ns,
                      NEVER);
+    /* A process's writes of tags go to the journal in order, a share of a page at a time. */
+    if (near && call->tag && e->tag && e->start_ns < call->start_ns)
+        return or_death(j, e->end_ns, e->process);
     uint64_t end_ns = recomputed(e) ? or_death(j, e->job.end_ns, e->process) : 0;
     if (end_ns <= now_ns || e == call)
         return end_ns;
@@ -197,7 +200,7 @@ static void check_turn_taken(judge *j, const event *get, const event *e) {
 void check_wait(judge *j, const event *call) {
     uint64_t end_ns = or_death(j, call->end_ns, call->process);
     uint64_t waited_ns = waited_until_ns(j, call);
-    bool lone = !call->queued && !call->batch;
+    bool lone = !call->queued && !call->batch && !call->tag;
     if (end_ns == NEVER)
         convict(j, 4, "a call never returned", call, NULL);
     else if (stranded_ns(j, call, end_ns) < end_ns)
