@@ -129,13 +129,15 @@ static void enter(xf_rule *rule, xf_phase phase, float limit) {
     start_window(rule, limit);
 }
 
+static bool is_calm(const xf_rule *rule, float success) {
+    return success < (rule->usual.count >= TRUSTED ? rule->usual.mean + 1 : rule->failure.mean - 2);
+}
+
 /* Under overload the few successes are slow too. Quick ones say that the failures have some other
  * cause, and so does a key that has failed before. */
 static void watch_for_harm(xf_rule *rule, const xf_results *results, float elapsed_ms) {
     bool excused = rule->excused_ms > 0;
-    bool calm =
-        rule->recent.mean < (knows_usual(rule) ? rule->usual.mean + 1 : rule->failure.mean - 2);
-    float credit = excused ? 16 : calm ? 2 : 1.0f / 3;
+    float credit = excused ? 16 : is_calm(rule, rule->recent.mean) ? 2 : 1.0f / 3;
     rule->score *= expf(-elapsed_ms / (8 * failure_ms(rule)));
     rule->score += results->failures.count - results->repeats * 7 / 8;
     rule->score = fmaxf(rule->score - credit * results->successes.count, excused ? -64 : -8);
@@ -155,14 +157,14 @@ static void judge_cut(xf_rule *rule, const xf_report *report, float elapsed_ms) 
     xf_sample *successes = &window->successes, latest = report->limited.successes;
     if (rule->calm_ms > 0)
         rule->calm_ms += elapsed_ms;
-    else if (latest.count > 0 && latest.mean < rule->failure.mean - 1.5f)
+    else if (latest.count > 0 && is_calm(rule, latest.mean))
         rule->calm_ms = 1;
     if (rule->calm_ms < 0.8f * fminf(failure_ms(rule), (float)xf_rule_hang_ms(rule)))
         window->failures.count = 0;
 
-    /* Callbacks from before the cut still load the origin. */
+    /* Callbacks from before the cut, or from processes that heard of it late, still load it. */
     bool draining = report->unlimited.successes.count + report->unlimited.failures.count > 0 &&
-                    rule->phase_ms < 1.1f * failure_ms(rule);
+                    rule->phase_ms < 2.2f * failure_ms(rule);
     if (draining && !(knows_usual(rule) && successes->mean < rule->usual.mean + 0.3f))
         successes->count = window->squares = 0;
 
@@ -173,6 +175,7 @@ static void judge_cut(xf_rule *rule, const xf_report *report, float elapsed_ms) 
         enter(rule, XF_DORMANT, 1);
     } else if (successes->count >= 4) {
         bool agrees = fabsf(successes->mean - rule->usual.mean) < 1;
+        rule->growth = agrees ? rule->growth : 2;
         rule->usual.count = agrees ? fminf(rule->usual.count, 8) : 0;
         pool(&rule->usual, *successes, INFINITY);
         enter(rule, XF_LIMITING, (float)rule->growth * CUT_LIMIT);
@@ -190,10 +193,13 @@ static float learn_from_window(xf_rule *rule) {
     float excess = successes.mean - rule->usual.mean;
     if (excess >= 0.2f + doubt)
         rule->growth = 0;
-    if (rule->growth > 0 || rule->windows >= WINDOWS_PER_DIP || rule->limit < 1.5f ||
+    if (rule->growth > 0 || rule->windows >= WINDOWS_PER_DIP || rule->limit < CUT_LIMIT + 0.5f ||
         excess < -doubt) {
         if (fabsf(excess) > 2 * doubt)
             rule->usual.count = fminf(rule->usual.count, successes.count / 2);
+        /* If they are slow even at the lowest limit, it was cut for nothing. */
+        if (excess > HEADROOM && rule->limit < CUT_LIMIT + 0.5f)
+            rule->growth = 2;
         pool(&rule->usual, successes, fmaxf(48, successes.count));
     }
     return doubt;

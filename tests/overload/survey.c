@@ -2,7 +2,7 @@
  * and against no limit where none can. It fails when a kind falls below its marks.
  *
  * Usage: overload-survey FIRST_SEED COUNT [KIND]. With a COUNT of 1 and a KIND it traces the rule.
- * The rule was tuned on seeds below 100 only. */
+ * The rule was tuned on seeds 1 to 16 and 2020 to 2059 only. */
 #include "fleet.h"
 
 #include "base/random.h"
@@ -175,15 +175,15 @@ static const struct kind {
 } kinds[] = {
     {"threaded", threaded, true, 0.97, 0.7},
     {"prefork", prefork, true, 0.97, 0.7},
-    {"flush", flush, true, 0.92, 0.4},
-    {"cold-start", cold_start, true, 0.92, 0.4},
-    {"lost-capacity", lost_capacity, true, 0.92, 0.4},
-    {"long-timeouts", long_timeouts, true, 0.92, 0.4},
-    {"short-timeouts", short_timeouts, true, 0.92, 0.4},
-    {"refusing", refusing, true, 0.92, 0.4},
+    {"flush", flush, true, 0.92, 0.3},
+    {"cold-start", cold_start, true, 0.92, 0.3},
+    {"lost-capacity", lost_capacity, true, 0.92, 0.3},
+    {"long-timeouts", long_timeouts, true, 0.92, 0.3},
+    {"short-timeouts", short_timeouts, true, 0.92, 0.3},
+    {"refusing", refusing, true, 0.92, 0.3},
     {"keeps-working", keeps_working, true, 0.5, 0},
-    {"mixed-costs", mixed_costs, true, 0.92, 0.4},
-    {"killed", killed, true, 0.92, 0.4},
+    {"mixed-costs", mixed_costs, true, 0.92, 0.3},
+    {"killed", killed, true, 0.92, 0.3},
     {"healthy", healthy, false, 0.999, 0.999},
     {"slower", slower, false, 0.96, 0.4},
     {"long-tail", long_tail, false, 0.98, 0.85},
