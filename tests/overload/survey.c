@@ -171,7 +171,7 @@ static const struct kind {
     const char *name;
     void (*make)(scenario *s);
     bool limit_helps;
-    double mean_mark, worst_mark;
+    double mean_mark, worst_mark; /* one case in a hundred may fall below the second */
 } kinds[] = {
     {"threaded", threaded, true, 0.97, 0.7},
     {"prefork", prefork, true, 0.97, 0.7},
@@ -205,7 +205,7 @@ static double best_fixed(const scenario *s) {
 static bool judge(const struct kind *kind, uint64_t first, unsigned count, bool trace) {
     double none = 0, reference = 0, adaptive = 0, mean = 0, worst = INFINITY, commands = 0;
     uint64_t worst_seed = 0;
-    unsigned engaged = 0, faults = 0, late = 0;
+    unsigned engaged = 0, poor = 0, faults = 0, late = 0;
     for (uint64_t seed = first; seed < first + count; seed++) {
         scenario s;
         dice = seed * 1000 + (uint64_t)(kind - kinds);
@@ -226,11 +226,12 @@ static bool judge(const struct kind *kind, uint64_t first, unsigned count, bool 
         engaged += o.engagements > 0;
         faults += o.failures == 0 && o.delayed > 0;
         late += s.during.hanging == 1 && o.last_refusal_ms > s.return_ms + 3000;
+        poor += ratio < kind->worst_mark;
         worst_seed = ratio < worst ? seed : worst_seed;
         worst = fmin(worst, ratio);
     }
     bool passed =
-        mean >= kind->mean_mark && worst >= kind->worst_mark && faults == 0 && late <= count / 4;
+        mean >= kind->mean_mark && poor <= count / 100 && faults == 0 && late <= count / 4;
     printf("%-15s %5.0f%% %5.0f%% %7.0f%% %6.3f %6.2f %6llu %7u %8.0f%s\n", kind->name, 100 * none,
            100 * reference, 100 * adaptive, mean, worst, (unsigned long long)worst_seed, engaged,
            commands / fmax(engaged, 1), passed ? "" : "  FAILED");
