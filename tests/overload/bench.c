@@ -1,5 +1,5 @@
 /* Runs fleets of real processes through an overload in real time, each with a different limit and
- * an origin of its own. tests/overload/bench drives it, and docs/overload.md has the results.
+ * an origin of its own. tests/overload/bench drives it, and docs/performance.md has the results.
  *
  * Usage: bench-overload SCENARIO shm|redis|memcached DIRECTORY_FOR_REGIONS
  *

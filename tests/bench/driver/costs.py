@@ -61,15 +61,18 @@ def traces():
 
 
 def time_in_callbacks():
-    rows, shares = [], []
-    for name, keys in all_traces().items():
+    traces, capacities = all_traces(), (1000, 4000)
+    shares = {capacity: [] for capacity in capacities}
+    for keys in traces.values():
         encoded = workloads.encode(keys)
-        for capacity in (1000, 4000):
+        for capacity in capacities:
             blind, aware = (probe("costs", capacity, seen, keys=encoded)[0] for seen in (1, 100))
-            shares.append(aware / blind)
-            rows.append([name, capacity, f"{shares[-1]:.2f}"])
-    rows.append(["Average", "", at_most(sum(shares) / len(shares), 0.8, 2)])
-    table("Time in callbacks over eviction that is blind to cost", ["Trace", "Entries", "Ratio"], rows)
+            shares[capacity].append(aware / blind)
+    rows = [
+        [capacity, *(f"{share:.2f}" for share in row), at_most(sum(row) / len(row), 0.8, 2)]
+        for capacity, row in shares.items()
+    ]
+    table("Time in callbacks over eviction that is blind to cost", ["Entries", *traces, "Average"], rows)
 
 
 def entry_row(capacity, keys):

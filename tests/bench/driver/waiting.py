@@ -54,15 +54,15 @@ def waiting():
     table("A waiter's delay after the recompute, in ms", ["It waits with", *KINDS, "shm"], map(delay_row, WAITERS))
 
 
-def load_row(kind, name):
+def load_cells(kind, name):
     costs = [[column[0] for column in columns("waiting", kind, "load", WORKS[name], size)] for size in FLEETS]
     # Below one command or byte, what is left is the upkeep of idle connections.
     growth = max(max(most, 1) / max(least, 1) for least, most in zip(costs[0], costs[-1]))
-    cells = [f"{commands:.3g}; {size:,.0f}" for commands, size in costs]
-    return [kind, name, *cells, judged(f"{growth:.2f}", "≤ 1.1", growth <= 1.1)]
+    cells = " / ".join(f"{commands:.3g} ({size:,.0f} B)" for commands, size in costs)
+    return cells, judged(f"{growth:.2f}", "≤ 1.1", growth <= 1.1)
 
 
 def load():
-    header = ["Server", "Work", "1 process", *(f"{size} processes" for size in FLEETS[1:]), "Growth"]
-    rows = [load_row(kind, name) for kind in KINDS for name in WORKS]
+    header = ["Work", *(title for kind in KINDS for title in (kind, "Growth"))]
+    rows = [[name, *(cell for kind in KINDS for cell in load_cells(kind, name))] for name in WORKS]
     table("Commands and bytes that the server gets for one key", header, rows)
