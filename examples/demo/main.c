@@ -39,14 +39,15 @@ static row expiry_rows[] = {{"no protection", .strategy = 0},
                             {"LOCK|EARLY default", .strategy = DEFAULT},
                             {0}};
 
-static row collapse_rows[] = {{"no protection", .strategy = 0},
-                              {"LOCK", .strategy = XFETCH_LOCK},
-                              {"LOCK|EARLY default", .strategy = DEFAULT},
-                              {"no protection", .strategy = 0, .flush = true},
-                              {"adaptive_limit 0", .strategy = DEFAULT, .flush = true, .unlimited = true},
-                              {"default", .strategy = DEFAULT, .flush = true},
-                              {"a fixed limit", .strategy = DEFAULT, .flush = true, .limited = true},
-                              {0}};
+static row collapse_rows[] = {
+    {"no protection", .strategy = 0},
+    {"LOCK", .strategy = XFETCH_LOCK},
+    {"LOCK|EARLY default", .strategy = DEFAULT},
+    {"no protection", .strategy = 0, .flush = true},
+    {"adaptive_limit 0", .strategy = DEFAULT, .flush = true, .unlimited = true},
+    {"default", .strategy = DEFAULT, .flush = true},
+    {"a fixed limit", .strategy = DEFAULT, .flush = true, .limited = true},
+    {0}};
 
 static row outage_rows[] = {{"no protection", .strategy = 0},
                             {"outage_ms 0", .strategy = DEFAULT, .keeps_nothing = true},
@@ -85,8 +86,8 @@ static const char *read_flags(int argc, char **argv) {
         {"render", "seconds to render a page", .number = &s->render_s, .min = 0.001, .max = 3600},
         {"ttl", "seconds that a page stays fresh", .number = &s->ttl_s, .min = 0.01, .max = 86400},
         {"beta", "eagerness of early expiration", .number = &s->beta, .max = 100},
-        {"duration", "seconds of traffic (default three TTLs, or five in a collapse)", .number = &s->duration_s,
-         .min = 0.01, .max = 1e6},
+        {"duration", "seconds of traffic (default three TTLs, or five in a collapse)",
+         .number = &s->duration_s, .min = 0.01, .max = 1e6},
         {"scale", "how many times faster than life (default fits 10 to 20 s)", .number = &s->scale,
          .min = 0.001, .max = 1e5},
         {"backend", BACKEND_HELP, .text = &s->backend},

@@ -174,14 +174,14 @@ xfetch_status xfetch_async_get_many(xfetch_async *async, xfetch_item *items, siz
     xfetch_policy full;
     xf_items batch;
     xf_guard guard;
-    xfetch_status status =
-        xf_items_check(async ? async->cache : NULL, items, count, start && done, policy, &full);
+    xfetch_cache *cache = async ? async->cache : NULL;
+    xfetch_status status = xf_items_check(cache, items, count, start && done, policy, &full);
     if (status == XFETCH_OK)
-        status = xf_items_look(&batch, async->cache, items, count, &full);
+        status = xf_items_look(&batch, cache, items, count, &full);
     if (status != XFETCH_OK)
         return status;
     if ((status = check_handle(async)) == XFETCH_OK)
-        status = xf_enter(async->cache, &guard);
+        status = xf_enter(cache, &guard);
     xfetch_call *get = status == XFETCH_OK ? xf_call_new(async, &full, &batch, true) : NULL;
     if (get) {
         get->start_many = start;

@@ -317,7 +317,7 @@ static void left_callback(void *arg) {
 }
 
 static void call(running *run, const xf_callback *callback, int cancel_state, int *code) {
-    xfetch_job *job;
+    xfetch_job *job = NULL;
     size_t count = xf_driver_jobs(run->frame.driver, callback->many ? callback->jobs : &job);
     pthread_cleanup_push(left_callback, run);
     xf_cancel_restore(cancel_state);
