@@ -171,8 +171,11 @@ static void carry_out(void *arg) {
     bool stores = operation->kind == XFETCH_OP_SET && key != HISTORY_ALL;
     if (stores)
         c->storing[key]++;
+    uint64_t began_ns = world.now_ns;
     travel(c->process, operation);
-    if ((!operation->wanted || operation->wanted(operation)) && !exchange(c, operation)) {
+    bool wanted = !operation->wanted || operation->wanted(operation);
+    bool failed = wanted ? !exchange(c, operation) : world.now_ns > began_ns + XF_SECOND;
+    if (wanted && failed) {
         time_out(c->process);
         world.tallies[UNFENCED] += operation->kind == XFETCH_OP_ACQUIRE;
         world.tallies[COMMIT_UNKNOWN] += operation->kind == XFETCH_OP_COMMIT;
@@ -180,6 +183,10 @@ static void carry_out(void *arg) {
             tell_outcome(c->process, operation);
     }
     travel(c->process, operation);
+    /* A request that is given up for a long silence is an outage. So is the news of a failure about
+     * the journal, which also answers those who came after it. */
+    if (failed && (!wanted || key == HISTORY_ALL) && world.event_count < MAX_EVENTS / 4)
+        note_fault(REQUEST_LOST, HISTORY_OUTAGE, c->process->number, key, XF_MS);
     if (stores)
         c->storing[key]--;
 }

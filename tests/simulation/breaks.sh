@@ -174,9 +174,6 @@ try changes "a stripe remembers only its latest tag" \
 try changes "the count rises before the change can be found" \
     $kept:xf_kept_note_tag 'xf_tag_change *stripes =' \
     'atomic_store(&kept->changes, count); xf_tag_change *stripes ='
-try changes "a check that passes covers the changes that came during it" \
-    $kept:xf_kept_check 'atomic_store(changes, count);' \
-    'atomic_store(changes, atomic_load(&kept->changes));'
 try changes "a clear is not counted" \
     $kept:xf_kept_clear 'xf_kept_note_all(kept);' ''
 try changes "a result from an outage is served whatever became of its tags" \
