@@ -351,13 +351,17 @@ uint64_t earliest_expiry_ns(const event *maker) {
     return after_ms(earliest_written_ns(maker), (uint64_t)ttl_ms);
 }
 
-/* A get judges age by the end of its first read. Work in the background may start at any time. */
+/* A get judges age by the end of its first read, on the wall clock. Work in the background may
+ * start at any time. */
 bool may_be_too_old(const judge *j, const event *call, const event *maker) {
+    if (call->policy.max_age_ms == XFETCH_FOREVER)
+        return false;
+    uint64_t written_ns = earliest_written_ns(maker);
     uint64_t asked_ns =
         call->kind == HISTORY_GET ? after_io_ns(j, call, call->start_ns) : call->job.start_ns;
-    return call->policy.max_age_ms != XFETCH_FOREVER &&
-           asked_ns + j->past->slack_ns >=
-               after_ms(earliest_written_ns(maker), call->policy.max_age_ms);
+    return asked_ns + j->past->slack_ns >= after_ms(written_ns, call->policy.max_age_ms) ||
+           happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, call->start_ns,
+                    settled_ns(j, maker));
 }
 
 bool surely_stored(const judge *j, const event *maker, uint64_t until_ns) {
