@@ -12,12 +12,13 @@ static bool outlasted_outage_ms(const judge *j, const event *get, const event *m
 
 /* ---- Writes ---- */
 
-/* A backend without leases expires by writing the record again, over any write in between. */
+/* A backend without leases expires by writing the record again, over any write in between. Only
+ * the same process's writes wait for that, and a final failure chooses what to remove before. */
 static bool may_be_undone(const judge *j, const event *write, const event *maker) {
     EACH_DEED (e, j)
         if (!j->past->leases && e->kind == HISTORY_EXPIRE && e->key == maker->key &&
-            e->process != write->process && e->start_ns <= settled_ns(j, write) &&
-            settled_ns(j, e) >= write->start_ns)
+            (e->process != write->process || write->job.final) &&
+            e->start_ns <= settled_ns(j, write) && settled_ns(j, e) >= write->start_ns)
             return true;
     return false;
 }
