@@ -44,7 +44,7 @@ enum {
      */
     REREAD_MIN_MS = 20,
     REREAD_MAX_MS = 210,
-    STUCK_RETRY_MS = 250
+    STUCK_RETRY_MS = 100
 };
 
 static xf_action start(xf_request *request);
@@ -220,8 +220,10 @@ static xf_action run(xf_request *request) {
     request->outcome.status = interruption(request);
     if (request->outcome.status != XFETCH_OK || request->caller->yielding)
         return give_token_back(request);
-    xf_admission admission =
-        is_limited(request) ? ask_limits(request, &(xf_wish){.has_token = true}) : XF_ADMITTED;
+    /* A batch has one callback for all its jobs, so once that is admitted none of them waits. */
+    xf_admission admission = is_limited(request) && !request->caller->has_reporter
+                                 ? ask_limits(request, &(xf_wish){.has_token = true})
+                                 : XF_ADMITTED;
     if (admission > XF_ASKING)
         return give_token_back(request);
     if (admission == XF_ASKING) {
