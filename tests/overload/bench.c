@@ -333,6 +333,10 @@ static bool report(const fleet *fleets, size_t count) {
     }
     double ratio = share_answered(&fleets[1]) / best;
     printf("  the default over the best of the others: %.2f\n", ratio);
+    if (s->knee && fleets[0].failures == 0) {
+        puts("  nothing failed with no limit, so the origin was not overloaded");
+        return false;
+    }
     return s->knee ? ratio >= 0.9 : ratio >= 0.97 && fleets[1].delayed == 0;
 }
 
