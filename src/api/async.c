@@ -178,7 +178,7 @@ xfetch_status xfetch_async_get_many(xfetch_async *async, xfetch_item *items, siz
     xfetch_status status = xf_items_check(cache, items, count, start && done, policy, &full);
     if (status == XFETCH_OK)
         status = xf_items_look(&batch, cache, items, count, &full);
-    if (status != XFETCH_OK)
+    if (status != XFETCH_OK || !async)
         return status;
     if ((status = check_handle(async)) == XFETCH_OK)
         status = xf_enter(cache, &guard);
