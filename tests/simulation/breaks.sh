@@ -258,10 +258,12 @@ try journal "a page's id is its number" \
     $journal:prepare_next_page 'xf_new_token(access->user.shard) | 1' '2 * add->next.number + 1'
 try journal "a journal in the process is forgotten when any bookmark goes" \
     $journal:xf_bookmark_remove 'xf_list_empty(&journal->bookmarks)' 'true'
-try journal "the link to the page before is not followed, so a missing one is skipped" \
-    $journal:collect_writes 'if (word_of(here, 0) != id) {' \
-    'if (!here->header && left > 1) { id = word_of(page_of(read, number - 1), 0); continue; }
-    if (word_of(here, 0) != id) {'
+try journal "the links to the pages before need not lead back to a new journal's bookmark" \
+    $journal:reaches_back_to 'bookmark->page_id == read->blank_id' 'true'
+try journal "the links to the pages before are not followed, so one that is missing counts as empty" \
+    $journal:reaches_back_to 'return !is_blank(read->newest.id) &&' \
+    'if (!is_blank(read->newest.id) && number >= read->first && number < read->newest.number)
+        return true; return !is_blank(read->newest.id) &&'
 try journal "the newest page counts as empty when it is missing" \
     $journal:reaches_back_to 'if (is_blank(bookmark->page_id))' \
     'if (read->head.child_count && !page_of(read, read->first + read->head.child_count - 1)->header)

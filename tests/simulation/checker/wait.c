@@ -59,6 +59,9 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
     if (near && call->tag && e->tag && e->start_ns < call->start_ns)
         return or_death(j, e->end_ns, e->process);
     uint64_t end_ns = recomputed(e) ? or_death(j, e->job.end_ns, e->process) : 0;
+    /* A lease that runs out before its commit wakes nobody. */
+    if (j->past->poll_ns && end_ns && end_ns + j->past->io_ns >= takeover_ns(e, claimed_ns(j, e)))
+        end_ns = most(end_ns, takeover_ns(e, e->job.start_ns) + j->past->poll_ns);
     if (end_ns <= now_ns || e == call)
         return end_ns;
     if (near && e->job.on_worker && (call->queued || detaches(call)) &&
