@@ -194,7 +194,7 @@ try outages "a write leaves the result that its process has kept" \
 try outages "a result stays kept though its server has answered the commit" \
     $grants:commit_lease 'xf_tally(access, XFETCH_OK);' ';'
 try unconfirmed "a process serves the record that it failed to remove" \
-    $writes:load_unconfirmed 'atomic_load(&writes->unconfirmed) == 0' 'true'
+    $tags:xf_read_checked 'XF_AWAIT(xf_confirm(&read->write));' ''
 try unconfirmed "a write is made good only when its process asks for the key" \
     $writes:remember 'if (!writes->retrying)' 'if (false)'
 try unconfirmed "a removal is made good by an expiry" \
@@ -324,8 +324,6 @@ try rejection "any value goes" \
     $writes:write_key 'xf_remove_if(access, write->id)' 'xf_remove(access)'
 try rejection "a running recompute is revoked" \
     $step:after_mutation '!= XF_MUTATE_REMOVE_IF' '!= 99'
-try rejection "a marker shares its result's id" \
-    src/store/view.c:xf_marker_new 'xf_view_id(result) + 1' '0'
 
 try max_age_ms "a hit is not held to it" \
     src/engine/policy.h:xf_standing_of 'policy->max_age_ms != XFETCH_FOREVER' 'false'

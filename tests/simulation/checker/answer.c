@@ -86,7 +86,8 @@ static bool tag_may_be_revived(const judge *j, const event *write) {
  * config.tags names no tag, so only the values that it got have to be new.
  *
  * A value that is renewed keeps its tags and their invalidations, but not their expiries. A
- * callback that began after the write may still renew it for the gets that were waiting. */
+ * callback that began after the write may still renew it for the gets that were waiting, or
+ * in an outage. */
 static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early,
                            bool waited) {
     bool fenced = maker->process == write->process || settled_ns(j, maker) < write->start_ns ||
@@ -98,7 +99,8 @@ static bool tag_supersedes(const judge *j, const event *write, const event *make
         return true;
     bool outlasts_renewal = early || (write->kind == HISTORY_INVALIDATE && !waited);
     const event *from = maker->job.inherits ? first_maker(j, maker->job.previous) : NULL;
-    if (from && outlasts_renewal && tag_supersedes(j, write, from, early, waited))
+    if (from && (early || (outlasts_renewal && !may_be_unfenced(j, maker))) &&
+        tag_supersedes(j, write, from, early, waited))
         return true;
     if (!input_of(j, maker))
         return false;
