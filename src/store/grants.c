@@ -273,7 +273,8 @@ static bool take_lease(xf_grant *grant) {
             xf_adopt_fetched(read);
             if (read->view.header && !(read->view.expiry & XFETCH_RECORD_EXPIRED))
                 return answer(grant, XF_FOUND);
-            grant->rereads |= read->view.header != NULL; /* It may become the previous value. */
+            /* It may become the previous value. */
+            grant->rereads |= read->view.header != NULL;
             if (read->seen_id == reply->seen_id) /* asking again would never end */
                 return give(grant, XF_TOKEN_OUTAGE);
         } else if (grant->force) {
