@@ -91,9 +91,15 @@ static void check_group_by_group(const history *past, uint64_t origin_ns) {
         history part = *past;
         part.events = events;
         part.count = 0;
-        for (const history_event *e = past->events; e < past->events + past->count; e++)
-            if (e->key == HISTORY_ALL || e->key / SERVICE_GROUP_SIZE == group)
+        uint64_t busy_ns[MOST_WITNESSES + 1] = {0}; /* until when each process had a call in it */
+        for (const history_event *e = past->events; e < past->events + past->count; e++) {
+            bool own = e->key / SERVICE_GROUP_SIZE == group;
+            if (own)
+                busy_ns[e->process] = xf_max(busy_ns[e->process], e->end_ns ? e->end_ns : XF_NEVER);
+            bool harmless = e->kind == HISTORY_DELAY && e->start_ns > busy_ns[e->process];
+            if (own || (e->key == HISTORY_ALL && !harmless))
                 events[part.count++] = *e;
+        }
         assert_promises_hold(&part, origin_ns, seed);
     }
     free(events);

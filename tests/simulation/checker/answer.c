@@ -90,6 +90,9 @@ static bool tag_may_be_revived(const judge *j, const event *write) {
  * in an outage. */
 static bool tag_supersedes(const judge *j, const event *write, const event *maker, bool early,
                            bool waited) {
+    bool reached = (early || maker->job.start_ns < write->start_ns) && maker->job.tags & write->tag;
+    if (!reached && !maker->job.inherits && !input_of(j, maker))
+        return false; /* first, since the questions below each search the history */
     bool fenced = maker->process == write->process || settled_ns(j, maker) < write->start_ns ||
                   (j->past->shares_tags && !may_be_unfenced(j, maker));
     if (!fenced || !recomputed(maker) || tag_may_be_revived(j, write))

@@ -49,6 +49,10 @@ static uint64_t reason_from_ns(const event *call, const event *e) {
 static uint64_t reason_until_ns(const judge *j, const event *call, const event *e,
                                 uint64_t now_ns) {
     bool near = matches(e->process, call->process);
+    /* No lease outlasts its usual time by ten seconds, and finding out for sure is slow. */
+    if (e->kind >= HISTORY_KILL &&
+        after_ms(or_never(e->end_ns), 10000) + j->past->takeover_ns + j->past->poll_ns < now_ns)
+        return 0;
     /* A batch holds all its leases while a reply about any one of them is late. */
     if (BIT(e->kind) & (HOLD_UPS | BIT(HISTORY_KILL)) &&
         (near || matches(e->key, call->key) || e->kind == HISTORY_DELAY))
@@ -95,7 +99,7 @@ static uint64_t stranded_ns(const judge *j, const event *call, uint64_t end_ns) 
         before_ns = until_ns;
         EACH_DEED (e, j)
             EACH_KEY (key, j, call)
-                if (reason_from_ns(key, e) <= until_ns + prompt_ns)
+                if (until_ns + prompt_ns < end_ns && reason_from_ns(key, e) <= until_ns + prompt_ns)
                     until_ns = most(until_ns, reason_until_ns(j, key, e, until_ns));
     }
     return until_ns + prompt_ns;
