@@ -428,7 +428,9 @@ static bool record_failure_anew(xf_grant *grant) {
 /* Makes the marker the argument of the request that has been prepared. */
 static bool offer_marker(xf_grant *grant, bool too_large) {
     xf_access *access = grant->access;
-    if (!xf_marker_new(xf_access_allocator(access), &grant->result, too_large, record_ns(grant),
+    /* Its id must differ from the result's, so that xfetch_invalidate_value leaves it alone. */
+    uint64_t now_ns = record_ns(grant) - (record_ns(grant) == xf_view_id(&grant->result));
+    if (!xf_marker_new(xf_access_allocator(access), &grant->result, too_large, now_ns,
                        &access->outgoing))
         return false;
     xf_reply(access)->lease.record = xf_view_record(&access->outgoing, true);

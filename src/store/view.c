@@ -153,10 +153,8 @@ bool xf_marker_new(const xf_allocator *allocator, const xf_view *result, bool to
     xf_draft draft = {0};
     if (xf_draft_fill(&draft, allocator, value, VALUE_SIZE) != XFETCH_OK)
         return false;
-    /* Its id differs from the result's, so that xfetch_invalidate_value leaves it alone. */
-    xf_header header = {.not_found = true,
-                        .delta_ns = xf_record_delta_ns(result->header),
-                        .written_ns = xf_max(now_ns, xf_view_id(result) + 1)};
+    xf_header header = {
+        .not_found = true, .delta_ns = xf_record_delta_ns(result->header), .written_ns = now_ns};
     *marker = xf_draft_seal(&draft, &header, true);
     /* An expiry of 0 is in the past on every clock, and an expire still changes it. */
     xf_view_set_expiry(marker, 0);
