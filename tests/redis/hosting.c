@@ -17,14 +17,14 @@ static void assert_name_is_followed(const char *demotion, const char *error) {
     expect_ok(server_command(old, "%s", demotion));
     if (strcmp(error, "NOREPLICAS") != 0)
         server_command(old, "REPLICAOF 127.0.0.1 %d", server_second_port(old));
-    AWAIT(client_get(user, error) == XFETCH_FROM_CACHE);
-    assert_string_equal(server_command(server, "EXISTS xfetch:%s", error), ":1\r\n");
+    AWAIT(client_get(user, "moved") == XFETCH_FROM_CACHE);
+    assert_string_equal(server_command(server, "EXISTS xfetch:moved"), ":1\r\n");
     assert_int_equal(client_logged(user, error), 1);
 
     AWAIT(hearer->backend->methods->remove(hearer->backend, "k", 1) == XFETCH_OK &&
           hearer->resets > 1);
-    server_command(server, "DEL xfetch:%s", error);
-    AWAIT(listener_heard(hearer, error));
+    server_command(server, "DEL xfetch:moved");
+    AWAIT(listener_heard(hearer, "moved"));
     listener_close(hearer);
     client_close(user);
     proxy_stop(name);
