@@ -18,7 +18,9 @@ static inline void xf_hasher_init(xf_hasher *hasher) {
 static inline uint64_t xf_fold(uint64_t a, uint64_t b) {
 #ifdef __SIZEOF_INT128__
     __extension__ unsigned __int128 product = (unsigned __int128)a * b;
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
+    uint64_t halves[2]; /* For a shift, gcc moves the pair between registers. */
+    memcpy(halves, &product, sizeof halves);
+    return halves[0] ^ halves[1];
 #else
     uint64_t a_low = (uint32_t)a, b_low = (uint32_t)b, a_high = a >> 32, b_high = b >> 32;
     return a * b ^ (a_high * b_high + (a_high * b_low >> 32) + (a_low * b_high >> 32));

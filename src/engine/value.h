@@ -45,7 +45,8 @@ static XF_ALWAYS_INLINE void xf_value_fill(xfetch_value *value, const xf_view *v
     value->data = xf_view_value(view);
     value->size = view->size;
     value->age_ms = (now_ns - written_ns) / XF_MS;
-    value->ttl_left_ms = XF_UNLIKELY(view->expiry == XF_NEVER)
+    int64_t later; /* Only XF_NEVER overflows, and that test needs no 64-bit constant. */
+    value->ttl_left_ms = XF_UNLIKELY(__builtin_add_overflow((int64_t)view->expiry, 1, &later))
                              ? XFETCH_FOREVER
                              : xf_view_left_ns(view, now_ns) / XF_MS;
     value->source = source;

@@ -94,10 +94,10 @@ static inline uint64_t xf_cell_tag(uint64_t hash) {
     return (tag ? tag : 1) * XF_EACH_CELL;
 }
 
-/* The top bit of each byte whose cell has this tag. */
+/* One bit for each cell with this tag. The lowest is exact; higher ones may be false alarms. */
 static inline uint64_t xf_cells_match(uint64_t tags, uint64_t tag) {
-    typedef uint8_t bytes __attribute__((vector_size(8)));
-    return (uint64_t)((bytes)tags == (bytes)tag) & XF_EACH_CELL << 7;
+    uint64_t differences = tags ^ tag;
+    return (differences - XF_EACH_CELL) & ~differences & XF_EACH_CELL << 7;
 }
 
 static inline size_t xf_bucket_reach(uint64_t tags) {
