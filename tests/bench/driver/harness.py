@@ -153,7 +153,7 @@ def table(title, header, rows):
         manual, found = re.subn(old_table, lambda _: text, MANUAL.read_text())
         MANUAL.write_text(manual)
         if not found:
-            print(f"Warning: {MANUAL.name} has no place for that table.\n")
+            print(f"{MANUAL.name} has no marker for that table, so update its figures by hand.\n")
 
 
 def describe_run():
