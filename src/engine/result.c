@@ -111,7 +111,7 @@ void xf_request_begin_job(xf_request *request) {
     job->deadline_ns = xf_after_ms(request->now.steady_ns, request->policy->recompute_ms);
     job->message[0] = 0;
     grant->failure.final = false;
-    if (xf_has_previous(request) && (!grant->reread_failed || grant->token == XF_TOKEN_OUTAGE))
+    if (xf_has_previous(request) && !grant->reread_failed)
         job->previous = &request->op.read.view;
 }
 

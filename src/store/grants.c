@@ -145,6 +145,10 @@ static bool take_claim(xf_grant *grant) {
     grant->answer = judge_recheck(grant, record_ns(grant));
     if (grant->answer != XF_FOUND && !grant->force && xf_recall_result(grant->read))
         grant->answer = XF_FOUND;
+    /* In an outage, only a result that is kept here can be read again. */
+    if (grant->token == XF_TOKEN_OUTAGE && grant->read->is_kept)
+        grant->reread_failed =
+            xf_result_id(kept_of(grant), access) != xf_view_id(&grant->read->view);
     XF_END;
 }
 

@@ -85,12 +85,12 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
 /* Pins the key's result, fresh or not, if the outage that it met is still going on. */
 bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result);
 
-/* Whether there is such a result, and it is not the record `id`. */
-static inline bool xf_has_other_result(xf_kept *kept, const xf_access *access, uint64_t id) {
+/* The id of such a result, or 0. */
+static inline uint64_t xf_result_id(xf_kept *kept, const xf_access *access) {
     xf_view result = {0};
-    bool other = xf_find_result(kept, access, &result) && xf_view_id(&result) != id;
+    uint64_t id = xf_find_result(kept, access, &result) ? xf_view_id(&result) : 0;
     xf_view_drop(&result);
-    return other;
+    return id;
 }
 
 /* ---- Objects ---- */

@@ -231,7 +231,8 @@ bool xf_mutate(xf_write *write) {
         xf_kept_note_tag(kept, hash);
     } else {
         xf_kept_drop_copy(kept, access->key);
-        if (write->mutation != XF_MUTATE_REMOVE_IF || !xf_has_other_result(kept, access, write->id))
+        uint64_t id = write->mutation == XF_MUTATE_REMOVE_IF ? xf_result_id(kept, access) : 0;
+        if (id == 0 || id == write->id)
             xf_kept_drop_result(kept, access->key);
         if (write->mutation != XF_MUTATE_EXPIRE)
             xf_kept_drop_object(kept, access->key);
