@@ -17,6 +17,7 @@ typedef struct result_trailer {
     unsigned server; /* that had its key, which need not be the one that failed */
     _Atomic uint64_t changes;
     uint64_t value_size;
+    xf_time since;
 } result_trailer;
 
 /* ---- The tables ---- */
@@ -209,7 +210,8 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
                 : NULL;
     if (!trailer)
         return;
-    *trailer = (result_trailer){access->outage, access->server, changes, result->size};
+    *trailer = (result_trailer){access->outage, access->server, changes, result->size,
+                                xf_access_now(access)};
     xf_record_shorten(xf_entry_record(entry), until_ns);
     xf_lock(&access->user.shard->mutex);
     bool holds = xf_claim_holds(&access->user);
@@ -220,12 +222,20 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
         xf_memory_discard(results, entry);
 }
 
+/* How far the records' clock has been set back. A test's clock stands still on purpose. */
+static uint64_t step_back_ns(const xf_kept *kept, xf_time since, xf_time now) {
+    uint64_t expected_ns = since.record_ns + xf_span(since.steady_ns, now.steady_ns);
+    return kept->records->env->config.now_ns ? 0 : xf_span(now.record_ns, expected_ns);
+}
+
 bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result) {
     xfetch_record copy;
     if (!get_result(kept, access->key, &copy))
         return false;
     result_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
     *result = xf_view_of(&copy, (size_t)trailer->value_size);
+    result->expiry -= xf_min(xf_view_expiry_ns(result),
+                             step_back_ns(kept, trailer->since, xf_access_now(access)));
     if (trailer->server == access->server && xf_outage_lasts(kept->records, trailer->outage) &&
         xf_kept_is_current(kept, result, &trailer->changes))
         return true;

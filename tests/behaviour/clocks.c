@@ -28,13 +28,17 @@ static void step_date(fixture *f, int seconds) {
     hooks_advance_ns(&f->hooks, (uint64_t)((int64_t)seconds * 1000) * MS);
 }
 
-static void backoff_lasts_as_long_as_asked_when_the_date_is_stepped(fixture *f) {
+static void reopen_in_an_outage_without_a_fake_clock(fixture *f) {
     close_cache(f);
     xfetch_config config = f->config;
     config.backend = open_backend(f);
     config.now_ns = NULL;
     assert_int_equal(xfetch_open(&config, &f->cache, NULL), XFETCH_OK);
     f->tap.down = true;
+}
+
+static void backoff_lasts_as_long_as_asked_when_the_date_is_stepped(fixture *f) {
+    reopen_in_an_outage_without_a_fake_clock(f);
     f->origin.error = ORIGIN_ERROR;
     f->policy.backoff_ms = 20;
     assert_origin_failed(get(f, "short"));
@@ -47,6 +51,15 @@ static void backoff_lasts_as_long_as_asked_when_the_date_is_stepped(fixture *f) 
     step_date(f, 2 * HOUR_S);
     assert_origin_failed(get(f, "long"));
     step_date(f, -HOUR_S);
+}
+
+static void result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped(fixture *f) {
+    f->config.outage_ms = 20;
+    reopen_in_an_outage_without_a_fake_clock(f);
+    assert_recomputed(get(f, "k"));
+    step_date(f, -HOUR_S);
+    AWAIT(get(f, "k").source == XFETCH_FROM_RECOMPUTE);
+    step_date(f, HOUR_S);
 }
 
 static void reader_whose_clock_lags_sees_no_more_than_the_ttl(fixture *f) {
@@ -111,6 +124,7 @@ static void near_copies_have_lapsed_after_the_machine_was_suspended(fixture *f) 
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
+        ON(TAPPED, result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped),
         ON(ANY, reader_whose_clock_lags_sees_no_more_than_the_ttl),
         ON(ANY, real_clocks_never_give_more_than_the_ttl),
         ON(ANY, automatic_ttl_is_for_ever),
