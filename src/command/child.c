@@ -5,7 +5,11 @@
  *
  * The child gets a process group of its own, as from timeout(1), so that a signal to our group does
  * not reach it twice. At a terminal it stays in ours: only there can it read the keyboard, and get
- * Ctrl-C and Ctrl-Z together with the rest of its pipeline. */
+ * Ctrl-C and Ctrl-Z together with the rest of its pipeline.
+ *
+ * The output is whole when nothing has it open but daemons, which have left our session. Any other
+ * process is a step of the command, and may have more to write. A step that does not end looks the
+ * same as one that is slow, so in the end the get fails: it can neither wait nor store. */
 #include "base/clock.h"
 #include "command/command.h"
 
@@ -22,8 +26,8 @@
 #include <unistd.h>
 
 enum {
-    LINGER_MS = 500, /* for a filter, such as tee, that writes the last output after the command */
-    GRACE_MS = 3000, /* for cleaning up after a signal */
+    LINGER_MS = 500, /* for the first words of a daemon, and for a step that one look has missed */
+    GRACE_MS = 3000, /* for steps that outlive the command, and for cleaning up after a signal */
     MOST_AT_ONCE = 256, /* signals */
     POLL_MS = 20        /* between looks at processes that are not our children */
 };
@@ -36,8 +40,9 @@ typedef struct child {
     int output; /* -1 after its end */
     int error;  /* from reading it */
     buffer *taken;
-    bool ended, timed_out;
-    uint64_t deadline_ns; /* for the next step of `await_child` */
+    bool ended, timed_out, cut_short;
+    uint64_t deadline_ns;      /* for the next stage of `await_child` */
+    uint64_t look_ns, step_ns; /* when it last looked for a step with the output, and saw one */
 } child;
 
 static bool open_pipe(int ends[2], int flags) {
@@ -270,8 +275,8 @@ static void take_output(child *c) {
     }
 }
 
-/* Takes what is in the pipe by now. A daemon still has its other end, and its next write would
- * raise SIGPIPE, so a reader stays behind for as long as the daemon does. */
+/* Takes what is in the pipe by now. Some process still has its other end, and its next write would
+ * raise SIGPIPE, so a reader stays behind for as long as that process does. */
 static void leave_output(child *c) {
     int waiting = 0;
     ioctl(c->output, FIONREAD, &waiting);
@@ -284,6 +289,47 @@ static void leave_output(child *c) {
     pid_t reader;
     spawn((char *[]){shell, option, script, NULL}, environ, c->output, STDIN_FILENO, true, &reader);
     close(c->output);
+}
+
+/* A process that hides its descriptors, as sudo does, is judged by its group. */
+static bool may_have_output(const child *c, pid_t pid, const char *pipe_name) {
+    char text[64];
+    snprintf(text, sizeof text, "/proc/%d/fd", (int)pid);
+    DIR *all = opendir(text);
+    bool has_it = false, hides = !all;
+    for (const struct dirent *entry; all && !has_it && (entry = readdir(all));) {
+        ssize_t size = readlinkat(dirfd(all), entry->d_name, text, sizeof text);
+        has_it = size > 0 && xf_text_is((xf_text){text, (size_t)size}, pipe_name);
+        hides |= size < 0 && errno == EACCES;
+    }
+    if (all)
+        closedir(all);
+    return has_it || (hides && getpgid(pid) == (c->has_own_group ? c->pid : getpgrp()));
+}
+
+/* Without Linux's /proc, nothing shows that none has. */
+static bool step_may_have_output(const child *c) {
+    char path[64], pipe_name[64] = "";
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), c->output);
+    DIR *all = readlink(path, pipe_name, sizeof pipe_name - 1) > 0 ? opendir("/proc") : NULL;
+    bool found = !all;
+    for (const struct dirent *entry; !found && (entry = readdir(all));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        found = pid > 0 && pid != getpid() && parent_of(pid) && may_have_output(c, pid, pipe_name);
+    }
+    if (all)
+        closedir(all);
+    return found;
+}
+
+static bool is_left_to_daemons(child *c) {
+    uint64_t now_ns = xf_now_ns();
+    if (c->output < 0 || now_ns < xf_after_ms(c->look_ns, LINGER_MS / 5))
+        return false;
+    c->look_ns = now_ns;
+    if (step_may_have_output(c))
+        c->step_ns = now_ns;
+    return now_ns >= xf_after_ms(c->step_ns, LINGER_MS);
 }
 
 static bool has_ended(pid_t pid) {
@@ -302,12 +348,16 @@ static void await_child(child *c) {
         pass_signals_on(c, is_new);
         if (!c->ended && has_ended(c->pid)) {
             c->ended = true;
+            c->look_ns = c->step_ns = xf_now_ns();
             if (!c->timed_out)
-                c->deadline_ns = xf_after_ms(xf_now_ns(), last_stop() ? GRACE_MS : LINGER_MS);
+                c->deadline_ns = xf_after_ms(c->look_ns, GRACE_MS);
+        } else if (c->ended && is_left_to_daemons(c) && !family_lives(c)) {
+            return;
         } else if (left_ms == 0 && c->timed_out) {
             stop_family(c, SIGKILL);
             return;
         } else if (left_ms == 0 && c->ended) {
+            c->cut_short = c->output >= 0 && !(inputs[0].revents & POLLHUP);
             return;
         } else if (left_ms == 0) {
             c->timed_out = true;
@@ -336,5 +386,9 @@ int run_child(char **command, char *variable, uint64_t timeout_ms, buffer *outpu
         return complain(EXIT_GET_TIMEOUT, "the command was stopped, since --timeout ran out");
     if (c.error)
         return complain(EXIT_GET_FAILED, "cannot take the command's output: %s", strerror(c.error));
+    if (c.cut_short && status == 0 && !last_stop())
+        return complain(EXIT_GET_FAILED,
+                        "the output may be incomplete, since the command left a process that has "
+                        "it open; wait for that process, or redirect its output");
     return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNALLED + WTERMSIG(status);
 }
