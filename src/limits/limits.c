@@ -72,14 +72,14 @@ static bool has_timer(xf_limits *limits) {
 
 /* ---- Turns ---- */
 
-/* A process that is awake reads the state again while it has misses. It also does so for any named
- * origin, and the miss then waits for the answer, which comes with that of its acquire. */
+/* A process that is awake reads the state again while it has misses. So does one that listens
+ * for pauses, and the miss then waits for the answer, which comes with that of its acquire. */
 static void keep_informed(xf_origin *origin, const xf_wish *wish) {
     uint64_t age_ms = xf_span(origin->shared_ns, wish->now.steady_ns) / XF_MS;
     if (!origin->origins->shared || age_ms < XF_REPORT_MS)
         return;
     origin->news |= origin->awake;
-    if ((*origin->name && origin->in_line == 0) ||
+    if ((xf_listens_for_pauses(origin) && origin->in_line == 0) ||
         (xf_is_dead(origin) && age_ms >= 2 * XF_PROBE_MS))
         origin->unsure = has_timer(origin->origins);
 }
@@ -227,8 +227,9 @@ void xf_limits_pause(xf_limits *limits, const char *name, const xf_failure *fail
     xf_monitor_lock(&limits->monitor);
     xf_origin *origin = xf_origin_find(limits, name, true, now.steady_ns);
     if (origin && until_ns > origin->pause.until_ns) {
-        origin->pause = (xf_pause){.until_ns = until_ns, .error = failure->error};
-        memcpy(origin->pause.message, failure->message, strlen(failure->message));
+        xf_pause pause = {.until_ns = until_ns, .error = failure->error};
+        memcpy(pause.message, failure->message, strlen(failure->message));
+        xf_origin_set_pause(origin, &pause);
         xf_origin_set_awake(origin, true);
         origin->news = true;
         origin->share_ns = 0;

@@ -183,6 +183,13 @@ void xf_origin_set_awake(xf_origin *origin, bool awake) {
     origin->awake = awake;
 }
 
+void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause) {
+    xf_origins *origins = origin->origins;
+    if (origins->shared && !xf_listens_for_pauses(origin))
+        atomic_fetch_add(&origins->watchful, 1);
+    origin->pause = *pause;
+}
+
 /* Other processes step back for a wait that is reported, so a refresh's counts only once it is
  * long. The rule hears of any wait for which the adaptive limit is to blame. */
 void xf_note_waiting(xf_origin *origin, uint64_t now_ns) {

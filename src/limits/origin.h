@@ -105,7 +105,8 @@ typedef struct xf_origin {
 } xf_origin;
 
 typedef struct xf_origins {
-    /* Origins that are awake, and one more under a fixed limit. At 0 a miss passes by. */
+    /* Origins that are awake, one more under a fixed limit, and one more while the unnamed origin
+     * listens for pauses. At 0 a miss passes by. */
     alignas(XF_CACHE_LINE) atomic_size_t watchful;
     bool shared; /* the backend has leases, and so may have other processes */
     xf_leases *leases;
@@ -141,6 +142,15 @@ unsigned xf_fleet_limit(const xf_origin *origin);
 static inline bool xf_is_dead(const xf_origin *origin) {
     return origin->rule.phase == XF_DEAD && origin->origins->env->config.adaptive_limit;
 }
+
+/* Hearing of another process's pause takes reads, which a program that never pauses must not pay
+ * for. So the unnamed origin listens only once it has known a pause. */
+static inline bool xf_listens_for_pauses(const xf_origin *origin) {
+    return *origin->name || origin->pause.until_ns != 0;
+}
+
+/* For a pause that ends later than the origin's last. */
+void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause);
 
 /* How many more turns this process may give, whatever the fleet does. */
 size_t xf_free_permits(const xf_origin *origin);

@@ -75,7 +75,7 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
         xf_origin_set_awake(origin, true);
     }
     if (state->pause.until_ns > origin->pause.until_ns)
-        origin->pause = state->pause;
+        xf_origin_set_pause(origin, &state->pause);
     return lost || origin->pause.until_ns > xf_max(state->pause.until_ns, now.record_ns);
 }
 

@@ -181,6 +181,21 @@ static void pause_of_a_named_origin_reaches_other_processes(fixture *f) {
     assert_paused(f, open_peer(f), "api");
 }
 
+static void unnamed_origin_hears_of_others_pauses_once_it_has_had_one(fixture *f) {
+    xfetch_cache *peer = open_peer(f);
+    pause_origin(f, peer, NULL);
+    AWAIT(fleet_state(f, "").pause_ms == PAUSE_MS);
+    advance_ms(f, PAUSE_MS);
+    for (size_t i = 0; i < 3; i++) { /* by which the peer has gone back to sleep */
+        nap_ms(160);
+        assert_recomputed(ask(f, peer, NULL, numbered(i).text));
+    }
+    pause_origin(f, f->cache, NULL);
+    AWAIT(fleet_state(f, "").pause_ms == PAUSE_MS);
+    nap_ms(100);
+    assert_paused(f, peer, NULL);
+}
+
 static void pause_is_sent_before_the_cache_closes(fixture *f) {
     xfetch_cache *peer = open_peer(f);
     pause_origin(f, f->cache, "api");
@@ -282,6 +297,7 @@ int main(int argc, char **argv) {
         ON(ANY, pause_holds_for_every_key_of_its_origin_and_no_other),
         ON(ANY, pause_answers_those_in_line),
         ON(SHARED, pause_of_a_named_origin_reaches_other_processes),
+        ON(SHARED, unnamed_origin_hears_of_others_pauses_once_it_has_had_one),
         ON(SHARED, pause_is_sent_before_the_cache_closes),
         ON(SHM | REDIS, pause_survives_a_clear),
         ON(ANY, name_that_is_too_long_is_refused_by_every_way_of_asking),
