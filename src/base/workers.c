@@ -131,3 +131,14 @@ bool xf_workers_withdraw(xf_workers *workers, xf_task *task) {
     xf_monitor_unlock(&workers->monitor);
     return queued;
 }
+
+void xf_workers_gather(xf_workers *workers, xf_link *group,
+                       bool (*joins)(const xf_link *group, const xf_task *next)) {
+    xf_monitor_lock(&workers->monitor);
+    while (!xf_list_empty(&workers->tasks) &&
+           joins(group, XF_CONTAINER(workers->tasks.next, xf_task, link))) {
+        xf_list_append(group, xf_list_pop(&workers->tasks));
+        workers->unfinished--;
+    }
+    xf_monitor_unlock(&workers->monitor);
+}

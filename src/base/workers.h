@@ -39,4 +39,9 @@ void xf_workers_submit(xf_workers *workers, xf_task *task);
 /* Takes a submitted task back, unless a thread has taken it first. */
 bool xf_workers_withdraw(xf_workers *workers, xf_task *task);
 
+/* Lets a running task do the work of others too: moves tasks from the front of the queue to
+ * `group`, for as long as `joins` says so. That is asked with the pool's mutex held. */
+void xf_workers_gather(xf_workers *workers, xf_link *group,
+                       bool (*joins)(const xf_link *group, const xf_task *next));
+
 #endif

@@ -4,13 +4,14 @@
 
 enum {
     FEW = 16, /* requests that go together without allocating */
+    IO_THREADS = 8,
     GROUPED_AT_ONCE = 128,
     SWAP_LEASE_MS = 2000,
     SWAP_PATIENCE_MS = 25
 };
 
 static xf_io *io_of(xf_link *link) {
-    return XF_CONTAINER(link, xf_io, link);
+    return XF_CONTAINER(link, xf_io, task.link);
 }
 
 /* ---- Memory ---- */
@@ -193,61 +194,31 @@ void xf_backend_perform(xf_backend *backend, const xf_link *requests) {
 
 /* ---- I/O threads ---- */
 
-static bool has_key(const xf_link *group, uint64_t hash) {
+static xf_workers *threads_for(const xf_io *io) {
+    return io->operation.kind == XFETCH_OP_RENEW ? &io->backend->renewals : &io->backend->requests;
+}
+
+/* One call must not name a key twice, as the renewals of two leaders of a key would. */
+static bool can_share_round_trip(const xf_link *group, const xf_task *task) {
+    const xf_io *next = XF_CONTAINER(task, xf_io, task);
+    xfetch_operation_kind kind = next->operation.kind;
+    size_t count = 0;
     XF_LIST_EACH (link, group)
-        if (io_of(link)->hash == hash)
-            return true;
-    return false;
+        if (++count == GROUPED_AT_ONCE || io_of(link)->operation.kind != kind ||
+            (kind == XFETCH_OP_RENEW && io_of(link)->hash == next->hash))
+            return false;
+    return kind == XFETCH_OP_RENEW || (kind == XFETCH_OP_GET && next->backend->methods.get_many);
 }
 
-/* Takes the first request, and those behind it that can share its round trip. One call must not
- * name a key twice, as the renewals of a revoked leader and its successor would. */
-static void take_group(xf_io_queue *queue, xf_link *group) {
-    xfetch_operation_kind kind = io_of(queue->requests.next)->operation.kind;
-    bool groups =
-        kind == XFETCH_OP_RENEW || (kind == XFETCH_OP_GET && queue->backend->methods.get_many);
-    xf_list_init(group);
-    for (size_t room = groups ? GROUPED_AT_ONCE : 1; room > 0 && !xf_list_empty(&queue->requests);
-         room--) {
-        const xf_io *next = io_of(queue->requests.next);
-        if (next->operation.kind != kind || (kind == XFETCH_OP_RENEW && has_key(group, next->hash)))
-            return;
-        xf_list_append(group, xf_list_pop(&queue->requests));
-    }
-}
-
-static void serve_queue(xf_task *task) {
-    struct xf_io_runner *runner = XF_CONTAINER(task, struct xf_io_runner, task);
-    xf_io_queue *queue = runner->queue;
-    pthread_mutex_lock(&queue->mutex);
-    while (!xf_list_empty(&queue->requests)) {
-        xf_link group;
-        take_group(queue, &group);
-        pthread_mutex_unlock(&queue->mutex);
-        xf_backend_perform(queue->backend, &group);
-        for (xf_link *link; (link = xf_list_pop(&group));)
-            io_of(link)->operation.done(&io_of(link)->operation);
-        pthread_mutex_lock(&queue->mutex);
-    }
-    runner->busy = false;
-    pthread_mutex_unlock(&queue->mutex);
-}
-
-static void enqueue(xf_io_queue *queue, xf_io *io) {
-    if (!xf_workers_prepare(&queue->workers)) {
-        io->operation.status = XFETCH_NO_MEMORY;
-        io->operation.done(&io->operation);
-        return;
-    }
-    pthread_mutex_lock(&queue->mutex);
-    xf_list_append(&queue->requests, &io->link);
-    for (size_t i = 0; i < XF_IO_THREADS; i++)
-        if (!queue->runners[i].busy) {
-            queue->runners[i].busy = true;
-            xf_workers_submit(&queue->workers, &queue->runners[i].task);
-            break;
-        }
-    pthread_mutex_unlock(&queue->mutex);
+static void perform_on_thread(xf_task *task) {
+    const xf_io *first = io_of(&task->link);
+    xf_link group;
+    xf_list_init(&group);
+    xf_list_append(&group, &task->link);
+    xf_workers_gather(threads_for(first), &group, can_share_round_trip);
+    xf_backend_perform(first->backend, &group);
+    for (xf_link *link; (link = xf_list_pop(&group));)
+        io_of(link)->operation.done(&io_of(link)->operation);
 }
 
 void xf_backend_submit(xf_backend *backend, xfetch_operation *const *operations, size_t count) {
@@ -255,24 +226,23 @@ void xf_backend_submit(xf_backend *backend, xfetch_operation *const *operations,
         backend->methods.submit(backend->given, operations, count);
         return;
     }
-    for (size_t i = 0; i < count; i++)
-        enqueue(operations[i]->kind == XFETCH_OP_RENEW ? &backend->renewals : &backend->requests,
-                XF_CONTAINER(operations[i], xf_io, operation));
-}
-
-static void init_queue(xf_io_queue *queue, xf_backend *backend, const char *name) {
-    *queue = (xf_io_queue){.backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    xf_workers_init(&queue->workers, name, XF_IO_THREADS, &backend->env->allocator);
-    xf_list_init(&queue->requests);
-    for (size_t i = 0; i < XF_IO_THREADS; i++)
-        queue->runners[i] = (struct xf_io_runner){.task.run = serve_queue, .queue = queue};
+    for (size_t i = 0; i < count; i++) {
+        xf_io *io = XF_CONTAINER(operations[i], xf_io, operation);
+        io->task.run = perform_on_thread;
+        if (xf_workers_prepare(threads_for(io))) {
+            xf_workers_submit(threads_for(io), &io->task);
+        } else {
+            io->operation.status = XFETCH_NO_MEMORY;
+            io->operation.done(&io->operation);
+        }
+    }
 }
 
 /* ---- The whole backend ---- */
 
-static void init_queues(xf_backend *backend) {
-    init_queue(&backend->requests, backend, "xfetch-io");
-    init_queue(&backend->renewals, backend, "xfetch-renew");
+static void init_threads(xf_backend *backend) {
+    xf_workers_init(&backend->requests, "xfetch-io", IO_THREADS, &backend->env->allocator);
+    xf_workers_init(&backend->renewals, "xfetch-renew", IO_THREADS, &backend->env->allocator);
 }
 
 bool xf_backend_open(xf_backend *backend, const xf_env *env,
@@ -283,12 +253,12 @@ bool xf_backend_open(xf_backend *backend, const xf_env *env,
     backend->last_kind = methods->acquire ? XFETCH_OP_SWAP : XFETCH_OP_REMOVE;
     if (methods->perform && methods->last_kind > XFETCH_OP_SWAP)
         backend->last_kind = (xfetch_operation_kind)xf_min(methods->last_kind, XFETCH_OP_REMOVE_IF);
-    init_queues(backend);
+    init_threads(backend);
     return backend->given || (backend->memory = xf_memory_new(&env->config, &env->hasher));
 }
 
 void xf_backend_after_fork(xf_backend *backend) {
-    init_queues(backend);
+    init_threads(backend);
     if (backend->memory)
         xf_memory_after_fork(backend->memory);
     if (backend->methods.after_fork)
@@ -296,8 +266,8 @@ void xf_backend_after_fork(xf_backend *backend) {
 }
 
 void xf_backend_close(xf_backend *backend) {
-    xf_workers_stop(&backend->requests.workers);
-    xf_workers_stop(&backend->renewals.workers);
+    xf_workers_stop(&backend->requests);
+    xf_workers_stop(&backend->renewals);
     if (backend->memory)
         xf_memory_free(backend->memory);
     if (backend->methods.close)

@@ -17,27 +17,11 @@
 /* One request to the backend. */
 typedef struct xf_io {
     xfetch_operation operation;
-    xf_link link;
+    struct xf_backend *backend;
+    xf_task task;     /* whose link also puts it in a list of requests */
     uint64_t hash;    /* of its key */
     uint64_t hold_ms; /* for an acquire: the longest lease that would be of any use */
 } xf_io;
-
-enum {
-    XF_IO_THREADS = 8
-};
-
-/* Requests that wait for a thread. */
-typedef struct xf_io_queue {
-    struct xf_backend *backend;
-    xf_workers workers;
-    pthread_mutex_t mutex; /* guards the rest */
-    xf_link requests;
-    struct xf_io_runner {
-        xf_task task;
-        struct xf_io_queue *queue;
-        bool busy;
-    } runners[XF_IO_THREADS];
-} xf_io_queue;
 
 typedef struct xf_backend {
     xf_memory *memory; /* or else `given`. In memory, `methods` is all NULL. */
@@ -45,8 +29,8 @@ typedef struct xf_backend {
     xfetch_backend_methods methods;
     xfetch_operation_kind last_kind; /* that it can carry out. records.h makes up for the rest. */
     const xf_env *env;
-    /* Renewals have threads of their own, so that no amount of reading can delay them. */
-    xf_io_queue requests, renewals;
+    /* The I/O threads. Renewals have their own, so that no amount of reading can delay them. */
+    xf_workers requests, renewals;
 } xf_backend;
 
 /* For `env->config.backend`, which has `methods`. Without memory it returns false. */

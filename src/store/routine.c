@@ -11,7 +11,7 @@ enum {
 };
 
 static xf_runner *sender_of(xf_link *link) {
-    return XF_CONTAINER(link, xf_runner, io.link);
+    return XF_CONTAINER(link, xf_runner, io.task.link);
 }
 
 void xf_batch_init(xf_batch *batch, xf_backend *backend, xf_time now) {
@@ -44,7 +44,7 @@ static void resume(xf_runner *runner, xf_batch *batch) {
 static void start(xf_runner *runner, xf_batch *batch, xf_batch *home, xf_routine *routine,
                   void (*done)(xf_runner *runner)) {
     runner->home = home;
-    runner->backend = batch->backend;
+    runner->io.backend = batch->backend;
     runner->routine = routine;
     runner->done = done;
     runner->depth = 0;
@@ -97,18 +97,18 @@ void xf_defer(xf_runner *runner) {
 /* ---- Sending ---- */
 
 void xf_send(xf_runner *runner) {
-    if (runner->backend->memory) {
-        xf_backend_answer(runner->backend, &runner->io, runner->batch->now.record_ns);
+    if (runner->io.backend->memory) {
+        xf_backend_answer(runner->io.backend, &runner->io, runner->batch->now.record_ns);
         return;
     }
     xf_expect(runner);
-    xf_list_append(&runner->batch->sending, &runner->io.link);
+    xf_list_append(&runner->batch->sending, &runner->io.task.link);
 }
 
 static void completed(xfetch_operation *operation) {
     xf_runner *runner = XF_CONTAINER(operation, xf_runner, io.operation);
     xf_batch batch;
-    xf_batch_init(&batch, runner->backend, xf_backend_now(runner->backend));
+    xf_batch_init(&batch, runner->io.backend, xf_backend_now(runner->io.backend));
     xf_wake(runner, &batch);
     xf_batch_run(&batch);
 }

@@ -45,7 +45,6 @@ enum {
 typedef struct xf_runner {
     xf_batch *batch; /* that it is running in */
     xf_batch *home;  /* the blocking batch that it belongs to, or NULL */
-    xf_backend *backend;
     xf_link link;
     bool (*routine)(struct xf_runner *runner);
     void (*done)(struct xf_runner *runner);
