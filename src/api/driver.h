@@ -83,8 +83,7 @@ static inline size_t xf_driver_refreshes_wanted(const xf_driver *gets) {
     return count;
 }
 
-/* When the queue had room, a request that still has no work to wait for has met a lack of memory.
- */
+/* If the queue had room, a request with no work to wait for has met a lack of memory. */
 static inline void xf_driver_fail_detaching(xf_driver *gets) {
     for (size_t i = 0; i < gets->count; i++) {
         xf_request *get = &gets->requests[i].request;

@@ -338,8 +338,7 @@ static void run(xf_task *on_worker) {
     if (driver) {
         if (driver->caller.postponed)
             xf_driver_wake(driver);
-        /* Without `submit` some thread has to wait for the backend, and this one is already there.
-         */
+        /* Without `submit` some thread has to wait for the backend, so this one does. */
         driver->blocks = !scheduler->engine->store.backend.methods.submit;
         driver->caller.yielding = false;
         driver->caller.postponed = false;

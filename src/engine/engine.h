@@ -38,7 +38,7 @@ typedef struct xf_engine {
     _Atomic uint64_t rounds_paid_ns; /* when the rounds of polls so far are within their rate */
     atomic_size_t stuck_jobs;        /* on workers, and without the right to store */
     _Atomic uint64_t dropped_jobs;   /* that began, and that the histogram leaves out */
-    _Atomic uint64_t instants[XF_INSTANTS]; /* see count_repeat in request.c */
+    _Atomic uint64_t instants[XF_INSTANTS]; /* see count_repeat in result.c */
     xf_limits limits;
     xf_lane_state lane[XF_LANES];
 } xf_engine;

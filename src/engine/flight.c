@@ -203,8 +203,8 @@ bool xf_key_is_stuck(const xf_request *request) {
     return on_workers >= limit || (stuck && atomic_load(&engine->stuck_jobs) >= limit);
 }
 
-/* Returns false when it has been counted before. */
-/* The limits hear of it at once, since the callback may never return. */
+/* The limits hear of it at once, since the callback may never return. Returns false when it has
+ * been counted before. */
 static bool count_overrun(xf_request *leader, uint64_t now_ns) {
     if (leader->outcome.late)
         return false;

@@ -296,8 +296,7 @@ static inline bool xf_is_fresh(const xf_request *request, const xf_view *view) {
            request->asked_ns < xf_too_old_ns(request->policy, view);
 }
 
-/* config.on_event, for a request that is done. It says nothing of a plain hit, and takes no lock.
- */
+/* Calls config.on_event for a request that is done, unless it was a plain hit. */
 void xf_request_report(const xf_request *request);
 
 #endif

@@ -40,8 +40,7 @@
 
 enum {
     PATIENCE_MS = 500, /* for a lease that keeps changing hands */
-    /* A get that waits for the fleet's limit reads its key at half the time waited, within these.
-     */
+    /* Under a fleet's limit, a get in line reads its key at half the time waited, within these. */
     REREAD_MIN_MS = 20,
     REREAD_MAX_MS = 210,
     STUCK_RETRY_MS = 100

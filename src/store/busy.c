@@ -99,8 +99,7 @@ static void forget(xf_shard *shard, failing_key *key) {
     xf_free(allocator_of(shard), key);
 }
 
-/* Forgets the oldest, for as long as they have ended by `now_ns` or there is no room for another.
- */
+/* Forgets the oldest, while they have ended by `now_ns` or there is no room for another. */
 static void trim(xf_shard *shard, uint64_t now_ns) {
     size_t most_bytes = shard->table->env->config.memory_bytes / FAILURE_SHARE / XF_SHARDS;
     while (shard->failing > 0) {

@@ -133,7 +133,7 @@ typedef struct xf_failure {
 /* `stamp` is that of the record which the key had. The memory is bounded, oldest out first. */
 void xf_failure_remember(xf_key_user *user, const xf_failure *failure, uint64_t stamp, xf_time now);
 
-/* Fills in all but `keep_ms` and `final`, and returns the stamp. */
+/* Fills in all but `keep_ms`, and returns the stamp. */
 uint64_t xf_failure_recall(xf_key_user *user, xf_failure *failure, xf_time now);
 
 /* ---- The gate. These take the mutex themselves. ---- */

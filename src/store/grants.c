@@ -85,7 +85,7 @@ static bool write_note(xf_grant *grant) {
     memcpy(value + NOTE_HEADER_SIZE, failure->message, length);
     xf_draft_own(note, value, NOTE_HEADER_SIZE + length,
                  xf_after_ms(record_ns(grant), xf_add(failure->backoff_ms, NOTE_SPARE_MS)));
-    xf_start_child(&grant->access->runner, &note->runner, xf_run_put_own);
+    xf_start_child(&grant->access->runner, &note->runner, xf_put_own);
     XF_WAIT;
     xf_children_free(grant->access);
     XF_END;

@@ -288,8 +288,7 @@ bool xf_expire(xf_access *access) {
     XF_END;
 }
 
-/* Made of two steps, it may remove a newer record or revoke a lease. That costs only a recompute.
- */
+/* Made of two steps, it may remove a newer record or a lease. That costs only a recompute. */
 bool xf_remove_if(xf_access *access, uint64_t id) {
     XF_BEGIN(&access->runner);
     if (backend_can(access, XFETCH_OP_REMOVE_IF)) {
@@ -346,8 +345,8 @@ static bool send_own(xf_access *access, xfetch_operation_kind kind) {
     XF_END;
 }
 
-bool xf_put_own(xf_access *access) {
-    return send_own(access, XFETCH_OP_SET);
+bool xf_put_own(xf_runner *runner) {
+    return send_own(xf_access_of(runner), XFETCH_OP_SET);
 }
 
 /* Without leases there is no swap. A read and a write stand for it, with the gate held alone, which
@@ -359,7 +358,7 @@ static bool swap_at_gate(xf_access *access) {
     access->swapped_id = access->fetched_id;
     XF_AWAIT(xf_fetch(access));
     if (xf_was_read(access->status) && access->fetched_id == access->swapped_id)
-        XF_AWAIT(xf_put_own(access));
+        XF_AWAIT(send_own(access, XFETCH_OP_SET));
     else if (xf_was_read(access->status))
         access->status = XFETCH_BUSY;
     xf_view_drop(&access->outgoing);
@@ -374,12 +373,4 @@ bool xf_swap_own(xf_access *access) {
 
 bool xf_run_fetch(xf_runner *runner) {
     return xf_fetch(xf_access_of(runner));
-}
-
-bool xf_run_put_own(xf_runner *runner) {
-    return xf_put_own(xf_access_of(runner));
-}
-
-bool xf_run_swap_own(xf_runner *runner) {
-    return xf_swap_own(xf_access_of(runner));
 }

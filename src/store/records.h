@@ -146,10 +146,10 @@ bool xf_remove_if(xf_access *access, uint64_t id);
  * in `outgoing`, and the routines write that and move it to `fetched`. The swap ends with
  * XFETCH_BUSY unless the key's record still has `fetched_id`. */
 void xf_draft_own(xf_access *access, const void *value, size_t size, uint64_t until_ns);
-bool xf_put_own(xf_access *access);
 bool xf_swap_own(xf_access *access);
+bool xf_put_own(xf_runner *runner);
 
-/* xf_fetch, xf_put_own and xf_swap_own as the whole work of a child. */
-xf_routine xf_run_fetch, xf_run_put_own, xf_run_swap_own;
+/* xf_fetch as the whole work of a child. */
+bool xf_run_fetch(xf_runner *runner);
 
 #endif
