@@ -257,7 +257,9 @@ static void a_server_without_cas_is_refused_with_its_cause(void **state) {
 static void the_servers_own_item_limit_applies(void **state) {
     (void)state;
     test_server *large = START("-I", "8m", NULL);
-    test_server *small = START("-I", "16k", "-o", "slab_chunk_max=8192", NULL);
+    bool in_bytes = strverscmp(server_command(large, "version"), "VERSION 1.6.24") < 0;
+    test_server *small =
+        START("-I", "16k", "-o", in_bytes ? "slab_chunk_max=8192" : "slab_chunk_max=8", NULL);
     rig r;
     xf_trial *t = rig_open(&r, server_address(large), NULL);
     unsigned char *record = rig_record(&r, 8 << 20);
