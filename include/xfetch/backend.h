@@ -166,6 +166,11 @@ struct xfetch_operation {
      * `wake` is sure to come when this lease is freed. The library then polls only rarely.
      */
     int watched;
+    /**
+     * In, to acquire. Nonzero when its caller waits among too many others for the library to poll
+     * each key often. A backend that can look at many keys at once may do so, and set `watched`.
+     */
+    int crowded;
 };
 
 /** One key of an `inspect`. The library owns it, and zeroes all that it does not preset. */

@@ -4,6 +4,7 @@ static void start(xf_engine *engine, uint64_t seed) {
     if (seed == 0)
         xf_random_secrets(&seed, 1);
     atomic_init(&engine->seeds, seed);
+    xf_list_init(&engine->sentries);
     xf_limits_init(&engine->limits, &engine->store.leases);
 }
 

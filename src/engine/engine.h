@@ -1,7 +1,7 @@
 /* The state that a cache's requests share. Their keys are in the store's table of keys in progress,
  * whose mutexes are never held across I/O or a recompute.
  *
- * Lock order: a shard, the limits, then a caller's own (inside its `wake`). */
+ * Lock order: a shard, the limits or the polls, then a caller's own (inside its `wake`). */
 #ifndef XF_ENGINE_ENGINE_H
 #define XF_ENGINE_ENGINE_H
 
@@ -32,12 +32,14 @@ typedef struct xf_engine {
     alignas(XF_CACHE_LINE) atomic_bool closing;
     alignas(XF_CACHE_LINE) _Atomic uint64_t seeds;
     atomic_size_t waiters;
-    atomic_size_t queued_waiters;          /* on workers, which max_waiters does not refuse */
-    atomic_size_t pollers, eager_pollers;  /* requests that wait for other processes */
-    atomic_size_t arrivals, largest_crowd; /* of eager pollers */
-    _Atomic uint64_t rounds_paid_ns; /* when the rounds of polls so far are within their rate */
-    atomic_size_t stuck_jobs;        /* on workers, and without the right to store */
-    _Atomic uint64_t dropped_jobs;   /* that began, and that the histogram leaves out */
+    atomic_size_t queued_waiters; /* on workers, which max_waiters does not refuse */
+    xf_mutex polls_mutex;         /* guards all up to `sentries`; see polls.h */
+    size_t pollers, eager_pollers, parties;
+    size_t arrivals, largest_crowd; /* of eager pollers */
+    uint64_t rounds_paid_ns;        /* when the rounds of polls so far are within their rate */
+    xf_link sentries;
+    atomic_size_t stuck_jobs;               /* on workers, and without the right to store */
+    _Atomic uint64_t dropped_jobs;          /* that began, and that the histogram leaves out */
     _Atomic uint64_t instants[XF_INSTANTS]; /* see count_repeat in result.c */
     xf_limits limits;
     xf_lane_state lane[XF_LANES];

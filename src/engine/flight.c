@@ -359,7 +359,8 @@ uint64_t xf_running_since_ns(xf_engine *engine, xf_key key) {
 
 /* ---- Word from outside ---- */
 
-void xf_flights_tell(xf_engine *engine, void (*tell)(xf_request *leader)) {
+/* Calls `tell` for every listed request, with its shard's mutex. */
+static void tell_all(xf_engine *engine, void (*tell)(xf_request *leader)) {
     xf_shard *shards = engine->store.busy.shards;
     for (xf_shard *shard = shards; shard < shards + XF_SHARDS; shard++) {
         xf_lock(&shard->mutex);
@@ -381,7 +382,7 @@ static void hint(xf_request *leader) {
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) {
     xf_engine *engine = XF_CONTAINER(host, xf_engine, store.host);
     if (!key) {
-        xf_flights_tell(engine, hint);
+        tell_all(engine, hint);
         return;
     }
     xf_node like = xf_key_node(xf_key_of(xf_env_of(engine), key, key_size));
@@ -397,7 +398,7 @@ static void revoke_for_clear(xf_request *request) {
 }
 
 void xf_flights_revoke_all(xf_engine *engine) {
-    xf_flights_tell(engine, revoke_for_clear);
+    tell_all(engine, revoke_for_clear);
 }
 
 static void wake_with_waiters(xf_request *leader) {
@@ -408,5 +409,5 @@ static void wake_with_waiters(xf_request *leader) {
 
 void xf_flights_close(xf_engine *engine) {
     atomic_store(&engine->closing, true);
-    xf_flights_tell(engine, wake_with_waiters);
+    tell_all(engine, wake_with_waiters);
 }

@@ -57,9 +57,6 @@ uint64_t xf_running_since_ns(xf_engine *engine, xf_key key);
 /* Visits the origin of each callback that is running, with a shard's mutex held. */
 void xf_each_callback(xf_engine *engine, void (*visit)(const char *origin, void *arg), void *arg);
 
-/* Calls `tell` for every listed request, with its shard's mutex. */
-void xf_flights_tell(xf_engine *engine, void (*tell)(xf_request *leader));
-
 /* The host's `wake`: pollers of one key, or of all with NULL, ask for their lease again. */
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size);
 

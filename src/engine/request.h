@@ -149,12 +149,18 @@ typedef enum xf_first_read {
 /* See polls.h. */
 typedef struct xf_poll {
     bool counted, eager; /* among the engine's `pollers`, and its `eager_pollers` */
-    bool slowed;         /* its pause was stretched, since so many are eager */
-    bool prompted;       /* and has been cut short again */
-    bool unprompted;     /* neither the backend nor its caller asked for the poll under way */
-    bool prompts_crowd;  /* once its step is over */
+    bool guards;         /* its pause is that of a sentry */
+    bool unprompted;     /* nobody asked for the poll under way */
     unsigned rounds;     /* its caller's, at its last poll */
     size_t slowed_from;  /* so many `arrivals` */
+
+    /* Other requests change these, under the engine's `polls_mutex`. */
+    atomic_bool slowed;   /* its pause was stretched, since so many are eager */
+    atomic_bool prompted; /* its pause has been cut short */
+    atomic_bool sentry;
+    uint64_t mark;       /* of the holder that it waits for */
+    xf_link party;       /* a ring of all that wait for that holder */
+    xf_link sentry_link; /* in the engine's `sentries` */
 } xf_poll;
 
 typedef struct xf_wait {

@@ -429,11 +429,11 @@ static xf_action after_acquire(xf_request *request) {
     }
 }
 
-/* One that is woken for nothing may have become its caller's scout. */
+/* One that is woken for nothing may have become a scout or a sentry. */
 static xf_action after_poll(xf_request *request) {
     if (xf_poll_is_due(request) || interruption(request) != XFETCH_OK)
         return acquire(request);
-    return xf_is_scout(request) && !request->wait.poll.eager ? poll_later(request) : XF_PARK;
+    return xf_is_promoted(request) ? poll_later(request) : XF_PARK;
 }
 
 /* ---- Contending ---- */
@@ -652,8 +652,6 @@ xf_action xf_step(xf_request *request, xf_time now) {
     xf_unlock(&request->shard->mutex);
     if (saw_overrun)
         log_overrun(request);
-    if (request->wait.poll.prompts_crowd)
-        xf_prompt_crowd(request);
     request->last_action = action;
     if (action == XF_DONE && XF_UNLIKELY(request->listing))
         xf_objects_unlist(&request->engine->store.objects, request->listing,

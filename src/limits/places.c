@@ -119,8 +119,7 @@ static bool take(xf_runner *runner) {
     xf_defer(runner);
     XF_WAIT;
     xf_prepare_acquire(&place_of(runner)->lease, XFETCH_FOREVER)->force = 1;
-    xf_send(runner);
-    XF_WAIT;
+    XF_AWAIT(xf_send_acquire(&place_of(runner)->lease));
     XF_END;
 }
 

@@ -18,9 +18,8 @@
 typedef struct xf_io {
     xfetch_operation operation;
     struct xf_backend *backend;
-    xf_task task;     /* whose link also puts it in a list of requests */
-    uint64_t hash;    /* of its key */
-    uint64_t hold_ms; /* for an acquire: the longest lease that would be of any use */
+    xf_task task;  /* whose link also puts it in a list of requests */
+    uint64_t hash; /* of its key */
 } xf_io;
 
 typedef struct xf_backend {

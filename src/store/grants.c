@@ -178,8 +178,8 @@ static bool ask_for_lease(xf_grant *grant) {
     xfetch_lease *request = xf_prepare_acquire(&grant->lease, grant->hold_ms);
     request->seen_id = grant->read->seen_id;
     request->force = grant->force;
-    xf_send(&grant->access->runner);
-    XF_WAIT;
+    xf_reply(grant->access)->crowded = grant->crowded;
+    XF_AWAIT(xf_send_acquire(&grant->lease));
     xfetch_lease_answer reply = xf_reply(grant->access)->lease.answer;
     if (reply == XFETCH_LEASE_UNKNOWN || reply == XFETCH_LEASE_OK)
         grant->access->status =
@@ -239,7 +239,7 @@ static bool meet_holder(xf_grant *grant) {
         xf_view_drop(&grant->read->view); /* it has been invalidated, and must not be built upon */
         return give(grant, XF_TOKEN_NONE);
     }
-    grant->watched = backend->methods.watch && reply->watched;
+    grant->watched = reply->watched;
     if (backend->methods.watch)
         backend->methods.watch(backend->given, reply->lease.key, reply->lease.key_size);
     return answer(grant, XF_HELD);

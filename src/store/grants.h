@@ -41,6 +41,7 @@ typedef struct xf_grant {
     bool waited;      /* for another recompute */
     bool rereads;     /* the latest record must be read again before a recompute builds on it */
     bool impatient;   /* recompute without a token if the lease keeps changing hands */
+    bool crowded;     /* as in xfetch_operation */
     uint64_t hold_ms; /* how long a granted lease is kept alive */
 
     /* The owner's arguments to a commit. */

@@ -5,6 +5,12 @@
 enum {
     LEASE_MS = 2000,
     LEASE_ROUND_TRIPS = 4, /* on top of that, so that a distant holder has time to renew */
+    /* Also on top, for each lease of the process. With it, the renewals of any number come to 4,000
+     * a second at most, which leaves a slow server time for them and for its other work. */
+    MS_PER_LEASE = 1,
+    KEY_UNIT_SIZE = 256, /* a key weighs one more for so many bytes, since Redis hashes it often */
+    ACQUIRE_US = 200,
+    UNMARKED_BITS = 44,    /* of a token */
     RENEWALS_PER_LEASE = 4 /* so that two in a row may fail */
 };
 
@@ -13,24 +19,59 @@ typedef struct xf_renewal {
     xf_access access;
     xf_leases *leases;
     xf_lease *lease; /* NULL once the holder has stopped */
-    uint64_t sent_ns;
+    uint64_t sent_ns, lease_ms;
     bool found_lapse;
 } xf_renewal;
 
 void xf_leases_init(xf_leases *leases, xf_records *records) {
-    *leases = (xf_leases){.records = records, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *leases = (xf_leases){.records = records,
+                          .mark = xf_max(xf_new_token(records->busy->shards) >> UNMARKED_BITS, 1),
+                          .mutex = PTHREAD_MUTEX_INITIALIZER};
+}
+
+uint64_t xf_mark_of(uint64_t token) {
+    return token % 2 == 0 ? token >> UNMARKED_BITS : 0;
+}
+
+static uint64_t new_token(const xf_lease *lease) {
+    uint64_t random = xf_new_token(lease->access->user.shard) >> (64 - UNMARKED_BITS + 1);
+    return lease->leases->mark << UNMARKED_BITS | random << 1;
+}
+
+static uint64_t weight_of(const xf_lease *lease) {
+    return 1 + lease->access->key.size / KEY_UNIT_SIZE;
+}
+
+/* For a lease that is asked for or renewed now. */
+static uint64_t least_ms(const xf_leases *leases) {
+    return LEASE_MS + MS_PER_LEASE * (leases->asked + leases->held);
 }
 
 xfetch_lease *xf_prepare_acquire(xf_lease *lease, uint64_t hold_ms) {
-    xf_access *access = lease->access;
-    xfetch_lease *request = xf_prepare_request(access, XFETCH_OP_ACQUIRE);
-    uint64_t trip_ms = atomic_load(&lease->leases->round_trip_ms);
-    lease->sent_ns = xf_access_now(access).steady_ns;
+    xfetch_lease *request = xf_prepare_request(lease->access, XFETCH_OP_ACQUIRE);
+    lease->sent_ns = xf_access_now(lease->access).steady_ns;
+    lease->hold_ms = hold_ms;
     lease->until_ns = 0; /* until it is renewed, it cannot be said to lapse */
-    request->token = lease->token = xf_new_token(access->user.shard);
-    request->lease_ms = xf_min(LEASE_MS + LEASE_ROUND_TRIPS * trip_ms, hold_ms);
-    access->runner.io.hold_ms = hold_ms;
+    request->token = lease->token = new_token(lease);
     return request;
+}
+
+/* It lets the rest of its batch be counted first. A recompute's own time starts only when the last
+ * of those has been answered, so a lease may outlast `hold_ms` by what that takes. */
+bool xf_send_acquire(xf_lease *lease) {
+    xf_leases *leases = lease->leases;
+    xf_runner *runner = &lease->access->runner;
+    XF_BEGIN(runner);
+    leases->asked += weight_of(lease);
+    xf_defer(runner);
+    XF_WAIT;
+    lease->lease_ms = xf_min(least_ms(leases) + LEASE_ROUND_TRIPS * leases->round_trip_ms,
+                             xf_add(lease->hold_ms, leases->asked * ACQUIRE_US / 1000));
+    xf_reply(lease->access)->lease.lease_ms = lease->lease_ms;
+    xf_send(runner);
+    XF_WAIT;
+    leases->asked -= weight_of(lease);
+    XF_END;
 }
 
 xfetch_lease *xf_prepare_commit(xf_lease *lease, xfetch_commit commit) {
@@ -81,10 +122,12 @@ static void tell_holder(xf_renewal *renewal, xf_lease *lease) {
             lease->lost(lease);
         return;
     }
-    if (answer == XFETCH_LEASE_OK)
+    if (answer == XFETCH_LEASE_OK) {
         lease->sent_ns = renewal->sent_ns;
-    else
+        lease->lease_ms = renewal->lease_ms;
+    } else {
         XF_COUNT(lease->leases->records->env, backend_errors);
+    }
     renew_later(lease, renewal->sent_ns);
 }
 
@@ -113,7 +156,9 @@ static void begin_renewal(xf_batch *batch, xf_lease *lease) {
     }
     xfetch_lease *request = xf_prepare_request(&renewal->access, XFETCH_OP_RENEW);
     request->token = lease->token;
-    request->lease_ms = xf_min(lease->lease_ms, xf_span(now_ns, lease->until_ns) / XF_MS + 1);
+    /* It never shrinks, or a renewal whose reply is lost could end it before the next try. */
+    renewal->lease_ms = xf_max(lease->lease_ms, least_ms(lease->leases));
+    request->lease_ms = xf_min(renewal->lease_ms, xf_span(now_ns, lease->until_ns) / XF_MS + 1);
     renewal->leases = lease->leases;
     renewal->lease = lease;
     renewal->sent_ns = now_ns;
@@ -137,14 +182,13 @@ static void renew_due(xf_timer *const *timers, size_t count) {
 
 /* The estimate of the round trip rises at once, and falls by an eighth with each grant. */
 void xf_renewal_start(xf_lease *lease) {
-    const xf_io *io = &lease->access->runner.io;
     uint64_t now_ns = xf_access_now(lease->access).steady_ns;
     _Atomic uint64_t *estimate = &lease->leases->round_trip_ms;
     uint64_t trip_ms = xf_span(lease->sent_ns, now_ns) / XF_MS;
     atomic_store(estimate, xf_min(xf_max(trip_ms, atomic_load(estimate) * 7 / 8), LEASE_MS));
 
-    lease->lease_ms = io->operation.lease.lease_ms;
-    lease->until_ns = xf_after_ms(now_ns, io->hold_ms);
+    lease->leases->held += weight_of(lease);
+    lease->until_ns = xf_after_ms(now_ns, lease->hold_ms);
     lease->timer = (xf_timer){.fire = renew_due};
     lease->renewal = NULL;
     lease->lapsed = false;
@@ -156,6 +200,8 @@ void xf_renewal_start(xf_lease *lease) {
 
 void xf_renewal_stop(xf_lease *lease) {
     pthread_mutex_lock(&lease->leases->mutex);
+    if (lease->renewing)
+        lease->leases->held -= weight_of(lease);
     lease->renewing = false;
     if (lease->renewal)
         lease->renewal->lease = NULL;

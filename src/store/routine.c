@@ -2,12 +2,7 @@
 
 enum {
     MOST_CHILDREN = 8192,
-    SUBMITTED_AT_ONCE = 256,
-    /* On top of a lease. With it, the renewals of a batch of any size come to 4,000 a second at
-     * most, which leaves a slow server time for them and for its other work. */
-    LEASE_MS_PER_KEY = 1,
-    ACQUIRE_US_PER_KEY = 200,
-    KEY_UNIT_SIZE = 256 /* a key counts once more for so many bytes, since Redis hashes it often */
+    SUBMITTED_AT_ONCE = 256
 };
 
 static xf_runner *sender_of(xf_link *link) {
@@ -130,32 +125,17 @@ static XF_NOINLINE void submit(xf_batch *batch, xf_link *requests) {
     }
 }
 
-/* A recompute's own time starts only when the last of its batch's acquires has been answered.
- * Returns how many there are. */
-static size_t lengthen_leases(const xf_link *requests) {
+static size_t count_acquires(const xf_link *requests) {
     size_t count = 0;
-    uint64_t units = 0;
-    XF_LIST_EACH (link, requests) {
-        const xfetch_operation *operation = &sender_of(link)->io.operation;
-        if (operation->kind == XFETCH_OP_ACQUIRE) {
-            count++;
-            units += 1 + operation->lease.key_size / KEY_UNIT_SIZE;
-        }
-    }
-    XF_LIST_EACH (link, requests) {
-        xf_io *io = &sender_of(link)->io;
-        xfetch_lease *lease = &io->operation.lease;
-        if (io->operation.kind == XFETCH_OP_ACQUIRE)
-            lease->lease_ms = xf_min(lease->lease_ms + units * LEASE_MS_PER_KEY,
-                                     xf_add(io->hold_ms, units * ACQUIRE_US_PER_KEY / 1000));
-    }
+    XF_LIST_EACH (link, requests)
+        count += sender_of(link)->io.operation.kind == XFETCH_OP_ACQUIRE;
     return count;
 }
 
 static void flush(xf_batch *batch) {
     /* A lease must be renewed from the moment that it is granted, so a caller with several does
      * not wait for the slowest server before it hears from the others. */
-    bool submit_all = lengthen_leases(&batch->sending) > 1 && batch->backend->methods.submit;
+    bool submit_all = count_acquires(&batch->sending) > 1 && batch->backend->methods.submit;
     xf_link own, others;
     xf_list_init(&own);
     xf_list_init(&others);

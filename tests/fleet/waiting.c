@@ -6,6 +6,7 @@
 #include "fleet/herd.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -81,6 +82,32 @@ static void event_loops_that_ask_for_the_same_keys_compute_each_once(site *place
 
 static void threads_that_ask_for_the_same_keys_compute_each_once(site *place) {
     assert_racers_compute_each_key_once(place, ON_THREADS, full ? 200 : 30);
+}
+
+static long lease_ms_of(const site *place, size_t key) {
+    const char *reply = server_command(place->server, "HGET xfetch:k%07zu lease_ms", key);
+    return strtol(reply + strcspn(reply, "\n"), NULL, 10);
+}
+
+/* The first of separate calls is lengthened when it is renewed. */
+static void a_lease_is_longer_for_each_that_its_process_holds(site *place) {
+    const size_t keys = 200;
+    herd *h = start(place, 0);
+    for (herd_way way = AS_A_BATCH; way <= ON_THREADS; way++) {
+        demand *held = herd_hold(h, HOLDER, way, way * keys, keys);
+        for (size_t key = held->first; key < held->first + keys; key++)
+            AWAIT(lease_ms_of(place, key) >= (long)(LEASE_MS + keys));
+        herd_finish(held);
+    }
+    /* The estimate of the round trip has to fall too. */
+    size_t computed = 3 * keys;
+    for (bool is_short = false; !is_short; computed++) {
+        assert_true(computed < 4 * keys);
+        demand *held = herd_hold(h, HOLDER, ON_THREADS, computed, 1);
+        is_short = lease_ms_of(place, computed) < (long)(LEASE_MS + keys);
+        herd_finish(held);
+    }
+    finish(h, computed);
 }
 
 /* ---- Commands ---- */
@@ -206,7 +233,46 @@ static void a_crowd_does_not_slow_those_who_come_before_or_after_it(site *place)
     finish(h, keys + COUNT(held));
 }
 
-/* The holder's leases are taken one by one, so they have their usual length. */
+/* The second half of a crowd follows, so that the keys between are neither early nor late. */
+static void join_half_a_crowd(herd *h, herd_way way, size_t keys, size_t half) {
+    herd_wait(h, WAITER, way, half * keys / 2, keys / 2);
+}
+
+static void a_key_that_ends_alone_amid_a_crowd_is_answered_soon(site *place) {
+    const size_t keys = crowd_size(place);
+    herd *h = start(place, 1);
+    demand *held[5], *waiting[COUNT(held)];
+    herd_hold(h, HOLDER, AS_A_BATCH, 0, keys);
+    join_half_a_crowd(h, ON_A_LOOP, keys, 0);
+    for (size_t i = 0; i < COUNT(held); i++) {
+        held[i] = herd_hold(h, HOLDER, ON_THREADS, keys + i, 1);
+        waiting[i] = herd_wait(h, WAITER, ON_THREADS, keys + i, 1);
+    }
+    join_half_a_crowd(h, ON_A_LOOP, keys, 1);
+    uint64_t sum_ms = 0;
+    for (size_t i = 0; i < COUNT(held); i++) {
+        nap_ms(500 + 170 * i);
+        sum_ms += delay_ms(held[i], waiting[i]);
+    }
+    assert_in_range(sum_ms / COUNT(held), 0, 1500);
+    finish(h, keys + COUNT(held));
+}
+
+static void a_holder_that_dies_alone_amid_a_crowd_is_taken_over_soon(site *place) {
+    const size_t keys = full ? CROWD : 3000;
+    herd *h = start(place, 2);
+    herd_hold(h, WAITER + 1, AS_A_BATCH, 0, keys);
+    herd_hold(h, HOLDER, ON_THREADS, keys, 1);
+    join_half_a_crowd(h, ON_A_LOOP, keys, 0);
+    demand *waiting = herd_wait(h, WAITER, ON_THREADS, keys, 1);
+    join_half_a_crowd(h, ON_A_LOOP, keys, 1);
+    nap_ms(1000);
+    herd_kill(h, HOLDER);
+    uint64_t killed_ns = real_ns();
+    assert_in_range(ms_between(killed_ns, herd_finish(waiting)->began_ns), 0, 3 * LEASE_MS);
+    finish(h, keys + 2);
+}
+
 static void assert_takeover(site *place, herd_way way, size_t keys) {
     herd *h = start(place, 2);
     herd_hold(h, HOLDER, ON_A_LOOP, 0, keys);
@@ -245,6 +311,7 @@ int main(int argc, char **argv) {
                             ON_ALL(event_loops_that_ask_for_the_same_keys_compute_each_once),
                             ON_ALL(threads_that_ask_for_the_same_keys_compute_each_once),
                             ON_ALL(a_batch_takes_over_from_one_holder_while_another_goes_on),
+                            ON(SERVER_REDIS, a_lease_is_longer_for_each_that_its_process_holds),
                             ON_BOTH(waiting_for_one_key_costs_little),
                             ON_BOTH(waiting_for_a_batch_costs_little),
                             ON_BOTH(waiting_for_a_large_batch_costs_no_more),
@@ -254,6 +321,8 @@ int main(int argc, char **argv) {
                             ON_ALL(a_large_batch_is_answered_soon_after_its_recompute),
                             ON_ALL(a_crowd_is_answered_soon_after_its_recompute),
                             ON_ALL(a_crowd_does_not_slow_those_who_come_before_or_after_it),
+                            ON_BOTH(a_key_that_ends_alone_amid_a_crowd_is_answered_soon),
+                            ON_BOTH(a_holder_that_dies_alone_amid_a_crowd_is_taken_over_soon),
                             ON_ALL(a_batch_takes_over_from_a_dead_holder),
                             ON_ALL(a_crowd_takes_over_from_a_dead_holder)};
     full = argc > 1 && strcmp(argv[1], "full") == 0;

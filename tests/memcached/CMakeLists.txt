@@ -12,6 +12,8 @@ xfetch_add_test(memcached-wire SOURCES wire.c mock.c LIBRARIES xf_memcached_rig)
 xfetch_add_test(memcached-items SOURCES items.c LIBRARIES xf_memcached_rig)
 xfetch_add_test(memcached-servers SOURCES servers.c LIBRARIES xf_memcached_rig)
 xfetch_add_test(memcached-renewals SOURCES renewals.c LIBRARIES xf_memcached_rig)
+xfetch_add_test(memcached-watches SOURCES watches.c ../support/latch.c
+                LIBRARIES xf_memcached_rig)
 xfetch_add_test(memcached-inspection SOURCES inspection.c LIBRARIES xf_memcached_rig)
 xfetch_add_test(memcached-access SOURCES access.c LIBRARIES xf_memcached_rig)
 target_link_options(test-memcached-access PRIVATE LINKER:--wrap=getaddrinfo)

@@ -92,7 +92,7 @@ try "rule 5" "a leader that gives up does not wake its waiters" \
 try "rule 5" "a callback that hangs is not taken over" \
     $step:run 'request->op.grant.hold_ms' '100000'
 try "rule 5" "a lease is renewed past recompute_ms" \
-    src/store/leases.c:xf_renewal_start 'io->hold_ms' 'XFETCH_FOREVER'
+    src/store/leases.c:xf_renewal_start 'lease->hold_ms' 'XFETCH_FOREVER'
 try "rule 5" "a callback is taken over with no grace" \
     $policy:xf_hold_ms 'xf_add(policy->recompute_ms, grace_ms)' 'policy->recompute_ms'
 try "rule 5" "a late failure starts no backoff" \
@@ -112,7 +112,7 @@ try "rule 6" "a set does not make waiters look again" \
 # ---- What the promises need besides those rules ----
 
 try leases "a lease is not renewed" \
-    src/store/leases.c:xf_renewal_start 'io->hold_ms' '0'
+    src/store/leases.c:xf_renewal_start 'lease->hold_ms' '0'
 try leases "a process polls for ever while the lease keeps changing hands" \
     $grants:meet_holder '&& grant->impatient' '&& false'
 try leases "processes take turns on a result that cannot be stored" \
@@ -120,7 +120,7 @@ try leases "processes take turns on a result that cannot be stored" \
 try leases "a refresh goes by a marker, and so may not store its result" \
     $grants:goes_by_marker '!grant->force &&' ''
 try leases "a waiter polls rarely though no wake-up is sure" \
-    $grants:meet_holder '&& reply->watched' ''
+    $grants:meet_holder 'reply->watched' 'backend->methods.watch'
 try leases "a wake-up that crosses an acquire is forgotten" \
     $flight:hint 'leader->state == XF_ACQUIRING' 'false'
 try outages "an unreachable backend counts as held" \

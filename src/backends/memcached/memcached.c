@@ -8,6 +8,7 @@
 #include "backends/common/report.h"
 #include "backends/memcached/inspect.h"
 #include "backends/memcached/task.h"
+#include "backends/memcached/watcher.h"
 #include "backends/net/tls.h"
 #include "base/sized.h"
 
@@ -102,20 +103,25 @@ static uint64_t now_ns(xfetch_backend *backend) {
 }
 
 static void attach(xfetch_backend *backend, const xfetch_host *host) {
-    xf_net *net = &memcached_of(backend)->shared.net;
-    net->config = host->config;
-    net->allocator = xf_allocator_of(host->config);
+    xf_meta_shared *shared = &memcached_of(backend)->shared;
+    shared->host = host;
+    shared->net.config = host->config;
+    shared->net.allocator = xf_allocator_of(host->config);
 }
 
 static void after_fork(xfetch_backend *backend) {
     memcached *self = memcached_of(backend);
     self->shared.holder = xf_this_holder();
     xf_client_after_fork(self->client);
+    for (size_t i = 0; i < self->count; i++)
+        xf_meta_watcher_reset(self->servers[i].watcher);
 }
 
 static void close_backend(xfetch_backend *backend) {
     memcached *self = memcached_of(backend);
     xf_client_free(self->client);
+    for (size_t i = 0; i < self->count; i++)
+        xf_meta_watcher_free(self->servers[i].watcher);
     xf_tls_close(self->shared.net.tls);
     free(self->shared.login);
     free(self);
@@ -184,7 +190,7 @@ static xfetch_status add_servers(memcached *self, xf_text list, xfetch_error *er
         xf_meta_server *server = &self->servers[self->count];
         server->shared = &self->shared;
         server->server = xf_client_add(self->client, &address, xf_meta_protocol(), server);
-        if (!server->server)
+        if (!server->server || !(server->watcher = xf_meta_watcher_new(self->client, server)))
             return xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
         self->seeds[self->count] = xf_name_server_seed(xf_address_format(&address).text);
     }

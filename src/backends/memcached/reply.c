@@ -1,7 +1,6 @@
 /* Parses reply lines. Nothing here reads past the given size or needs a terminator. */
 #include "backends/memcached/reply.h"
 
-#include "backends/net/text.h"
 #include "base/clock.h"
 
 /* Takes the next word off `rest`. It is empty at the end of the line. Words are too short for
@@ -60,6 +59,17 @@ xf_meta_reply xf_meta_parse(const char *line, size_t size) {
     if (reply.code == XF_META_VALUE)
         reply.size = (size_t)value_size;
     return reply;
+}
+
+xf_meta_reply xf_meta_parse_classic(const char *line, size_t size, xf_text *name) {
+    xf_text rest = {line, size}, code = next_word(&rest);
+    uint64_t value_size;
+    *name = next_word(&rest);
+    next_word(&rest); /* the client flags */
+    if (xf_text_is(code, "VALUE") &&
+        xf_text_number(next_word(&rest), XF_META_MAX_VALUE_SIZE, &value_size))
+        return (xf_meta_reply){XF_META_VALUE, .size = (size_t)value_size};
+    return (xf_meta_reply){.code = xf_text_is(code, "END") ? XF_META_END : XF_META_MALFORMED};
 }
 
 unsigned xf_meta_parse_version(const char *line, size_t size) {

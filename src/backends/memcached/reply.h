@@ -3,6 +3,8 @@
 #ifndef XF_MEMCACHED_REPLY_H
 #define XF_MEMCACHED_REPLY_H
 
+#include "backends/net/text.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -31,6 +33,9 @@ typedef struct xf_meta_reply {
 } xf_meta_reply;
 
 xf_meta_reply xf_meta_parse(const char *line, size_t size);
+
+/* A line of the reply to a classic `get`. VALUE counts as VA and gives `name`; END counts as MN. */
+xf_meta_reply xf_meta_parse_classic(const char *line, size_t size, xf_text *name);
 
 /* The reply to `version` as a number, such as 1006013 for 1.6.13; or 0 for other wording. */
 unsigned xf_meta_parse_version(const char *line, size_t size);

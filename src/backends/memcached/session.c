@@ -42,6 +42,11 @@ static bool find_line(xf_pipeline *pipeline) {
         return xf_meta_reject(pipeline, "unexpected reply");
     session->line.size--;
     session->reply = xf_meta_parse(session->line.data, session->line.size);
+    if (session->classic && session->reply.code == XF_META_MALFORMED) {
+        xf_text name;
+        session->reply = xf_meta_parse_classic(session->line.data, session->line.size, &name);
+        session->name_hash = xf_xxh64(name.data, name.size, 0);
+    }
     /* This cannot be left to handlers, since a late reply has none. */
     if (session->greeted_ns && session->reply.code == XF_META_MALFORMED)
         return xf_meta_reject(pipeline, "unexpected reply");

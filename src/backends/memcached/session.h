@@ -11,6 +11,7 @@
 
 typedef struct xf_meta_shared {
     xf_net net;
+    const xfetch_host *host;
     xf_name prefix;
     char *login;          /* the whole command, or NULL */
     xfetch_holder holder; /* this process */
@@ -21,6 +22,7 @@ typedef struct xf_meta_shared {
 typedef struct xf_meta_server {
     xf_server *server;
     xf_meta_shared *shared;
+    struct xf_meta_watcher *watcher;
     xf_trouble refusals, ambiguity;
     atomic_size_t refused_size; /* a store this large must succeed before refusals count as over */
     _Atomic uint64_t stamped_until_ns; /* until then, one of our leases here may be stamped */
@@ -32,10 +34,12 @@ typedef struct xf_meta_session {
     xf_meta_settings settings;
     unsigned setting_count;
     uint64_t greeted_ns; /* once this is set, every reply is one of the meta protocol */
+    bool classic;        /* or, with this, a line of a classic `get` */
 
     /* The last reply. Its bytes last until its handler returns. */
     xf_text line; /* without its CRLF; empty with a value */
     xf_meta_reply reply;
+    uint64_t name_hash;         /* of the item, after a classic `get` */
     const unsigned char *value; /* NULL without one, or without memory for it */
 
     /* A value too large to wait for in the stream's input is gathered here. */
