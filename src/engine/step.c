@@ -220,14 +220,15 @@ static xf_action run(xf_request *request) {
     if (request->outcome.status != XFETCH_OK || request->caller->yielding)
         return give_token_back(request);
     /* A batch has one callback for all its jobs, so once that is admitted none of them waits. */
-    xf_admission admission = is_limited(request) && !request->caller->has_reporter
-                                 ? ask_limits(request, &(xf_wish){.has_token = true})
-                                 : XF_ADMITTED;
-    if (admission > XF_ASKING)
-        return give_token_back(request);
-    if (admission == XF_ASKING) {
-        request->wait.wake_ns = XF_NEVER;
-        return ask(request, XF_PLACING, XF_PARK);
+    if (is_limited(request) && !request->caller->has_reporter) {
+        xf_wish wish = {.has_token = true};
+        xf_admission admission = ask_limits(request, &wish);
+        if (admission > XF_ASKING)
+            return give_token_back(request);
+        if (admission == XF_ASKING) {
+            request->wait.wake_ns = wish.patience_ns;
+            return ask(request, XF_PLACING, XF_PARK);
+        }
     }
 
     xf_flight *flight = &request->flight;
@@ -342,6 +343,12 @@ static xf_action wait_for_turn(xf_request *request, const xf_wish *wish) {
     return park(request, XF_QUEUED, xf_min(wait->reread_ns, wish->patience_ns));
 }
 
+/* One that was waiting asks for its key even during a pause. The pause must not hide what became of
+ * the key meanwhile, such as a new value or a final failure. */
+static bool was_waiting(const xf_request *request) {
+    return request->state == XF_POLLING || request->state == XF_QUEUED;
+}
+
 /* A caller stands in line before it takes the lease, so that nobody waits for one that waits. */
 static xf_action acquire(xf_request *request) {
     xf_grant *grant = &request->op.grant;
@@ -350,9 +357,10 @@ static xf_action acquire(xf_request *request) {
         return start_again(request);
     if (request->caller->yielding)
         return postpone(request);
+    request->flight.sent = next_in_sequence(request); /* It vouches for a refusal too. */
     xf_wish wish = {0};
     xf_admission admission = is_limited(request) ? ask_limits(request, &wish) : XF_ADMITTED;
-    if (XF_UNLIKELY(admission != XF_ADMITTED))
+    if (XF_UNLIKELY(admission != XF_ADMITTED) && !(admission == XF_PAUSED && was_waiting(request)))
         return admission == XF_PAUSED    ? back_off(request)
                : admission == XF_REFUSED ? refuse_turn(request)
                                          : wait_for_turn(request, &wish);
@@ -362,9 +370,9 @@ static xf_action acquire(xf_request *request) {
     grant->impatient = grant->waited && !wish.scarce &&
                        xf_waited_ms(request) >= xf_min(PATIENCE_MS, policy->wait_ms / 4);
     grant->rereads = xf_has_previous(request);
+    grant->reread_failed |= !grant->rereads; /* A clock that is set back may revive the record. */
     grant->hold_ms = xf_hold_ms(policy);
     request->look_again = false;
-    request->flight.sent = next_in_sequence(request);
     request->state = XF_ACQUIRING;
     return !policy->type && xf_acquire_at_once(grant, request->lane, request->now)
                ? after_acquire(request)

@@ -74,12 +74,12 @@ static bool has_timer(xf_limits *limits) {
 
 /* A process that is awake reads the state again while it has misses. So does one that listens
  * for pauses, and the miss then waits for the answer, which comes with that of its acquire. */
-static void keep_informed(xf_origin *origin, const xf_wish *wish) {
+static void keep_informed(xf_origin *origin, const xf_turn *turn, const xf_wish *wish) {
     uint64_t age_ms = xf_span(origin->shared_ns, wish->now.steady_ns) / XF_MS;
     if (!origin->origins->shared || age_ms < XF_REPORT_MS)
         return;
     origin->news |= origin->awake;
-    if ((xf_listens_for_pauses(origin) && origin->in_line == 0) ||
+    if ((xf_listens_for_pauses(origin) && (origin->in_line == 0 || turn->nested)) ||
         (xf_is_dead(origin) && age_ms >= 2 * XF_PROBE_MS))
         origin->unsure = has_timer(origin->origins);
 }
@@ -140,6 +140,12 @@ static xf_admission admit(xf_origin *origin, xf_turn *turn, xf_wish *wish) {
                                                                                   : XF_IN_LINE;
 }
 
+/* A call that borrows its turn stands in no line, so nothing would wake it. */
+static xf_admission await_news(xf_wish *wish) {
+    wish->patience_ns = xf_after_ms(wish->now.steady_ns, 1);
+    return XF_ASKING;
+}
+
 static xf_admission tell_of_pause(const xf_pause *pause, const xf_wish *wish) {
     if (!wish->has_token) {
         wish->failure->error = pause->error;
@@ -159,11 +165,13 @@ xf_admission xf_turn_ask(xf_limits *limits, xf_turn *turn, xf_wish *wish, bool *
         origin = xf_origin_find(limits, wish->origin, true, wish->now.steady_ns);
     if (origin) {
         if (turn->state == XF_TURN_NONE)
-            keep_informed(origin, wish);
+            keep_informed(origin, turn, wish);
         if (wish->now.record_ns < origin->pause.until_ns)
             admission = tell_of_pause(&origin->pause, wish);
         else if (!turn->nested)
             admission = admit(origin, turn, wish);
+        else if (wish->has_token && origin->unsure && xf_listens_for_pauses(origin))
+            admission = await_news(wish);
         wish->scarce = xf_fleet_limit(origin) > 0;
         if (turn->origin && !*claims) {
             *claims = true;

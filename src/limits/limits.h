@@ -15,7 +15,7 @@ typedef xf_origins xf_limits;
 
 typedef enum xf_admission {
     XF_ADMITTED,
-    XF_ASKING,  /* keep the token: the answer is a few round trips away, and wakes the caller */
+    XF_ASKING,  /* as the next, but keep the token: the answer is a few round trips away */
     XF_IN_LINE, /* ask again when woken, or at `patience_ns` */
     XF_REFUSED, /* the origin is dead, the wait is too long, or there are too many origins */
     XF_PAUSED   /* `failure` says why, and for how long */

@@ -303,8 +303,17 @@ uint64_t xf_hang_due_ns(const xf_origin *origin) {
                        xf_rule_hang_ms(&origin->rule));
 }
 
+/* Another process may have paused the origin while the first in line was waiting. */
+static bool must_read_before_serving(const xf_origin *origin, uint64_t now_ns) {
+    return origin->in_line > 0 && origin->origins->shared && xf_listens_for_pauses(origin) &&
+           now_ns >= xf_after_ms(origin->shared_ns, XF_REPORT_MS) && xf_free_permits(origin) > 0 &&
+           (xf_fleet_limit(origin) == 0 || !xf_list_empty(&origin->spare));
+}
+
 void xf_origin_advance(xf_origin *origin, uint64_t now_ns) {
     xf_origins *origins = origin->origins;
+    if (must_read_before_serving(origin, now_ns))
+        origin->unsure = xf_timers_prepare(&origins->env->timers);
     while (!(origin->unsure && origin->in_line > 0) && !xf_list_empty(&origin->spare)) {
         xf_place *place = XF_CONTAINER(xf_list_pop(&origin->spare), xf_place, link);
         if (!xf_serve_first(origin, place, now_ns))

@@ -120,9 +120,10 @@ static int ask_for_a_pause(xfetch_job *job, void *arg) {
     return ORIGIN_ERROR;
 }
 
+/* Each time with a new key, since a server counts the last one's backoff in real time. */
 static void pause_origin(fixture *f, xfetch_cache *cache, const char *name) {
     f->origin.script = ask_for_a_pause;
-    assert_origin_failed(ask(f, cache, name, "first"));
+    assert_origin_failed(ask(f, cache, name, numbered(1000 + f->origin.calls).text));
     f->origin.script = NULL;
 }
 
@@ -168,6 +169,14 @@ static void pause_answers_those_in_line(fixture *f) {
     origin_let_go(&f->origin, 1);
     assert_origin_failed(finish(holder));
     assert_origin_failed(finish(waiter));
+    assert_int_equal(f->origin.calls, 1);
+}
+
+static void pause_answers_a_detached_refresh(fixture *f) {
+    pause_origin(f, f->cache, NULL);
+    f->policy.strategy |= XFETCH_DETACH;
+    assert_int_equal(xfetch_refresh(f->cache, "k", 1, &f->policy, origin_recompute, &f->origin),
+                     XFETCH_RECOMPUTE_FAILED);
     assert_int_equal(f->origin.calls, 1);
 }
 
@@ -296,6 +305,7 @@ int main(int argc, char **argv) {
         ON(LOCAL, key_that_has_waited_long_goes_before_a_more_popular_one),
         ON(ANY, pause_holds_for_every_key_of_its_origin_and_no_other),
         ON(ANY, pause_answers_those_in_line),
+        ON(ANY, pause_answers_a_detached_refresh),
         ON(SHARED, pause_of_a_named_origin_reaches_other_processes),
         ON(SHARED, unnamed_origin_hears_of_others_pauses_once_it_has_had_one),
         ON(SHARED, pause_is_sent_before_the_cache_closes),
