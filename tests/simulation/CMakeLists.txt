@@ -1,6 +1,7 @@
 # The history and its checker, which tests against real servers use too.
 add_library(xf_test_history STATIC EXCLUDE_FROM_ALL history.c
-            checker/answer.c checker/checker.c checker/judge.c checker/recompute.c checker/wait.c)
+            checker/answer.c checker/checker.c checker/judge.c checker/pause.c
+            checker/recompute.c checker/wait.c)
 target_link_libraries(xf_test_history PUBLIC xf_testing)
 
 # The simulation brings its own layer over the system, and has one real thread.

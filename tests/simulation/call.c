@@ -49,6 +49,10 @@ static call *add_call(process *p, history_kind kind) {
     return c;
 }
 
+static unsigned origin_number(const xfetch_policy *policy) {
+    return policy->origin ? (unsigned)(*policy->origin - '0') : 0;
+}
+
 static void finish_one(process *p) {
     if (--p->unfinished == 0)
         fiber_wake_all(p);
@@ -114,6 +118,7 @@ history_event *call_event_for_job(call *c, uint32_t key) {
     history_event *event = begin_event(HISTORY_BACKGROUND, c->process->number, key);
     event->start_ns = c->start_ns;
     event->policy = c->policy;
+    event->origin = origin_number(&c->policy);
     event->untagged = !c->process->tags;
     return event;
 }
@@ -176,6 +181,8 @@ call *call_new(process *p, call *outer) {
     if (!outer)
         maybe_write_many_keys(c);
     c->policy = world.settings.mixed_policies ? random_policy() : world.settings.policy;
+    if (happens(NAMED))
+        c->policy.origin = one_in(3) ? "2" : "1";
     uint64_t first_key = below(world.settings.keys);
     for (size_t i = 0; i < MAX_KEYS; i++)
         c->keys[i] = (unsigned char)((first_key + i) % world.settings.keys);
@@ -218,7 +225,7 @@ static void tell_beginning(const call *c, const history_event *event) {
     }
     TELL_OF(event,
             "%s%s%s%s begins:%s%s%s%s%s%s, in ms ttl %g stale %g if-error %g wait %g recompute %g "
-            "backoff %g max-age %g keep %g",
+            "backoff %g max-age %g keep %g, origin %u",
             c->outer ? "nested " : "", c->loop ? "async " : "", c->key_count > 1 ? "batch " : "",
             history_kind_name(c->kind), policy->strategy & XFETCH_LOCK ? " LOCK" : "",
             policy->strategy & XFETCH_EARLY ? " EARLY" : "",
@@ -229,7 +236,7 @@ static void tell_beginning(const call *c, const history_event *event) {
             (double)(policy->stale_ms == XFETCH_AUTO ? policy->ttl_ms : policy->stale_ms),
             (double)policy->stale_if_error_ms, (double)policy->wait_ms,
             (double)policy->recompute_ms, (double)policy->backoff_ms, (double)policy->max_age_ms,
-            (double)policy->keep_ms);
+            (double)policy->keep_ms, event->origin);
 }
 
 static bool fleet_is_full(void) {
@@ -258,6 +265,7 @@ void call_begin(call *c) {
         history_event *event = begin_event(c->kind, c->process->number, key);
         c->events[c->keys[i]] = event;
         event->policy = c->policy;
+        event->origin = origin_number(&c->policy);
         event->direct = c->kind != HISTORY_PEEK && c->policy.strategy & XFETCH_DIRECT;
         event->untagged = !c->process->tags;
         event->version = c->seen ? version_in(c->seen->data) : 0;
@@ -268,6 +276,13 @@ void call_begin(call *c) {
         tell_beginning(c, event);
     }
     count_beginning(c);
+}
+
+/* Others may wait for a schedule that never comes to a callback, so the history has its start. */
+void call_begin_schedule(call *c) {
+    c->start_ns = instant_ns();
+    history_event *event = call_event_for_job(c, c->keys[0]);
+    event->end_ns = instant_ns();
 }
 
 static void count_answer(const history_event *event) {
@@ -289,6 +304,10 @@ static void count_answer(const history_event *event) {
     if (event->source != XFETCH_FROM_NONE)
         world.tallies[FROM_CACHE + event->source - XFETCH_FROM_CACHE]++;
     world.tallies[GOT_MESSAGE] += event->message && !event->job.version;
+    const history_event *failed = event->error > 0 ? &world.events[event->error - 1] : event;
+    bool paused = failed->key != event->key && !failed->batch && failed->job.pauses_origin;
+    world.tallies[GOT_PAUSE] += paused;
+    world.tallies[GOT_FAR_PAUSE] += paused && failed->process != event->process;
     world.tallies[STOOD_IN] += event->version && event->error;
 }
 

@@ -57,6 +57,7 @@ call *call_new_rejection(const call *c, const xfetch_value *value);
 void call_maybe_batch(call *c);
 
 void call_begin(call *c);
+void call_begin_schedule(call *c);
 history_event *call_event(const call *c);
 
 /* Puts one key's answer into the history. `value` may be NULL. */

@@ -100,7 +100,7 @@ static void keep_warm(call *c) {
     process *p = c->process;
     uint64_t period_ms = c->policy.ttl_ms > 0 ? PICK(2, 50, XFETCH_AUTO) : 50;
     uint64_t usual_ms = period_ms == XFETCH_AUTO ? xf_min(c->policy.ttl_ms, 500) : period_ms;
-    c->start_ns = instant_ns();
+    call_begin_schedule(c);
     TELL("p%u schedules k%u every %g ms", p->number, c->keys[0], (double)usual_ms);
     xfetch_schedule(p->cache, c->keys, 1, &c->policy, period_ms, origin_recompute, c);
     fiber_spend(below(6 * usual_ms * XF_MS));

@@ -16,6 +16,7 @@ struct focus {
     uint64_t near_ms, gap_ms;
     uint64_t ttl_ms, recompute_ms; /* of its one policy; or 0, for a random policy in each call */
     unsigned strategy;             /* besides XFETCH_LOCK */
+    unsigned max_recomputes, max_shared_recomputes;
     unsigned short odds[TALLIES];
 };
 
@@ -94,6 +95,22 @@ static const focus foci[] = {
     {"batches that are detached or cancelled", LOCAL | SHARED, 1, 2, .gap_ms = 20,
      .odds = {[DETACH] = 500, [BATCH] = 500, [ON_LOOP] = 500, [CANCELLED] = 300, [HANGING] = 200,
               [SET] = 50}},
+    {"origins that are paused", SHARED, 2, 3,
+     .gap_ms = 200, .ttl_ms = 100, .recompute_ms = 6000,
+     .odds = {[NAMED] = 800, [FAILING] = 200, [ORIGIN_PAUSE] = 700, [FAILURE_PAUSE] = 800,
+              [EXPLAINED] = 500, [FINAL] = 200, [SLOW] = 300, [NESTED] = 300, [BATCH] = 100}},
+    {"pauses of the unnamed origin, and of nested gets", SHARED, 2, 3, .max_recomputes = 2,
+     .gap_ms = 1000, .ttl_ms = 5, .recompute_ms = 6000,
+     .odds = {[NAMED] = 250, [FAILING] = 500, [ORIGIN_PAUSE] = 1000, [FAILURE_PAUSE] = 1000,
+              [NESTED] = 400}},
+    {"pauses that meet a line", SHARED, 2, 3, .max_recomputes = 1,
+     .gap_ms = 100, .ttl_ms = 5, .recompute_ms = 6000,
+     .odds = {[NAMED] = 1000, [FAILING] = 400, [ORIGIN_PAUSE] = 1000, [FAILURE_PAUSE] = 1000,
+              [SLOW] = 800, [FINAL] = 200, [NESTED] = 100, [REFRESH] = 100, [DETACH] = 100}},
+    {"origins that each have their places", SHARED, 2, 3, .max_shared_recomputes = 1,
+     .gap_ms = 200, .ttl_ms = 5, .recompute_ms = 6000,
+     .odds = {[NAMED] = 700, [FAILING] = 100, [ORIGIN_PAUSE] = 700, [FAILURE_PAUSE] = 800,
+              [SLOW] = 600}},
 };
 /* clang-format on */
 
@@ -115,7 +132,9 @@ void focus_apply(const focus *aim, settings *s) {
     s->config.tags = aim->tag_writes > 0;
     s->config.near_ms = aim->near_ms;
     s->config.outage_ms = 1000;
-    s->config.max_recomputes = s->config.max_shared_recomputes = s->config.max_waiters = 0;
+    s->config.max_recomputes = aim->max_recomputes;
+    s->config.max_shared_recomputes = aim->max_shared_recomputes;
+    s->config.max_waiters = 0;
     s->mixed_policies = aim->ttl_ms == 0;
     s->policy = random_policy();
     s->policy.strategy = XFETCH_LOCK | aim->strategy;

@@ -24,6 +24,8 @@ static void print_job(FILE *out, const history_job *job, uint64_t origin_ns) {
         fputs(", finally", out);
     if (job->paused)
         fprintf(out, ", pause %" PRIu64 " ms", job->pause_ms);
+    if (job->pauses_origin)
+        fputs(", pausing its origin", out);
     if (job->input)
         fprintf(out, ", from #%" PRIu64, job->input);
 }
@@ -43,6 +45,8 @@ void history_print_event(FILE *out, const history_event *event, uint64_t origin_
     fputs(history_kind_name(event->kind), out);
     if (event->key != HISTORY_ALL)
         fprintf(out, " k%" PRIu32, event->key);
+    if (event->origin)
+        fprintf(out, " o%u", event->origin);
     if (event->tag)
         fprintf(out, " tags %#x", event->tag);
     print_span(out, event->start_ns, event->end_ns, origin_ns);

@@ -50,8 +50,9 @@ typedef struct history_job {
     bool explained; /* it gave a message, which names `error` */
     bool paused;    /* it gave `pause_ms`, in place of the policy's backoff */
     uint64_t pause_ms;
-    bool inherits; /* it asked for the previous value, where that may have tags */
-    bool renews;   /* its result is that value, so gets show it as `previous` */
+    bool pauses_origin; /* its pause, or the policy's backoff, is for every key of the origin */
+    bool inherits;      /* it asked for the previous value, where that may have tags */
+    bool renews;        /* its result is that value, so gets show it as `previous` */
     bool not_found, too_large;
     unsigned tags;         /* that it named, a bit for each */
     uint64_t input;        /* the number, from 1, of the get whose tags it inherits; or 0 */
@@ -68,9 +69,10 @@ typedef struct history_event {
 
     /* The rest is for calls. */
     xfetch_policy policy;
-    bool direct;   /* it may use no copy in the process */
-    bool untagged; /* its cache has no config.tags */
-    unsigned tag;  /* as a bit, of an invalidate or an expire by tag. Its key is then HISTORY_ALL */
+    unsigned origin; /* a number for the policy's name; 0 for the unnamed one */
+    bool direct;     /* it may use no copy in the process */
+    bool untagged;   /* its cache has no config.tags */
+    unsigned tag; /* as a bit, of an invalidate or an expire by tag. Its key is then HISTORY_ALL */
     uint64_t batch; /* the same for each key of one; otherwise 0 */
     bool nested;    /* made from a callback, whose permit it borrows */
     bool queued; /* a refresh that was left to a worker. It ends when the worker is done with it */

@@ -58,10 +58,12 @@ static void end_run(void *arg) {
         event->job.end_ns = instant_ns();
         if (event->kind == HISTORY_BACKGROUND)
             event->end_ns = event->job.end_ns;
-        TELL_OF(event, "%s v%" PRIu64 "%s%s%s, ttl %g, tags %#x", outcomes[event->job.outcome],
+        TELL_OF(event, "%s v%" PRIu64 "%s%s%s%s, ttl %g, tags %#x", outcomes[event->job.outcome],
                 event->job.version, event->job.not_found ? ", not found" : "",
                 event->job.renews ? ", keeping the previous" : "",
-                event->job.final ? ", finally" : "", (double)event->job.ttl_ms, event->job.tags);
+                event->job.final ? ", finally" : "",
+                event->job.pauses_origin ? ", pausing its origin" : "", (double)event->job.ttl_ms,
+                event->job.tags);
     }
 }
 
@@ -127,9 +129,11 @@ static void describe_failure(xfetch_job *job, history_job *noted, int error) {
     noted->explained = happens(EXPLAINED);
     noted->paused = happens(FAILURE_PAUSE);
     noted->pause_ms = noted->paused ? PICK(0, 3, 40, 3000) : XFETCH_AUTO;
-    if (noted->final || noted->explained || noted->paused)
-        xfetch_job_fail(job, noted->final ? XFETCH_FAIL_FINAL : 0, noted->pause_ms,
-                        noted->explained ? message : NULL);
+    noted->pauses_origin = happens(ORIGIN_PAUSE);
+    unsigned flags =
+        (noted->final ? XFETCH_FAIL_FINAL : 0u) | (noted->pauses_origin ? XFETCH_FAIL_ORIGIN : 0u);
+    if (flags || noted->explained || noted->paused)
+        xfetch_job_fail(job, flags, noted->pause_ms, noted->explained ? message : NULL);
 }
 
 /* Returns the callback's code. */

@@ -32,6 +32,7 @@
     X(TIMED_OUT, 400, "callback fails at its deadline")                                            \
     X(FINAL, 600, "failure is final")                                                              \
     X(FAILURE_PAUSE, 800, "failure has its own pause")                                             \
+    X(ORIGIN_PAUSE, 600, "failure pauses its origin")                                              \
     X(EXPLAINED, 900, "failure has a message")                                                     \
     X(ASKS_PREVIOUS, 1000, "callback asks for the previous value")                                 \
     X(NOT_FOUND, 400, "callback finds nothing")                                                    \
@@ -45,6 +46,7 @@
     X(INVALIDATE, 300, "invalidate")                                                               \
     X(EXPIRE, 200, "expire")                                                                       \
     X(CLEAR, 100, "clear")                                                                         \
+    X(NAMED, 1000, "policy that names its origin")                                                 \
     X(DIRECT, 300, "policy with XFETCH_DIRECT")                                                    \
     X(DETACH, 1000, "policy with XFETCH_DETACH")                                                   \
     X(MAX_AGE, 800, "policy with max_age_ms")                                                      \
@@ -92,6 +94,8 @@
     X(LOOP_BATCH, 0, "batch on an event loop")                                                     \
     X(LOOP_BATCH_CANCELLED, 0, "the same, cancelled")                                              \
     X(GOT_MESSAGE, 0, "message of another call's failure")                                         \
+    X(GOT_PAUSE, 0, "failure of another key, by way of a pause")                                   \
+    X(GOT_FAR_PAUSE, 0, "the same, from another process")                                          \
     X(SWAP_REFUSED, 0, "swap refused")                                                             \
     X(SWAP_HINDERED, 0, "swap hindered by a stranded lease")                                       \
     X(NOTICE, 0, "notice of a write")                                                              \

@@ -1,10 +1,6 @@
 /* Promises 2, 3 and 5: which value or failure a call may return. */
 #include "simulation/checker/judge.h"
 
-static bool clock_stepped(const judge *j, uint64_t from_ns, uint64_t to_ns) {
-    return happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, from_ns, to_ns);
-}
-
 static bool outlasted_outage_ms(const judge *j, const event *get, const event *maker) {
     return get->start_ns > after_ms(settled_ns(j, maker), j->past->outage_ms) &&
            !clock_stepped(j, maker->start_ns, get->end_ns);
@@ -175,6 +171,13 @@ static uint64_t window_ms(const xfetch_policy *policy, uint64_t ttl_ms) {
     return most(policy->strategy & XFETCH_STALE ? stale_ms : 0, policy->stale_if_error_ms);
 }
 
+static uint64_t stale_window_ms(const event *get, const event *maker) {
+    const history_job *job = &maker->job;
+    uint64_t stale_ms =
+        least(window_ms(&get->policy, job->ttl_ms), window_ms(&maker->policy, job->ttl_ms));
+    return job->capped ? least(stale_ms, job->max_stale_ms) : stale_ms;
+}
+
 static uint64_t latest_expiry_ns(const judge *j, const event *get, const event *maker) {
     uint64_t written_ns = settled_ns(j, maker);
     if (recomputed(maker))
@@ -185,7 +188,6 @@ static uint64_t latest_expiry_ns(const judge *j, const event *get, const event *
 }
 
 static void check_age(judge *j, const event *get, const event *maker, uint64_t expiry_ns) {
-    const history_job *job = &maker->job;
     if (get->source != XFETCH_FROM_STALE) {
         bool shared = get->process == maker->process && get->start_ns < settled_ns(j, maker) &&
                       get->source != XFETCH_FROM_CACHE;
@@ -193,9 +195,7 @@ static void check_age(judge *j, const event *get, const event *maker, uint64_t e
             convict(j, 3, "a value past its TTL or max_age_ms was served as fresh", get, maker);
         return;
     }
-    uint64_t stale_ms =
-        least(window_ms(&get->policy, job->ttl_ms), window_ms(&maker->policy, job->ttl_ms));
-    stale_ms = job->capped ? least(stale_ms, job->max_stale_ms) : stale_ms;
+    uint64_t stale_ms = stale_window_ms(get, maker);
     uint64_t judged_ns = get->batch ? get->start_ns : before_io_ns(j, get, get->end_ns);
     if (get->kind == HISTORY_PEEK || judged_ns > after_ms(expiry_ns, stale_ms) + j->past->slack_ns)
         convict(j, 3, "a value was served past its stale window", get, maker);
@@ -223,11 +223,24 @@ static bool counts_as_stale(const event *get, const event *maker) {
             get->ttl_left_ms == 0);
 }
 
+/* A pause is not final. A get that was waiting learns more from its key, if the failure is there.
+ */
+static bool may_hear_only_the_pause(const judge *j, const event *get, const event *failed) {
+    uint64_t from_ns = claimed_ns(j, failed);
+    return may_pause(j, failed, get) &&
+           (after_io_ns(j, get, get->start_ns) >= failed->job.end_ns || get->batch ||
+            !j->past->rejects_atomically ||
+            get->end_ns >= after_ms(failed->job.end_ns, first_backoff_ms(failed)) || !locks(get) ||
+            !locks(failed) || may_be_late(j, failed) || may_be_marked(j, failed) ||
+            may_be_impatient(j, failed) || key_disturbed(j, failed, failed, from_ns, get->end_ns) ||
+            happened(j, FAULTS, HISTORY_ALL, get->key, from_ns, get->end_ns));
+}
+
 static void check_maker(judge *j, const event *get, const event *maker) {
     uint64_t expiry_ns = latest_expiry_ns(j, get, maker);
     EACH_DEED (write, j) {
         if (write->job.final && write->job.error == get->error && write->key == get->key &&
-            settled_ns(j, maker) < write->job.end_ns)
+            settled_ns(j, maker) < write->job.end_ns && !may_hear_only_the_pause(j, get, write))
             convict(j, 5, "an old value stood in for a final failure", get, write);
         if (!overrides(j, write, get, maker))
             continue;
@@ -319,6 +332,14 @@ static void check_message(judge *j, const event *get, const event *failed) {
                 failed);
 }
 
+static bool may_report_pause(const judge *j, const event *get) {
+    EACH_DEED (e, j)
+        if (e->job.error == get->error && get->message == (e->job.explained ? get->error : 0) &&
+            may_pause(j, e, get))
+            return true;
+    return false;
+}
+
 static void check_failure(judge *j, const event *get) {
     const event *failed = NULL;
     EACH_DEED (e, j)
@@ -335,6 +356,32 @@ static void check_failure(judge *j, const event *get) {
         convict(j, 5, "a get was given a failure after its backoff had ended", get, failed);
 }
 
+/* Whether the get surely read what `maker` made, and could serve that until it ended. */
+static bool surely_servable(const judge *j, const event *get, const event *maker) {
+    uint64_t expiry_ns =
+        least(earliest_expiry_ns(maker), after_ms(maker->start_ns, get->policy.max_age_ms));
+    if (settled_ns(j, maker) >= get->start_ns || may_have_tags(maker) || maker->job.not_found ||
+        maker->policy.jitter > 0 ||
+        get->end_ns + j->past->slack_ns >= after_ms(expiry_ns, stale_window_ms(get, maker)))
+        return false;
+    EACH_DEED (e, j)
+        if (e != maker && e->key == get->key && e->job.outcome == HISTORY_RESULT &&
+            ran_during(j, e, maker->start_ns, get->end_ns))
+            return false;
+    return surely_stored(j, maker, get->end_ns) &&
+           !happened(j, FAULTS, get->process, get->key, maker->start_ns, get->end_ns);
+}
+
+/* Neither a key's failure nor a pause of its origin takes a value away, unless it is final. */
+static void check_nothing_to_serve(judge *j, const event *get) {
+    EACH_DEED (e, j)
+        if (e->job.final && e->job.error == get->error && e->key == get->key)
+            return;
+    EACH_DEED (maker, j)
+        if (maker->key == get->key && maker->job.version && surely_servable(j, get, maker))
+            convict(j, 5, "a get failed although it had a value to serve", get, maker);
+}
+
 /* ---- Statuses ---- */
 
 static void check_get(judge *j, const event *get) {
@@ -344,8 +391,10 @@ static void check_get(judge *j, const event *get) {
         ((status == XFETCH_CANCELLED || status == XFETCH_CLOSED) && !get->cancelled) ||
         (status == XFETCH_CYCLE && !get->nested))
         convict(j, 4, "a get gave up for a reason that was not its own", get, NULL);
-    if (status == XFETCH_RECOMPUTE_FAILED || get->error)
+    if ((status == XFETCH_RECOMPUTE_FAILED || get->error) && !may_report_pause(j, get))
         check_failure(j, get);
+    if (status == XFETCH_RECOMPUTE_FAILED)
+        check_nothing_to_serve(j, get);
     if (status == XFETCH_BACKEND_FAILED)
         convict(j, 6, "a get failed with its backend", get, NULL);
     bool own = get->job.not_found ? status == XFETCH_NOT_FOUND : get->version == shown_version(get);
@@ -359,6 +408,8 @@ static void check_refresh(judge *j, const event *refresh) {
     if (refresh->status != XFETCH_OK || refresh->cancelled)
         return;
     EACH_DEED (e, j) {
+        if (refresh->queued && may_pause(j, e, refresh))
+            return;
         if (e->key != refresh->key || !recomputed(e))
             continue;
         bool later = e->job.start_ns >= refresh->start_ns;

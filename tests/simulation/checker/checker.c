@@ -40,6 +40,7 @@ static void check_call(judge *j, const event *call) {
     if (recomputed(call)) {
         check_recompute(j, call);
         check_previous(j, call);
+        check_pause(j, call);
     }
     if (call->kind == HISTORY_BACKGROUND)
         return;

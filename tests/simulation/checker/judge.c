@@ -6,7 +6,6 @@ enum {
     SHORTEST_MARKER_MS = 2000,
     MARKER_RECOMPUTES = 8,
     LONGEST_PATIENCE_MS = 500,
-    MOST_DOUBLINGS = 5, /* of a backoff */
     LEASE_ROUND_TRIPS = 4,
     LONGEST_ROUND_TRIP_MS = 2000
 };
@@ -93,6 +92,31 @@ bool happened(const judge *j, unsigned kinds, uint32_t process, uint32_t key, ui
         if (BIT(e->kind) & kinds && matches(e->process, process) && matches(e->key, key) &&
             lasted_into(j, e, from_ns, to_ns))
             return true;
+    return false;
+}
+
+bool own_keys_may_be_lost(const judge *j, uint64_t from_ns, uint64_t to_ns) {
+    EACH_DEED (e, j)
+        if (e->key == HISTORY_ALL &&
+            (e->kind == HISTORY_LOSS || (e->kind == HISTORY_INVALIDATE && !e->tag)) &&
+            lasted_into(j, e, from_ns, to_ns))
+            return true;
+    return false;
+}
+
+/* Work in the background that never came to a callback is not in the history. It began with a call
+ * that may have ended long before. */
+bool may_ask(const judge *j, const event *call, unsigned origin) {
+    if (call->origin == origin)
+        return true;
+    for (const event *e = j->past->events; e < j->past->events + j->past->count; e++) {
+        bool leaves_work = e->policy.strategy & (XFETCH_BACKGROUND | XFETCH_DETACH) ||
+                           e->cancelled || e->kind == HISTORY_BACKGROUND;
+        if (e->kind < HISTORY_SET && e->origin == origin && e->process == call->process &&
+            e->key == call->key && e->start_ns <= or_never(call->end_ns) &&
+            (leaves_work || settled_ns(j, e) >= call->start_ns))
+            return true;
+    }
     return false;
 }
 

@@ -17,6 +17,10 @@
 #define HOLD_UPS (BIT(HISTORY_DELAY) | BIT(HISTORY_OUTAGE))
 #define FAULTS (HOLD_UPS | BIT(HISTORY_KILL) | BIT(HISTORY_LOSS) | BIT(HISTORY_CLOCK_STEP))
 
+enum {
+    MOST_DOUBLINGS = 5 /* of a backoff */
+};
+
 typedef history_event event;
 
 /* Bounds on the moments of an event that nobody saw. */
@@ -47,7 +51,11 @@ void convict(judge *j, int promise, const char *reason, const event *e, const ev
 void check_recompute(judge *j, const event *call);
 void check_answer(judge *j, const event *call);
 void check_previous(judge *j, const event *call); /* in answer.c */
+void check_pause(judge *j, const event *call);
 void check_wait(judge *j, const event *call);
+
+/* Whether `e` paused an origin, and that may have held for the call. In pause.c. */
+bool may_pause(const judge *j, const event *e, const event *call);
 
 /* ---- Times ---- */
 
@@ -140,6 +148,16 @@ bool rivals(const judge *j, const event *a, const event *b);
 
 bool happened(const judge *j, unsigned kinds, uint32_t process, uint32_t key, uint64_t from_ns,
               uint64_t to_ns);
+
+static inline bool clock_stepped(const judge *j, uint64_t from_ns, uint64_t to_ns) {
+    return happened(j, BIT(HISTORY_CLOCK_STEP), HISTORY_ALL, HISTORY_ALL, from_ns, to_ns);
+}
+
+/* Whether the backend may have lost a place, or the state of an origin. */
+bool own_keys_may_be_lost(const judge *j, uint64_t from_ns, uint64_t to_ns);
+
+/* Whether a call asks that origin, or may be waiting in its process for a call that does. */
+bool may_ask(const judge *j, const event *call, unsigned origin);
 
 /* Whether a recompute, from its claim to its commit, may have overlapped that time. */
 bool ran_during(const judge *j, const event *e, uint64_t from_ns, uint64_t to_ns);

@@ -219,7 +219,7 @@ static void check_limits(judge *j, const event *b) {
     EACH_DEED (e, j) {
         if (e->process != b->process || !running_at(j, e, b->job.start_ns))
             continue;
-        permits += takes_permit(e);
+        permits += takes_permit(e) && e->origin == b->origin;
         workers += e->job.on_worker && e->key == b->key;
     }
     if (j->past->max_recomputes && permits > j->past->max_recomputes)
@@ -232,19 +232,16 @@ static void check_limits(judge *j, const event *b) {
  * on for a moment after it took it. */
 static bool surely_has_place(const judge *j, const event *e, uint64_t time_ns) {
     uint64_t from_ns = claimed_ns(j, e) - least(claimed_ns(j, e), PLACE_PASSED_ON_MS * MS);
-    EACH_DEED (fault, j)
-        if (fault->key == HISTORY_ALL &&
-            (fault->kind == HISTORY_LOSS || (fault->kind == HISTORY_INVALIDATE && !fault->tag)) &&
-            fault->start_ns <= time_ns && settled_ns(j, fault) >= from_ns)
-            return false;
     return takes_permit(e) && running_at(j, e, time_ns) && !may_be_taken_over(j, e, time_ns) &&
-           !happened(j, HOLD_UPS, e->process, HISTORY_ALL, from_ns, time_ns);
+           !happened(j, HOLD_UPS, e->process, HISTORY_ALL, from_ns, time_ns) &&
+           !own_keys_may_be_lost(j, from_ns, time_ns);
 }
 
 static void check_fleet_limit(judge *j, const event *b) {
     unsigned places = 0;
     EACH_DEED (e, j)
-        places += recomputed(e) && surely_has_place(j, e, b->job.start_ns);
+        places +=
+            recomputed(e) && e->origin == b->origin && surely_has_place(j, e, b->job.start_ns);
     if (places > j->past->max_shared_recomputes)
         convict(j, 6, "more than max_shared_recomputes ran at once", b, NULL);
 }

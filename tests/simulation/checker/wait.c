@@ -71,7 +71,8 @@ static uint64_t reason_until_ns(const judge *j, const event *call, const event *
     if (near && e->job.on_worker && (call->queued || detaches(call)) &&
         (e->key == call->key || workers_busy(j, call->process, now_ns)))
         return least(end_ns + j->past->io_ns, NEVER); /* it then begins with a read */
-    if ((near && j->past->max_recomputes) || j->past->max_shared_recomputes)
+    if (((near && j->past->max_recomputes) || j->past->max_shared_recomputes) &&
+        may_ask(j, call, e->origin))
         return end_ns;
     if (!rivals(j, e, call) || freed_for(j, call, e) || (!near && surely_marked(j, e)))
         return 0;
