@@ -129,8 +129,5 @@ static void any_sequence_of_operations_follows_the_rules(xf_trial *trial) {
     }
 }
 
-const xf_check *xf_agreement_checks(void) {
-    static const xf_check checks[] = {
-        XF_CHECK_DIRECT(perform, any_sequence_of_operations_follows_the_rules), {0}};
-    return checks;
-}
+const xf_check xf_agreement_checks[] = {
+    XF_CHECK_DIRECT(perform, any_sequence_of_operations_follows_the_rules), {0}};

@@ -51,8 +51,9 @@ static void acquire_finds_only_a_different_fresh_record(xf_trial *trial) {
     xf_trial_set(trial, held.key, &held.fresh);
     xfetch_lease found = held.rival;
     found.seen_id = xf_record_id(&held.fresh) ^ 1;
-    if (xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->acquire, &found),
-                         XFETCH_LEASE_FOUND, "acquire beside a new fresh record"))
+    trial->methods->acquire(trial->backend, &(xfetch_lease *){&found}, 1);
+    if (xf_expect_answer(trial, found.answer, XFETCH_LEASE_FOUND,
+                         "acquire beside a new fresh record"))
         xf_expect_lent(trial, XFETCH_OK, &found.record, &held.fresh, sizeof held.fresh, "acquire");
 
     held.holder.seen_id = xf_record_id(&held.fresh);
@@ -124,44 +125,31 @@ static void a_failure_backs_the_key_off(xf_trial *trial) {
     }
 }
 
-static void expect_revocation(xf_trial *trial, void (*revoke)(xf_trial *, const held_key *),
-                              bool keeps_record) {
+static void expect_revocation(xf_trial *trial, xfetch_operation_kind by) {
     for (int with_record = 0; with_record <= 1; with_record++) {
         held_key held;
         hold_key(trial, &held, with_record);
-        revoke(trial, &held);
+        xf_trial_write(trial, by, held.key, &held.fresh);
         expect_token_refused(trial, held.holder, "renew or commit with a revoked token");
-        if (!keeps_record)
+        if (by == XFETCH_OP_REMOVE)
             xf_expect_sample(trial, held.key, NULL, "after a revoked holder's commits");
         expect_failures(trial, held.rival, 0, "acquire after a revocation");
         xf_commit_failure(trial, held.rival, XF_HOUR_MS, 5);
-        revoke(trial, &held);
+        xf_trial_write(trial, by, held.key, &held.fresh);
         expect_failures(trial, held.holder, 0, "acquire once failures should be forgotten");
     }
 }
 
-static void by_set(xf_trial *trial, const held_key *held) {
-    xf_trial_set(trial, held->key, &held->fresh);
-}
-
-static void by_remove(xf_trial *trial, const held_key *held) {
-    xf_trial_remove(trial, held->key);
-}
-
-static void by_expire(xf_trial *trial, const held_key *held) {
-    xf_trial_expire(trial, held->key);
-}
-
 static void set_revokes_and_forgets_failures(xf_trial *trial) {
-    expect_revocation(trial, by_set, true);
+    expect_revocation(trial, XFETCH_OP_SET);
 }
 
 static void remove_revokes_and_forgets_failures(xf_trial *trial) {
-    expect_revocation(trial, by_remove, false);
+    expect_revocation(trial, XFETCH_OP_REMOVE);
 }
 
 static void expire_revokes_and_forgets_failures(xf_trial *trial) {
-    expect_revocation(trial, by_expire, true);
+    expect_revocation(trial, XFETCH_OP_EXPIRE);
 }
 
 static void expire_rewrites_only_the_expiry(xf_trial *trial) {
@@ -270,19 +258,16 @@ static void each_lease_of_a_batch_has_its_own_answer(xf_trial *trial) {
     free(b);
 }
 
-const xf_check *xf_lease_checks(void) {
-    static const xf_check checks[] = {
-        XF_CHECK_WITH(acquire, one_token_holds_a_key),
-        XF_CHECK_WITH(acquire, acquire_finds_only_a_different_fresh_record),
-        XF_CHECK_WITH(acquire, commit_frees_the_lease_and_applies_its_action),
-        XF_CHECK_WITH(acquire, another_token_changes_nothing),
-        XF_CHECK_WITH(acquire, a_failure_backs_the_key_off),
-        XF_CHECK_WITH(acquire, set_revokes_and_forgets_failures),
-        XF_CHECK_WITH(acquire, remove_revokes_and_forgets_failures),
-        XF_CHECK_WITH(acquire, expire_revokes_and_forgets_failures),
-        XF_CHECK_WITH(acquire, expire_rewrites_only_the_expiry),
-        XF_CHECK_WITH(acquire, the_expired_flag_makes_a_record_stale),
-        XF_CHECK_WITH(acquire, each_lease_of_a_batch_has_its_own_answer),
-        {0}};
-    return checks;
-}
+const xf_check xf_lease_checks[] = {
+    XF_CHECK_WITH(acquire, one_token_holds_a_key),
+    XF_CHECK_WITH(acquire, acquire_finds_only_a_different_fresh_record),
+    XF_CHECK_WITH(acquire, commit_frees_the_lease_and_applies_its_action),
+    XF_CHECK_WITH(acquire, another_token_changes_nothing),
+    XF_CHECK_WITH(acquire, a_failure_backs_the_key_off),
+    XF_CHECK_WITH(acquire, set_revokes_and_forgets_failures),
+    XF_CHECK_WITH(acquire, remove_revokes_and_forgets_failures),
+    XF_CHECK_WITH(acquire, expire_revokes_and_forgets_failures),
+    XF_CHECK_WITH(acquire, expire_rewrites_only_the_expiry),
+    XF_CHECK_WITH(acquire, the_expired_flag_makes_a_record_stale),
+    XF_CHECK_WITH(acquire, each_lease_of_a_batch_has_its_own_answer),
+    {0}};

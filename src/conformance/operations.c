@@ -14,12 +14,6 @@ enum {
     LONGEST_APPENDED = 2 << 20
 };
 
-static xfetch_status swap(xf_trial *trial, xf_key_bytes key, uint64_t seen_id,
-                          const xf_sample *sample) {
-    xfetch_operation operation = xf_swapping(trial, key, seen_id, sample);
-    return xf_trial_perform(trial, &operation);
-}
-
 /* An operation of each kind, on the trial's key of that number, and then the get a second time. */
 typedef struct mixed_call {
     xf_sample old, fresh;
@@ -131,29 +125,35 @@ static void a_holder_that_asks_again_is_granted_again(xf_trial *trial) {
                       "acquire of a key that was granted twice");
 }
 
+static void expect_outcome(xf_trial *trial, xfetch_operation operation, xfetch_status wanted,
+                           const char *when) {
+    xf_expect_status(trial, xf_trial_perform(trial, &operation), wanted, when);
+}
+
 static void swap_replaces_only_the_record_that_was_seen(xf_trial *trial) {
     xf_key_bytes key = trial->keys[0];
     xf_sample stale = xf_trial_sample(trial, 1, false), fresh = xf_trial_sample(trial, 2, true);
     uint64_t stale_id = xf_record_id(&stale), fresh_id = xf_record_id(&fresh);
-    xf_expect_status(trial, swap(trial, key, fresh_id, &stale), XFETCH_BUSY,
-                     "swap of a lost record");
+    expect_outcome(trial, xf_swapping(trial, key, fresh_id, &stale), XFETCH_BUSY,
+                   "swap of a lost record");
     xf_expect_sample(trial, key, NULL, "after a refused swap");
-    xf_expect_status(trial, swap(trial, key, 0, &stale), XFETCH_OK, "swap from no record");
+    expect_outcome(trial, xf_swapping(trial, key, 0, &stale), XFETCH_OK, "swap from no record");
 
     /* The last of these ids is lost on a store that rounds numbers. */
     const uint64_t wrong_ids[] = {0, fresh_id, stale_id ^ 1};
     for (size_t i = 0; i < sizeof wrong_ids / sizeof *wrong_ids; i++)
-        xf_expect_status(trial, swap(trial, key, wrong_ids[i], &fresh), XFETCH_BUSY,
-                         "swap with a wrong id");
+        expect_outcome(trial, xf_swapping(trial, key, wrong_ids[i], &fresh), XFETCH_BUSY,
+                       "swap with a wrong id");
     xf_expect_sample(trial, key, &stale, "after refused swaps");
-    xf_expect_status(trial, swap(trial, key, stale_id, &fresh), XFETCH_OK,
-                     "swap with the right id");
+    expect_outcome(trial, xf_swapping(trial, key, stale_id, &fresh), XFETCH_OK,
+                   "swap with the right id");
     xf_expect_sample(trial, key, &fresh, "after a swap");
 
     xfetch_status status =
         xf_trial_set_bytes(trial, key, fresh.bytes, XFETCH_RECORD_HEADER_SIZE - 1, XF_HOUR_MS);
     if (status == XFETCH_OK)
-        xf_expect_status(trial, swap(trial, key, 0, &fresh), XFETCH_OK, "swap over too short data");
+        expect_outcome(trial, xf_swapping(trial, key, 0, &fresh), XFETCH_OK,
+                       "swap over too short data");
 }
 
 static void only_a_swap_that_stores_revokes(xf_trial *trial) {
@@ -161,22 +161,17 @@ static void only_a_swap_that_stores_revokes(xf_trial *trial) {
     xf_sample first = xf_trial_sample(trial, 1, false), second = xf_trial_sample(trial, 2, false);
     xfetch_lease holder = xf_trial_lease(trial, key, 1), rival = xf_trial_lease(trial, key, 2);
     xf_acquire_free_key(trial, holder);
-    xf_expect_status(trial, swap(trial, key, 1, &first), XFETCH_BUSY, "swap with a wrong id");
+    expect_outcome(trial, xf_swapping(trial, key, 1, &first), XFETCH_BUSY, "swap with a wrong id");
     xf_expect_renew(trial, holder, XFETCH_LEASE_OK, "renew after a refused swap");
-    xf_expect_status(trial, swap(trial, key, 0, &first), XFETCH_OK,
-                     "swap of a key with only a lease");
+    expect_outcome(trial, xf_swapping(trial, key, 0, &first), XFETCH_OK,
+                   "swap of a key with only a lease");
     xf_expect_renew(trial, holder, XFETCH_LEASE_LOST, "renew after a swap");
 
     xf_expect_acquire(trial, rival, XFETCH_LEASE_OK, "acquire after a swap");
     xf_commit_failure(trial, rival, XF_HOUR_MS, 1);
-    xf_expect_status(trial, swap(trial, key, xf_record_id(&first), &second), XFETCH_OK,
-                     "swap during backoff");
+    expect_outcome(trial, xf_swapping(trial, key, xf_record_id(&first), &second), XFETCH_OK,
+                   "swap during backoff");
     xf_expect_acquire(trial, holder, XFETCH_LEASE_OK, "acquire once failures should be forgotten");
-}
-
-static void expect_outcome(xf_trial *trial, xfetch_operation operation, xfetch_status wanted,
-                           const char *when) {
-    xf_expect_status(trial, xf_trial_perform(trial, &operation), wanted, when);
 }
 
 static void expect_unwanted_fails(xf_trial *trial, xfetch_operation operation) {
@@ -267,17 +262,14 @@ static void done_may_submit_again(xf_trial *trial) {
               c.found, CHAIN_LENGTH);
 }
 
-const xf_check *xf_operation_checks(void) {
-    static const xf_check checks[] = {
-        XF_CHECK_WITH(perform, one_call_mixes_kinds_and_repeats_keys),
-        XF_CHECK_WITH(perform, unwanted_operations_are_not_carried_out),
-        XF_CHECK_WITH(perform, acquire_names_the_holder_or_nobody),
-        XF_CHECK_WITH(perform, a_holder_that_asks_again_is_granted_again),
-        XF_CHECK_WITH(perform, swap_replaces_only_the_record_that_was_seen),
-        XF_CHECK_WITH(perform, only_a_swap_that_stores_revokes),
-        XF_CHECK_KIND(XFETCH_OP_APPEND, append_extends_a_record_and_makes_none),
-        XF_CHECK_KIND(XFETCH_OP_REMOVE_IF, remove_if_takes_only_the_record_that_was_seen),
-        XF_CHECK_DIRECT(submit, done_may_submit_again),
-        {0}};
-    return checks;
-}
+const xf_check xf_operation_checks[] = {
+    XF_CHECK_WITH(perform, one_call_mixes_kinds_and_repeats_keys),
+    XF_CHECK_WITH(perform, unwanted_operations_are_not_carried_out),
+    XF_CHECK_WITH(perform, acquire_names_the_holder_or_nobody),
+    XF_CHECK_WITH(perform, a_holder_that_asks_again_is_granted_again),
+    XF_CHECK_WITH(perform, swap_replaces_only_the_record_that_was_seen),
+    XF_CHECK_WITH(perform, only_a_swap_that_stores_revokes),
+    XF_CHECK_KIND(XFETCH_OP_APPEND, append_extends_a_record_and_makes_none),
+    XF_CHECK_KIND(XFETCH_OP_REMOVE_IF, remove_if_takes_only_the_record_that_was_seen),
+    XF_CHECK_DIRECT(submit, done_may_submit_again),
+    {0}};

@@ -134,11 +134,9 @@ static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
     xf_sample sample = xf_trial_sample(trial, 1, true);
     xfetch_lease held = xf_trial_lease(trial, trial->keys[0], 1);
     xfetch_lease failed = xf_trial_lease(trial, trial->keys[1], 1);
-    if (trial->methods->acquire) {
-        xf_acquire_free_key(trial, held);
-        xf_acquire_free_key(trial, failed);
-        xf_commit_failure(trial, failed, XF_HOUR_MS, 1);
-    }
+    xf_acquire_free_key(trial, held);
+    xf_acquire_free_key(trial, failed);
+    xf_commit_failure(trial, failed, XF_HOUR_MS, 1);
     for (unsigned i = 2; i < XF_MANY_KEYS; i++)
         xf_trial_set(trial, xf_trial_key(trial, i, &buffer), &sample);
 
@@ -152,7 +150,7 @@ static void clear_removes_records_tokens_and_failures(xf_trial *trial) {
         if (status != XFETCH_OK)
             xf_trial_remove(trial, key);
     }
-    if (trial->methods->acquire && status == XFETCH_OK) {
+    if (status == XFETCH_OK) {
         xf_expect_commit(trial, xf_storing(held, &sample), XFETCH_LEASE_LOST, "commit after clear");
         xf_expect_acquire(trial, failed, XFETCH_LEASE_OK, "acquire of a failed key after clear");
     }
@@ -196,8 +194,7 @@ static void both_sides_of_a_fork_work(xf_trial *trial) {
     xf_sample sample = xf_trial_sample(trial, 1, false);
     xfetch_lease lease = xf_trial_lease(trial, key, 1);
     xf_trial_set(trial, key, &sample);
-    if (trial->methods->acquire)
-        xf_acquire_free_key(trial, lease);
+    xf_acquire_free_key(trial, lease);
 
     int ends[2];
     if (!xf_expect(trial, pipe2(ends, O_CLOEXEC) == 0, "the kit could not make a pipe"))
@@ -212,8 +209,7 @@ static void both_sides_of_a_fork_work(xf_trial *trial) {
     close(ends[0]);
 
     xf_expect_sample(trial, key, &sample, "after a child closed the backend");
-    if (trial->methods->commit)
-        xf_expect_commit(trial, lease, XFETCH_LEASE_OK, "commit after a child closed the backend");
+    xf_expect_commit(trial, lease, XFETCH_LEASE_OK, "commit after a child closed the backend");
 }
 
 /* ---- The methods behind inspect.h ---- */
@@ -266,7 +262,7 @@ static void inspect_reports_each_state_and_changes_none(xf_trial *trial) {
         leases[i] = xf_trial_lease(trial, key, i);
         if (i == RECORD || i == LEASE_AND_RECORD)
             xf_trial_set(trial, key, &sample);
-        if (i < LEASE || !trial->methods->acquire)
+        if (i < LEASE)
             continue;
         xf_acquire_free_key(trial, leases[i]);
         xf_expect_renew(trial, leases[i], XFETCH_LEASE_OK, "renew");
@@ -285,8 +281,7 @@ static void inspect_reports_each_state_and_changes_none(xf_trial *trial) {
         for (unsigned i = 0; i < CASES; i++)
             expect_inspection(trial, i, &inspections[i], &sample, start_ns);
     }
-    if (trial->methods->acquire)
-        xf_expect_commit(trial, leases[LEASE], XFETCH_LEASE_OK, "commit after an inspection");
+    xf_expect_commit(trial, leases[LEASE], XFETCH_LEASE_OK, "commit after an inspection");
 }
 
 typedef struct listing {
@@ -359,19 +354,16 @@ static void check_finds_no_error_and_writes_plain_lines(xf_trial *trial) {
     trial->methods->check(trial->subject, expect_plain_finding, trial);
 }
 
-const xf_check *xf_optional_checks(void) {
-    static const xf_check checks[] = {
-        XF_CHECK_WITH(get_many, get_many_answers_as_get_does),
-        XF_CHECK_WITH(watch, watch_leaves_the_lease_alone),
-        XF_CHECK_DIRECT(perform, a_promised_wake_comes),
-        XF_CHECK_DIRECT(usage, usage_counts_what_is_stored),
-        XF_CHECK_WITH(after_fork, both_sides_of_a_fork_work),
-        XF_CHECK_WITH(peek, peek_answers_as_get_does),
-        XF_CHECK_DIRECT(listen, notices_follow_listen_and_name_the_key),
-        XF_CHECK_DIRECT(clear, clear_removes_records_tokens_and_failures),
-        XF_CHECK_DIRECT(inspect, inspect_reports_each_state_and_changes_none),
-        XF_CHECK_DIRECT(list, list_visits_every_key_until_told_to_stop),
-        XF_CHECK_DIRECT(check, check_finds_no_error_and_writes_plain_lines),
-        {0}};
-    return checks;
-}
+const xf_check xf_optional_checks[] = {
+    XF_CHECK_WITH(get_many, get_many_answers_as_get_does),
+    XF_CHECK_WITH(watch, watch_leaves_the_lease_alone),
+    XF_CHECK_DIRECT(perform, a_promised_wake_comes),
+    XF_CHECK_DIRECT(usage, usage_counts_what_is_stored),
+    XF_CHECK_WITH(after_fork, both_sides_of_a_fork_work),
+    XF_CHECK_WITH(peek, peek_answers_as_get_does),
+    XF_CHECK_DIRECT(listen, notices_follow_listen_and_name_the_key),
+    XF_CHECK_DIRECT(clear, clear_removes_records_tokens_and_failures),
+    XF_CHECK_DIRECT(inspect, inspect_reports_each_state_and_changes_none),
+    XF_CHECK_DIRECT(list, list_visits_every_key_until_told_to_stop),
+    XF_CHECK_DIRECT(check, check_finds_no_error_and_writes_plain_lines),
+    {0}};

@@ -21,6 +21,7 @@ typedef struct race {
     void (*act)(struct race *, unsigned thread);
     void (*verify)(struct race *);
     unsigned round;
+    uint64_t stale_id; /* of the record that reset_key left, or 0 */
     xf_sample samples[THREADS];
     xfetch_lease leases[THREADS];
     xfetch_operation operations[THREADS];
@@ -111,26 +112,16 @@ static void racing_sets_leave_whole_records(xf_trial *trial) {
     run_race(trial, set_first_sample, set_and_get, expect_one_of_the_samples);
 }
 
-/* Leaves the key without a lease: in odd rounds with a stale record, whose id it returns, and in
- * even rounds with none. */
-static uint64_t reset_key(race *r) {
-    if (r->round % 2 == 0) {
-        xf_trial_remove(r->trial, r->key);
-        return 0;
-    }
+/* Leaves the key without a lease: in odd rounds with a stale record, and in even rounds with none.
+ */
+static void reset_key(race *r) {
     xf_sample stale = xf_trial_sample(r->trial, 0, false);
-    xf_trial_set(r->trial, r->key, &stale);
-    return xf_record_id(&stale);
-}
-
-static void prepare_acquires(race *r) {
-    reset_key(r);
+    xf_trial_write(r->trial, r->round % 2 ? XFETCH_OP_SET : XFETCH_OP_REMOVE, r->key, &stale);
+    r->stale_id = r->round % 2 ? xf_record_id(&stale) : 0;
 }
 
 static void acquire(race *r, unsigned thread) {
-    xfetch_lease *lease = &r->leases[thread];
-    if (xf_trial_ask(r->trial, r->trial->methods->acquire, lease) == XFETCH_LEASE_FOUND)
-        xf_record_drop(&lease->record);
+    xf_trial_ask(r->trial, r->trial->methods->acquire, &r->leases[thread]);
 }
 
 static void expect_one_grant(race *r) {
@@ -145,7 +136,7 @@ static void expect_one_grant(race *r) {
 }
 
 static void racing_acquires_grant_one_token(xf_trial *trial) {
-    run_race(trial, prepare_acquires, acquire, expect_one_grant);
+    run_race(trial, reset_key, acquire, expect_one_grant);
 }
 
 /* What each thread does in a race with a revocation. The fourth does nothing. */
@@ -155,13 +146,10 @@ enum {
     REVOKER
 };
 
-/* How a round revokes the lease, by `round % REVOCATIONS`. */
-enum {
-    BY_SET,
-    BY_REMOVE,
-    BY_EXPIRE,
-    REVOCATIONS
-};
+static xfetch_operation_kind revocation(const race *r) {
+    return (xfetch_operation_kind[]){XFETCH_OP_SET, XFETCH_OP_REMOVE,
+                                     XFETCH_OP_EXPIRE}[r->round % 3];
+}
 
 /* A busy scheduler can run the revocation first in every round, which would hide a gap in commit.
  * So in half of the rounds it waits for the commit to set out. */
@@ -178,17 +166,6 @@ static void use_lease(race *r, xf_lease_method *method) {
         xf_expect_answer(r->trial, answer, XFETCH_LEASE_LOST, "a holder racing a revocation");
 }
 
-static void revoke_lease(race *r) {
-    while (!atomic_load(&r->may_revoke))
-        sched_yield();
-    if (r->round % REVOCATIONS == BY_SET)
-        xf_trial_set(r->trial, r->key, &r->samples[REVOKER]);
-    else if (r->round % REVOCATIONS == BY_REMOVE)
-        xf_trial_remove(r->trial, r->key);
-    else
-        xf_trial_expire(r->trial, r->key);
-}
-
 static void commit_or_revoke(race *r, unsigned thread) {
     if (thread == COMMITTER) {
         atomic_store(&r->may_revoke, true);
@@ -196,18 +173,20 @@ static void commit_or_revoke(race *r, unsigned thread) {
     } else if (thread == RENEWER) {
         use_lease(r, r->trial->methods->renew);
     } else if (thread == REVOKER) {
-        revoke_lease(r);
+        while (!atomic_load(&r->may_revoke))
+            sched_yield();
+        xf_trial_write(r->trial, revocation(r), r->key, &r->samples[REVOKER]);
     }
 }
 
 /* Whichever came first, the key must be as the revocation left it. */
 static void expect_revoked(race *r) {
-    unsigned how = r->round % REVOCATIONS;
-    if (how == BY_SET)
+    xfetch_operation_kind how = revocation(r);
+    if (how == XFETCH_OP_SET)
         xf_expect_sample(r->trial, r->key, &r->samples[REVOKER], "after set raced a commit");
-    else if (how == BY_REMOVE)
+    else if (how == XFETCH_OP_REMOVE)
         xf_expect_sample(r->trial, r->key, NULL, "after remove raced a commit");
-    r->leases[1].force = how == BY_SET;
+    r->leases[1].force = how == XFETCH_OP_SET;
     xf_expect_acquire(r->trial, r->leases[1], XFETCH_LEASE_OK, "after a revocation raced a commit");
 }
 
@@ -216,9 +195,9 @@ static void a_racing_commit_never_undoes_a_revocation(xf_trial *trial) {
 }
 
 static void prepare_swaps(race *r) {
-    uint64_t seen_id = reset_key(r);
+    reset_key(r);
     for (unsigned i = 0; i < THREADS; i++)
-        r->operations[i] = xf_swapping(r->trial, r->key, seen_id, &r->samples[i]);
+        r->operations[i] = xf_swapping(r->trial, r->key, r->stale_id, &r->samples[i]);
 }
 
 static void perform(race *r, unsigned thread) {
@@ -284,14 +263,11 @@ static void a_racing_remove_if_never_takes_a_newer_record(xf_trial *trial) {
     run_race(trial, prepare_removals, perform, expect_the_new_record);
 }
 
-const xf_check *xf_race_checks(void) {
-    static const xf_check checks[] = {
-        XF_CHECK(racing_sets_leave_whole_records),
-        XF_CHECK_WITH(acquire, racing_acquires_grant_one_token),
-        XF_CHECK_WITH(acquire, a_racing_commit_never_undoes_a_revocation),
-        XF_CHECK_WITH(perform, racing_swaps_have_one_winner),
-        XF_CHECK_KIND(XFETCH_OP_APPEND, racing_appends_are_all_kept),
-        XF_CHECK_KIND(XFETCH_OP_REMOVE_IF, a_racing_remove_if_never_takes_a_newer_record),
-        {0}};
-    return checks;
-}
+const xf_check xf_race_checks[] = {
+    XF_CHECK(racing_sets_leave_whole_records),
+    XF_CHECK_WITH(acquire, racing_acquires_grant_one_token),
+    XF_CHECK_WITH(acquire, a_racing_commit_never_undoes_a_revocation),
+    XF_CHECK_WITH(perform, racing_swaps_have_one_winner),
+    XF_CHECK_KIND(XFETCH_OP_APPEND, racing_appends_are_all_kept),
+    XF_CHECK_KIND(XFETCH_OP_REMOVE_IF, a_racing_remove_if_never_takes_a_newer_record),
+    {0}};

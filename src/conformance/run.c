@@ -246,9 +246,9 @@ xfetch_status xfetch_conformance_run(const xfetch_conformance *conformance) {
     if (!xf_sized_read(&run, sizeof run, conformance) || !run.open)
         return XFETCH_INVALID;
 
-    const xf_check *lists[] = {xf_storage_checks(), xf_lease_checks(),     xf_timing_checks(),
-                               xf_race_checks(),    xf_operation_checks(), xf_agreement_checks(),
-                               xf_optional_checks()};
+    const xf_check *lists[] = {xf_storage_checks, xf_lease_checks,     xf_timing_checks,
+                               xf_race_checks,    xf_operation_checks, xf_agreement_checks,
+                               xf_optional_checks};
     bool ran = false, failed = false;
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
         for (const xf_check *check = lists[i]; check->name; check++) {

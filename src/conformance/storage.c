@@ -50,13 +50,11 @@ static void expect_keys_apart(xf_trial *trial, const xf_key_bytes *keys, xf_samp
         xfetch_lease lease = xf_trial_lease(trial, keys[i], i);
         lease.force = 1;
         xf_trial_set(trial, keys[i], &samples[i]);
-        if (trial->methods->acquire)
-            xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire of an odd key");
+        xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire of an odd key");
     }
     for (unsigned i = 0; i < count; i++) {
-        if (trial->methods->commit)
-            xf_expect_commit(trial, xf_storing(xf_trial_lease(trial, keys[i], i), &samples[i]),
-                             XFETCH_LEASE_OK, "commit of an odd key");
+        xf_expect_commit(trial, xf_storing(xf_trial_lease(trial, keys[i], i), &samples[i]),
+                         XFETCH_LEASE_OK, "commit of an odd key");
         xf_expect_sample(trial, keys[i], &samples[i], "among similar keys");
         xf_trial_remove(trial, keys[i]);
         xf_expect_sample(trial, keys[i], NULL, "after remove");
@@ -183,8 +181,7 @@ static void lent_records_outlive_writes_and_close(xf_trial *trial) {
     xf_record_drop(&lent);
 }
 
-const xf_check *xf_storage_checks(void) {
-    static const xf_check checks[] = {XF_CHECK(set_replaces_and_remove_removes),
+const xf_check xf_storage_checks[] = {XF_CHECK(set_replaces_and_remove_removes),
                                       XF_CHECK(get_lends_stale_records),
                                       XF_CHECK(set_copies_its_arguments),
                                       XF_CHECK(keys_are_any_bytes),
@@ -192,5 +189,3 @@ const xf_check *xf_storage_checks(void) {
                                       XF_CHECK(records_of_any_size_fit_or_are_too_large),
                                       XF_CHECK(lent_records_outlive_writes_and_close),
                                       {0}};
-    return checks;
-}

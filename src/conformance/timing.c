@@ -43,8 +43,7 @@ static void records_last_for_keep_ms(xf_trial *trial) {
         xfetch_lease lease = xf_trial_lease(trial, key, 1);
         lease.force = 1;
         lease.lease_ms = 1;
-        if (trial->methods->acquire)
-            xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire beside a lasting record");
+        xf_expect_acquire(trial, lease, XFETCH_LEASE_OK, "acquire beside a lasting record");
     }
     xf_trial_pause_ms(BRIEF_MS);
     for (unsigned i = 0; i < XF_TRIAL_KEYS; i++) {
@@ -72,8 +71,6 @@ static xfetch_lease await_grant(xf_trial *trial, xfetch_lease lease, xfetch_leas
     xf_expect_answer(trial, lease.answer, XFETCH_LEASE_OK, what);
     xf_expect(trial, !still_before(since.begin_ns, BRIEF_MS), "%s of %d ms ended early", what,
               BRIEF_MS);
-    if (lease.answer == XFETCH_LEASE_FOUND)
-        xf_record_drop(&lease.record);
     return lease;
 }
 
@@ -144,13 +141,10 @@ static void the_clock_counts_nanoseconds(xf_trial *trial) {
               "now_ns moved by %ju in %ju ns", (uintmax_t)passed_ns, (uintmax_t)real_ns);
 }
 
-const xf_check *xf_timing_checks(void) {
-    static const xf_check checks[] = {
-        XF_CHECK(records_last_for_keep_ms),
-        XF_CHECK_WITH(acquire, a_lease_lasts_for_lease_ms_and_then_passes_on),
-        XF_CHECK_WITH(acquire, renew_extends_a_lease),
-        XF_CHECK_WITH(acquire, backoff_ends_and_failures_are_remembered),
-        XF_CHECK_WITH(now_ns, the_clock_counts_nanoseconds),
-        {0}};
-    return checks;
-}
+const xf_check xf_timing_checks[] = {
+    XF_CHECK(records_last_for_keep_ms),
+    XF_CHECK_WITH(acquire, a_lease_lasts_for_lease_ms_and_then_passes_on),
+    XF_CHECK_WITH(acquire, renew_extends_a_lease),
+    XF_CHECK_WITH(acquire, backoff_ends_and_failures_are_remembered),
+    XF_CHECK_WITH(now_ns, the_clock_counts_nanoseconds),
+    {0}};

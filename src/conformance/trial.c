@@ -110,6 +110,16 @@ void xf_trial_expire(xf_trial *trial, xf_key_bytes key) {
     expect_ok(trial, "expire", key, trial->methods->expire(trial->backend, key.data, key.size));
 }
 
+void xf_trial_write(xf_trial *trial, xfetch_operation_kind kind, xf_key_bytes key,
+                    const xf_sample *sample) {
+    if (kind == XFETCH_OP_SET)
+        xf_trial_set(trial, key, sample);
+    else if (kind == XFETCH_OP_REMOVE)
+        xf_trial_remove(trial, key);
+    else
+        xf_trial_expire(trial, key);
+}
+
 void xf_expect_lent(xf_trial *trial, xfetch_status status, xfetch_record *record, const void *bytes,
                     size_t size, const char *when) {
     xf_expect_status(trial, status, bytes ? XFETCH_OK : XFETCH_NOT_FOUND, when);
@@ -145,6 +155,8 @@ xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key_bytes key, unsigned ho
 xfetch_lease_answer xf_trial_ask(xf_trial *trial, xf_lease_method *method, xfetch_lease *lease) {
     lease->answer = XFETCH_LEASE_UNKNOWN;
     method(trial->backend, &lease, 1);
+    if (lease->answer == XFETCH_LEASE_FOUND)
+        xf_record_drop(&lease->record);
     return lease->answer;
 }
 
@@ -160,22 +172,26 @@ bool xf_expect_answer(xf_trial *trial, xfetch_lease_answer got, xfetch_lease_ans
                      answer_name(got), answer_name(wanted));
 }
 
+static xfetch_lease expect_of(xf_trial *trial, xf_lease_method *method, xfetch_lease lease,
+                              xfetch_lease_answer wanted, const char *when) {
+    if (method)
+        xf_expect_answer(trial, xf_trial_ask(trial, method, &lease), wanted, when);
+    return lease;
+}
+
 xfetch_lease xf_expect_acquire(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
                                const char *when) {
-    xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->acquire, &lease), wanted, when);
-    if (lease.answer == XFETCH_LEASE_FOUND)
-        xf_record_drop(&lease.record);
-    return lease;
+    return expect_of(trial, trial->methods->acquire, lease, wanted, when);
 }
 
 void xf_expect_renew(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
                      const char *when) {
-    xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->renew, &lease), wanted, when);
+    expect_of(trial, trial->methods->renew, lease, wanted, when);
 }
 
 void xf_expect_commit(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
                       const char *when) {
-    xf_expect_answer(trial, xf_trial_ask(trial, trial->methods->commit, &lease), wanted, when);
+    expect_of(trial, trial->methods->commit, lease, wanted, when);
 }
 
 void xf_acquire_free_key(xf_trial *trial, xfetch_lease lease) {

@@ -68,13 +68,8 @@ typedef struct xf_check {
     { #function, function, XF_METHOD(perform), .kind = (which) }
 
 /* Each list ends with a zeroed entry. */
-const xf_check *xf_storage_checks(void);
-const xf_check *xf_lease_checks(void);
-const xf_check *xf_timing_checks(void);
-const xf_check *xf_race_checks(void);
-const xf_check *xf_operation_checks(void);
-const xf_check *xf_agreement_checks(void);
-const xf_check *xf_optional_checks(void);
+extern const xf_check xf_storage_checks[], xf_lease_checks[], xf_timing_checks[], xf_race_checks[],
+    xf_operation_checks[], xf_agreement_checks[], xf_optional_checks[];
 
 /* Returns `holds`, and fails the trial unless it does. */
 XF_PRINTF(3) bool xf_expect(xf_trial *trial, bool holds, const char *format, ...);
@@ -98,10 +93,12 @@ bool xf_record_equals(const xfetch_record *record, const void *bytes, size_t siz
 xfetch_status xf_trial_get(xf_trial *trial, xf_key_bytes key, xfetch_record *record);
 xfetch_status xf_trial_set_bytes(xf_trial *trial, xf_key_bytes key, const void *bytes, size_t size,
                                  uint64_t keep_ms);
-/* These three expect XFETCH_OK. */
+/* These four expect XFETCH_OK. The last is one of the others, by its kind. */
 void xf_trial_set(xf_trial *trial, xf_key_bytes key, const xf_sample *sample);
 void xf_trial_remove(xf_trial *trial, xf_key_bytes key);
 void xf_trial_expire(xf_trial *trial, xf_key_bytes key);
+void xf_trial_write(xf_trial *trial, xfetch_operation_kind kind, xf_key_bytes key,
+                    const xf_sample *sample);
 /* Expects a read to have lent these bytes, or with NULL to have found nothing. Drops the record. */
 void xf_expect_lent(xf_trial *trial, xfetch_status status, xfetch_record *record, const void *bytes,
                     size_t size, const char *when);
@@ -113,11 +110,12 @@ void xf_expect_sample(xf_trial *trial, xf_key_bytes key, const xf_sample *sample
 /* An hour's lease. Different holders have different tokens. */
 xfetch_lease xf_trial_lease(const xf_trial *trial, xf_key_bytes key, unsigned holder);
 typedef void xf_lease_method(xfetch_backend *backend, xfetch_lease *const *leases, size_t count);
-/* Calls a lease method for one key. A record that acquire lends is the caller's to drop. */
+/* Calls a lease method for one key, and drops any record that acquire lends. */
 xfetch_lease_answer xf_trial_ask(xf_trial *trial, xf_lease_method *method, xfetch_lease *lease);
 bool xf_expect_answer(xf_trial *trial, xfetch_lease_answer got, xfetch_lease_answer wanted,
                       const char *when);
-/* These work on a copy of the lease, and return it with its outputs but no record. */
+/* These work on a copy of the lease, and the first returns it with its outputs. They and the steps
+ * below do nothing on a backend without leases. */
 xfetch_lease xf_expect_acquire(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
                                const char *when);
 void xf_expect_renew(xf_trial *trial, xfetch_lease lease, xfetch_lease_answer wanted,
