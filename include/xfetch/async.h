@@ -9,7 +9,7 @@
  * @par Caveats
  * - Use a handle and its calls on one thread. Only xfetch_async_finish() may come from any.
  * - A call that fails at submission never fires its `done`. Any other fires it exactly once.
- * - Close every handle before its cache. A job stays valid until it is finished, even after both.
+ * - A job stays valid until it is finished, even after its handle and its cache are closed.
  * - A forked child opens handles of its own. An inherited one refuses calls with ::XFETCH_CLOSED
  *   and fires nothing.
  */
@@ -57,20 +57,25 @@ typedef void xfetch_start_many_fn(xfetch_job *const *jobs, size_t count, void *a
  */
 typedef void xfetch_done_many_fn(xfetch_status status, xfetch_item *items, size_t count, void *arg);
 
-/** Opens a handle. On failure `*async` is NULL. */
+/**
+ * Opens a handle. On failure `*async` is NULL. It may be closed before or after its cache: see
+ * xfetch_close().
+ */
 XFETCH_API xfetch_status xfetch_async_open(xfetch_cache *cache, xfetch_async **async);
 
 /**
  * Answers unfinished gets with ::XFETCH_CLOSED, hands their keys on, completes writes and frees the
- * handle. It waits for backend I/O, but not for jobs. Stop polling first, and do not call it from a
- * callback. NULL is ignored.
+ * handle. It waits for backend I/O, but not for jobs. Stop polling first. NULL is ignored.
+ *
+ * Called from one of the handle's callbacks, it returns at once. The dispatch or the get that ran
+ * the callback then does the rest before it returns.
  */
 XFETCH_API void xfetch_async_close(xfetch_async *async);
 
 /** The descriptor to poll for reading. Do not read or close it. */
 XFETCH_API int xfetch_async_fd(const xfetch_async *async);
 
-/** Runs the callbacks that are due. Harmless when none is; not to be called from one. */
+/** Runs the callbacks that are due. It does nothing when none is, or inside another dispatch. */
 XFETCH_API void xfetch_async_dispatch(xfetch_async *async);
 
 /**

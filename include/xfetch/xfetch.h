@@ -328,7 +328,8 @@ XFETCH_API xfetch_status xfetch_open(const xfetch_config *config, xfetch_cache *
  * Answers waiting calls with ::XFETCH_CLOSED, lets running callbacks finish, drops queued work and
  * schedules, joins the library's threads and closes the backend. NULL is ignored.
  *
- * Once it has begun, only running callbacks may call the cache, and they get ::XFETCH_CLOSED.
+ * Once it has begun, only running callbacks and async handles may call the cache, and they get
+ * ::XFETCH_CLOSED. The backend and the config's hooks stay in use until the last handle is closed.
  * Inside one of the cache's own callbacks it does nothing.
  */
 XFETCH_API void xfetch_close(xfetch_cache *cache);

@@ -795,15 +795,16 @@ class cache {
     }
 
   private:
+    friend class async;
     struct closer {
-        std::unique_ptr<hooks> functions;
+        std::shared_ptr<hooks> functions;
         void operator()(xfetch_cache *opened) const noexcept {
             xfetch_close(opened);
         }
     };
 
     template <class F> void open(const xfetch_config &settings, hooks functions, F open_natively) {
-        auto &kept = cache_.get_deleter().functions = std::make_unique<hooks>(std::move(functions));
+        auto &kept = cache_.get_deleter().functions = std::make_shared<hooks>(std::move(functions));
         xfetch_config hooked = detail::with_hooks(settings, kept.get());
         xfetch_cache *opened;
         xfetch_error why;
@@ -890,7 +891,7 @@ class call {
 };
 
 /**
- * One event loop's handle on a cache, as in async.h. Destroy it before its cache.
+ * One event loop's handle on a cache, as in async.h.
  *
  * A get's `start` takes an xfetch::async_job, and its `done` an xfetch::answer. A batch's take a
  * `std::vector` of those. A write's `done` takes an ::xfetch_status. All are moved or copied into
@@ -899,17 +900,23 @@ class call {
 class async {
   public:
     /** See xfetch_async_open(). */
-    explicit async(const cache &of) : state_(std::make_unique<state>()) {
+    explicit async(const cache &of) : state_(std::make_shared<state>()) {
+        state_->functions = of.cache_.get_deleter().functions;
         detail::found(xfetch_async_open(of.native(), &state_->native));
     }
+    /** Leaves `other` empty. */
+    async(async &&other) noexcept = default;
+    /** Closes the handle that it had. */
+    async &operator=(async &&other) noexcept = default;
     /** See xfetch_async_fd(). */
     int fd() const noexcept {
         return xfetch_async_fd(native());
     }
     /** See xfetch_async_dispatch(). Returns the first exception of a `done` since the last time. */
     std::exception_ptr dispatch() noexcept {
+        std::shared_ptr<state> held = state_;
         xfetch_async_dispatch(native());
-        return std::exchange(state_->from_done, nullptr);
+        return std::exchange(held->from_done, nullptr);
     }
 
     /** See xfetch_async_get(). */
@@ -977,8 +984,10 @@ class async {
     }
 
   private:
+    /* A call that runs callbacks holds it, since one of them may destroy this object. */
     struct state {
         xfetch_async *native = nullptr;
+        std::shared_ptr<hooks> functions; /* the cache's, which may be closed first */
         std::exception_ptr from_done;
         ~state() {
             xfetch_async_close(native);
@@ -1046,7 +1055,8 @@ class async {
 
     template <class T, class Start, class Done, class Send>
     call submit(const xfetch_policy &rules, Start start, Done done, Send send) {
-        auto r = std::make_shared<request<T, Start, Done>>(state_.get(), std::move(start),
+        std::shared_ptr<state> held = state_;
+        auto r = std::make_shared<request<T, Start, Done>>(held.get(), std::move(start),
                                                            std::move(done));
         xfetch_policy hooked = detail::typed<T>(rules);
         hooked.retain = r->retain;
@@ -1071,7 +1081,7 @@ class async {
         });
     }
 
-    std::unique_ptr<state> state_;
+    std::shared_ptr<state> state_;
 };
 
 } // namespace xfetch

@@ -3,8 +3,6 @@
 #include "api/loop.h"
 #include "api/write.h"
 
-#include <unistd.h>
-
 enum {
     /* A `done` that submits the next get would otherwise recurse for as long as the gets hit. */
     MOST_INLINE_HITS = 16
@@ -16,14 +14,16 @@ static xfetch_async *create(xfetch_cache *cache) {
         return NULL;
     *async = (xfetch_async){.cache = cache,
                             .allocator = cache->engine.store.env.allocator,
-                            .generation = cache->engine.fork.generation,
-                            .pid = getpid(),
                             .armed_ns = XF_NEVER,
                             .references = 1};
-    if (!xf_alarm_open(&async->alarm)) {
+    bool guarded = xf_fork_guard_init(&async->fork);
+    if (!guarded || !xf_alarm_open(&async->alarm)) {
+        if (guarded)
+            xf_fork_guard_destroy(&async->fork);
         xf_free(&cache->engine.store.env.allocator, async);
         return NULL;
     }
+    atomic_fetch_add(&cache->references, 1);
     xf_monitor_init(&async->monitor);
     xf_list_init(&async->calls);
     xf_list_init(&async->spares);
@@ -58,15 +58,28 @@ int xfetch_async_fd(const xfetch_async *async) {
     return async ? xf_alarm_fd(&async->alarm) : -1;
 }
 
-static void restore_cancel_state(void *state) {
-    xf_cancel_restore(*(int *)state);
+/* A callback may have closed the handle. */
+static void after_callbacks(xfetch_async *async) {
+    if (XF_UNLIKELY(async->closing) && !xf_loop_forked(async))
+        xfetch_async_close(async);
+}
+
+typedef struct dispatch {
+    xfetch_async *async;
+    int cancel_state;
+} dispatch;
+
+static void end_dispatch(void *arg) {
+    const dispatch *ended = arg;
+    after_callbacks(ended->async);
+    xf_cancel_restore(ended->cancel_state);
 }
 
 void xfetch_async_dispatch(xfetch_async *async) {
     if (!async || xf_loop_forked(async))
         return;
-    int cancel_state = xf_cancel_hold();
-    pthread_cleanup_push(restore_cancel_state, &cancel_state);
+    dispatch now = {async, xf_cancel_hold()};
+    pthread_cleanup_push(end_dispatch, &now);
     xf_loop_turn(async);
     pthread_cleanup_pop(1);
 }
@@ -111,6 +124,7 @@ static XF_NOINLINE xfetch_status after_miss(xfetch_async *async, xf_miss *miss,
 
 static void leave_inline_hit(void *async) {
     ((xfetch_async *)async)->depth--;
+    after_callbacks(async);
 }
 
 static XF_ALWAYS_INLINE xfetch_status answer_at_once(xfetch_async *async, xfetch_status status,
@@ -151,11 +165,10 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
         return get_in_full(async, key, key_size, policy, start, done, arg, call);
     bool usual = XF_LIKELY(async) && XF_LIKELY(start) && XF_LIKELY(done) &&
                  XF_LIKELY(!async->closing) && XF_LIKELY(async->depth < MOST_INLINE_HITS) &&
+                 XF_LIKELY(xf_fork_unchanged(&async->fork)) &&
                  xf_usual_call(async->cache, key, key_size);
     xf_memory *records = XF_LIKELY(usual) ? xf_quick_records(async->cache) : NULL;
-    /* The generation may be read only now, when no other thread can be recovering from a fork. */
-    if (XF_LIKELY(records) &&
-        XF_LIKELY(async->generation == async->cache->engine.fork.generation)) {
+    if (XF_LIKELY(records)) {
         xf_key hashed = xf_key_of(xf_env_of(&async->cache->engine), key, key_size);
         xfetch_value value;
         xfetch_status status;
@@ -174,14 +187,14 @@ xfetch_status xfetch_async_get_many(xfetch_async *async, xfetch_item *items, siz
     xfetch_policy full;
     xf_items batch;
     xf_guard guard;
-    xfetch_cache *cache = async ? async->cache : NULL;
-    xfetch_status status = xf_items_check(cache, items, count, start && done, policy, &full);
+    xfetch_status status = start && done ? check_handle(async) : XFETCH_INVALID;
+    xfetch_cache *cache = status == XFETCH_OK ? async->cache : NULL;
+    status = xf_items_check(cache, items, count, status, policy, &full);
     if (status == XFETCH_OK)
         status = xf_items_look(&batch, cache, items, count, &full);
-    if (status != XFETCH_OK || !async)
+    if (status != XFETCH_OK || !cache)
         return status;
-    if ((status = check_handle(async)) == XFETCH_OK)
-        status = xf_enter(cache, &guard);
+    status = xf_enter(cache, &guard);
     xfetch_call *get = status == XFETCH_OK ? xf_call_new(async, &full, &batch, true) : NULL;
     if (get) {
         get->start_many = start;

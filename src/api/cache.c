@@ -10,6 +10,7 @@
 static void rebuild(void *arg) {
     xfetch_cache *cache = arg;
     int cancel_state = xf_cancel_hold();
+    atomic_store(&cache->references, 1);
     xf_scheduler_init(&cache->scheduler, &cache->engine);
     xf_engine_after_fork(&cache->engine);
     xf_cancel_restore(cancel_state);
@@ -99,6 +100,7 @@ static xfetch_cache *create(const xfetch_config *config, const xfetch_backend_me
     if (cache && xf_fork_guard_init(&cache->engine.fork)) {
         if (xf_store_init(&cache->engine.store, config, methods, xf_flights_wake)) {
             xf_fork_guard_pointer(&cache->engine.fork, cache->engine.store.backend.memory);
+            atomic_init(&cache->references, 1);
             xf_scheduler_init(&cache->scheduler, &cache->engine);
             xf_engine_init(&cache->engine);
             return cache;
@@ -130,6 +132,15 @@ xfetch_status xfetch_open(const xfetch_config *config, xfetch_cache **cache, xfe
                   : xf_fail(error, XFETCH_NO_MEMORY, "out of memory");
 }
 
+void xf_cache_release(xfetch_cache *cache) {
+    if (atomic_fetch_sub(&cache->references, 1) > 1)
+        return;
+    xf_engine_destroy(&cache->engine);
+    xf_fork_guard_destroy(&cache->engine.fork);
+    xf_allocator allocator = cache->engine.store.env.allocator;
+    xf_free_lines(&allocator, cache);
+}
+
 /* A callback gets here by calling exit, and the close would wait for that very callback. */
 void xfetch_close(xfetch_cache *cache) {
     if (!cache || xf_enclosing_driver(&cache->engine))
@@ -140,9 +151,6 @@ void xfetch_close(xfetch_cache *cache) {
     xf_flights_close(&cache->engine);
     await_calls(cache);
     xf_scheduler_close(&cache->scheduler);
-    xf_engine_destroy(&cache->engine);
-    xf_fork_guard_destroy(&cache->engine.fork);
-    xf_allocator allocator = cache->engine.store.env.allocator;
-    xf_free_lines(&allocator, cache);
+    xf_cache_release(cache);
     xf_cancel_restore(cancel_state);
 }

@@ -7,7 +7,11 @@
 struct xfetch_cache {
     xf_engine engine;
     xf_scheduler scheduler;
+    atomic_size_t references; /* the user's, and one for each of this process's async handles */
 };
+
+/* The last one closes the backend and frees the cache. Cancellation must be held. */
+void xf_cache_release(xfetch_cache *cache);
 
 /* Rebuilds the cache if this process has been forked since its last use. */
 void xf_cache_recover(xfetch_cache *cache);

@@ -144,7 +144,8 @@ xfetch_status xfetch_get_many(xfetch_cache *cache, xfetch_item *items, size_t co
     batch_call self;
     xf_blocking *call = &self.call;
     xf_items *batch = &self.batch;
-    xfetch_status status = xf_items_check(cache, items, count, recompute, policy, &call->policy);
+    xfetch_status status = xf_items_check(
+        cache, items, count, recompute ? XFETCH_OK : XFETCH_INVALID, policy, &call->policy);
     if (status == XFETCH_OK)
         status = xf_items_look(batch, cache, items, count, &call->policy);
     if (status != XFETCH_OK || batch->misses == 0)

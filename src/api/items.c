@@ -70,13 +70,15 @@ static size_t answer_group(xfetch_cache *cache, xfetch_item *items, size_t count
 }
 
 xfetch_status xf_items_check(xfetch_cache *cache, xfetch_item *items, size_t count,
-                             bool has_callbacks, const xfetch_policy *given,
+                             xfetch_status so_far, const xfetch_policy *given,
                              xfetch_policy *policy) {
     if (count > XFETCH_MAX_BATCH)
         return XFETCH_TOO_LARGE;
     if (!items && count > 0)
         return XFETCH_INVALID;
-    if (!cache || !has_callbacks || !xf_policy_read(given, policy))
+    if (so_far != XFETCH_OK)
+        return fail_all(items, count, so_far);
+    if (!cache || !xf_policy_read(given, policy))
         return fail_all(items, count, XFETCH_INVALID);
     return count == 0 && atomic_load(&cache->engine.closing) ? XFETCH_CLOSED : XFETCH_OK;
 }

@@ -18,9 +18,11 @@ typedef struct xf_items {
     xfetch_job **jobs; /* room for one for each request */
 } xf_items;
 
-/* Checks a batch's arguments and copies its policy. It also gives a failure to the items. */
+/* Checks a batch's arguments and copies its policy. It also gives a failure to the items, which
+ * may be one that the caller has found `so_far`. */
 xfetch_status xf_items_check(xfetch_cache *cache, xfetch_item *items, size_t count,
-                             bool has_callbacks, const xfetch_policy *given, xfetch_policy *policy);
+                             xfetch_status so_far, const xfetch_policy *given,
+                             xfetch_policy *policy);
 
 /* Answers the hits, and makes room for the others' requests. On failure, it gives that to all. */
 xfetch_status xf_items_look(xf_items *batch, xfetch_cache *cache, xfetch_item *items, size_t count,

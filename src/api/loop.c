@@ -1,7 +1,5 @@
 #include "api/loop.h"
 
-#include <unistd.h>
-
 enum {
     MOST_SPARES = 1024 /* 2.5 MB */
 };
@@ -383,6 +381,7 @@ static xfetch_call *next_in_turn(turn *now) {
 static void end_turn(void *arg) {
     turn *now = arg;
     xfetch_async *async = now->async;
+    async->in_turn = false;
     if (xf_loop_forked(async))
         return;
     xf_monitor_lock(&async->monitor);
@@ -394,10 +393,15 @@ static void end_turn(void *arg) {
 static void run_turn(turn *now) {
     for (xfetch_call *call; !xf_loop_forked(now->async) && (call = next_in_turn(now));)
         tend(call);
+    if (!xf_loop_forked(now->async))
+        xf_objects_tidy(&now->async->cache->engine.store.objects);
 }
 
 /* Calls posted meanwhile wait for the next turn, so that the loop's other work gets its share. */
 void xf_loop_turn(xfetch_async *async) {
+    if (async->in_turn)
+        return;
+    async->in_turn = true;
     turn now = {.async = async};
     xf_list_init(&now.calls);
     uint64_t now_ns = xf_now_ns();
@@ -411,7 +415,6 @@ void xf_loop_turn(xfetch_async *async) {
     pthread_cleanup_push(end_turn, &now);
     run_turn(&now);
     pthread_cleanup_pop(1);
-    xf_objects_tidy(&async->cache->engine.store.objects);
 }
 
 static void drop_reference(xfetch_async *async) {
@@ -420,14 +423,18 @@ static void drop_reference(xfetch_async *async) {
     xf_monitor_unlock(&async->monitor);
     if (!last)
         return;
+    xf_fork_guard_destroy(&async->fork);
     xf_allocator allocator = async->allocator;
     xf_free(&allocator, async);
 }
 
 void xf_loop_close(xfetch_async *async) {
+    if (!async->closing)
+        XF_LIST_EACH (link, &async->calls)
+            interrupt(XF_CONTAINER(link, xfetch_call, listed));
     async->closing = true;
-    XF_LIST_EACH (link, &async->calls)
-        interrupt(XF_CONTAINER(link, xfetch_call, listed));
+    if (async->in_turn || async->depth > 0)
+        return;
     while (!xf_list_empty(&async->calls) && !xf_loop_forked(async)) {
         xf_monitor_lock(&async->monitor);
         while (xf_list_empty(&async->posted))
@@ -436,8 +443,10 @@ void xf_loop_close(xfetch_async *async) {
         xf_loop_turn(async);
     }
     xf_alarm_close(&async->alarm);
-    if (!xf_loop_forked(async))
-        drop_reference(async);
+    if (xf_loop_forked(async))
+        return;
+    xf_cache_release(async->cache);
+    drop_reference(async);
 }
 
 void xfetch_async_finish(xfetch_job *job, int error) {
@@ -446,7 +455,7 @@ void xfetch_async_finish(xfetch_job *job, int error) {
     xfetch_call *call =
         XF_CONTAINER(XF_CONTAINER(job, xf_request, job)->caller, xfetch_call, driver.caller);
     xfetch_async *async = call->async;
-    if (async->pid != getpid())
+    if (xf_loop_forked(async))
         return;
     xf_monitor_lock(&async->monitor);
     job->code = error;

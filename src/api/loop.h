@@ -51,10 +51,9 @@ struct xfetch_call {
 struct xfetch_async {
     xfetch_cache *cache;
     xf_allocator allocator;
-    unsigned generation;
-    pid_t pid; /* for a finish, which may come when the cache and its fork guard are gone */
+    xf_fork_guard fork; /* its own, since a finish or a forked child may outlast the cache */
     xf_alarm alarm;
-    bool closing;
+    bool closing, in_turn;
     unsigned depth; /* of hits whose `done` is running inside their submission */
     xf_link calls;
     xf_heap parked;
@@ -79,13 +78,14 @@ void xf_call_cancel(xfetch_call *call);
 
 /* Whether this is a forked child, which must leave the handle alone. */
 static inline bool xf_loop_forked(const xfetch_async *async) {
-    return xf_forked_since(&async->cache->engine.fork, async->generation);
+    return xf_forked_since(&async->fork, 0);
 }
 
-/* Runs the calls that are posted or due. */
+/* Runs the calls that are posted or due, unless it is called from one of them. */
 void xf_loop_turn(xfetch_async *async);
 
-/* Ends every call, and drops the user's reference. */
+/* Ends every call, and drops the user's reference. Inside one of the handle's callbacks it only
+ * begins to, and is to be called again when that has returned. */
 void xf_loop_close(xfetch_async *async);
 
 #endif

@@ -226,6 +226,76 @@ static void close_answers_every_get_and_a_job_may_finish_after_it(fixture *f) {
     }
 }
 
+static void cache_may_be_closed_before_its_handles(fixture *f) {
+    xfetch_async *loop = open_loop(f), *idle = open_loop(f);
+    ticket leader, waiter, unfinished, late = {.f = f};
+    set(f, "hit", "old");
+    lead(f, loop, "k", &leader);
+    join(f, loop, "k", &waiter);
+    lead(f, loop, "other", &unfinished);
+    xfetch_close(f->cache);
+    f->cache = NULL;
+    assert_status(await_answer(loop, &waiter), XFETCH_CLOSED);
+    assert_int_equal(submit_get(loop, "hit", &late), XFETCH_CLOSED);
+    assert_int_equal(submit_batch(loop, "ab", &(batch_ticket){.f = f}), XFETCH_CLOSED);
+    assert_int_equal(xfetch_async_expire(idle, "k", 1, ticket_done, &late), XFETCH_CLOSED);
+    finish_job(&leader, "new");
+    assert_value(await_answer(loop, &leader), "new", XFETCH_FROM_RECOMPUTE);
+    xfetch_async_close(loop);
+    assert_status(unfinished.got, XFETCH_CLOSED);
+    xfetch_async_close(idle);
+    finish_job(&unfinished, "late");
+}
+
+/* A get whose callbacks dispatch their own handle, and one of which closes it. */
+typedef struct closer {
+    ticket call;
+    xfetch_async *loop;
+    bool in_start, closed;
+} closer;
+
+static void dispatch_and_close(closer *self, bool in_start) {
+    if (!self->closed)
+        xfetch_async_dispatch(self->loop);
+    if (self->in_start != in_start)
+        return;
+    self->closed = true;
+    xfetch_async_close(self->loop);
+    assert_int_equal(submit_get(self->loop, "k", &(ticket){.f = self->call.f}), XFETCH_CLOSED);
+}
+
+static void start_and_close(xfetch_job *job, void *arg) {
+    ticket_start(job, arg);
+    dispatch_and_close(arg, true);
+}
+
+static void end_and_close(xfetch_status status, xfetch_value *value, void *arg) {
+    ticket_done(status, value, arg);
+    dispatch_and_close(arg, false);
+}
+
+static void callback_may_dispatch_and_close_its_handle(fixture *f) {
+    static const char *const keys[] = {"in start", "in done", "hit"};
+    set(f, "hit", "old");
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        closer last = {.call = {.f = f}, .loop = open_loop(f), .in_start = i == 0};
+        int fd = xfetch_async_fd(last.loop);
+        ticket leader, waiter;
+        lead(f, last.loop, numbered(i).text, &leader);
+        join(f, last.loop, numbered(i).text, &waiter);
+        assert_ok(xfetch_async_get(last.loop, keys[i], strlen(keys[i]), NULL, start_and_close,
+                                   end_and_close, &last, NULL));
+        RUN_UNTIL(last.loop, last.closed);
+        assert_int_equal(last.call.dones, 1);
+        assert_status(leader.got, XFETCH_CLOSED);
+        assert_status(waiter.got, XFETCH_CLOSED);
+        if (f->kind & MEMORY) /* Elsewhere a new connection may take the number. */
+            assert_int_equal(fcntl(fd, F_GETFD), -1);
+        finish_job(&leader, "late");
+        assert_status(get(f, keys[i]), XFETCH_OK);
+    }
+}
+
 static void background_start_comes_after_done(fixture *f) {
     xfetch_async *loop = open_loop(f);
     f->policy.strategy = XFETCH_STALE | XFETCH_BACKGROUND;
@@ -418,6 +488,8 @@ int main(int argc, char **argv) {
         ON(ANY, cancelled_get_never_starts_and_frees_its_key),
         ON(ANY, started_job_goes_on_for_the_callers_who_remain),
         ON(ANY, close_answers_every_get_and_a_job_may_finish_after_it),
+        ON(ANY, cache_may_be_closed_before_its_handles),
+        ON(ANY, callback_may_dispatch_and_close_its_handle),
         ON(ANY, background_start_comes_after_done),
         ON(ANY, writes_complete_through_the_loop_or_its_close),
         ON(TAPPED, outage_fails_writes_but_not_gets),

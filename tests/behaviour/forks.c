@@ -189,6 +189,24 @@ static void inherited_async_handle_refuses_calls_and_fires_nothing(fixture *f) {
     xfetch_async_close(loop);
 }
 
+static void child_may_close_its_cache_before_an_inherited_handle(fixture *f) {
+    xfetch_async *loop = open_loop(f);
+    pid_t child = start_child();
+    if (child == 0) {
+        unsigned closes = f->tap.closes;
+        xfetch_close(f->cache);
+        f->cache = NULL;
+        assert_int_equal(f->tap.closes - closes, !!(f->kind & TAPPED));
+        assert_int_equal(submit_get(loop, "k", &(ticket){.f = f}), XFETCH_CLOSED);
+        assert_int_equal(submit_batch(loop, "ab", &(batch_ticket){.f = f}), XFETCH_CLOSED);
+        xfetch_async_dispatch(loop);
+        xfetch_async_close(loop);
+        close_and_end_child(f);
+    }
+    assert_child_passed(child);
+    xfetch_async_close(loop);
+}
+
 #if !SANITIZED /* whose own locks a fork may catch held */
 static atomic_bool stop_churning;
 
@@ -295,6 +313,7 @@ int main(int argc, char **argv) {
         ON(WITH_THREADS, child_drops_inherited_background_work_without_releasing_it),
         ON(WITH_RECOMPUTES, child_draws_differently_from_its_parent),
         ON(WITH_THREADS, inherited_async_handle_refuses_calls_and_fires_nothing),
+        ON(WITH_THREADS, child_may_close_its_cache_before_an_inherited_handle),
 #if !SANITIZED
         ON(ANY, fork_at_any_moment_of_other_threads_calls_is_safe),
 #endif

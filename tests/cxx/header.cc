@@ -417,6 +417,26 @@ void thread_may_end_inside_the_done_of_a_hit(void **) {
     assert_int_equal(life.use_count(), 1);
 }
 
+void loop_may_outlive_its_cache_and_be_destroyed_by_a_callback(void **) {
+    unsigned events = 0, closed = 0;
+    xfetch::hooks hooks;
+    hooks.on_event = [&events](const xfetch_event &) { events++; };
+    std::optional<xfetch::cache> cache(std::in_place, xfetch::config(), hooks);
+    std::optional<xfetch::async> async(std::in_place, *cache);
+    std::vector<xfetch::async_job> jobs;
+    for (int i = 0; i < 3; i++)
+        async->get(
+            "key", xfetch::policy(), [&](xfetch::async_job job) { jobs.push_back(job); },
+            [&](auto got) {
+                closed += got.status() == XFETCH_CLOSED;
+                async.reset();
+                fail_loudly();
+            });
+    cache.reset();
+    thrown_by<origin_down>([&] { std::rethrow_exception(async->dispatch()); });
+    assert_true(closed == 3 && events > 0);
+}
+
 void loop_writes_and_frees_what_its_calls_captured(void **) {
     auto life = std::make_shared<int>();
     {
@@ -490,6 +510,7 @@ int main() {
         cmocka_unit_test(loop_shares_a_job_that_another_thread_finishes),
         cmocka_unit_test(no_exception_crosses_a_loop),
         cmocka_unit_test(thread_may_end_inside_the_done_of_a_hit),
+        cmocka_unit_test(loop_may_outlive_its_cache_and_be_destroyed_by_a_callback),
         cmocka_unit_test(loop_writes_and_frees_what_its_calls_captured),
         cmocka_unit_test(loop_gets_a_batch_of_objects),
     };
