@@ -16,7 +16,6 @@ typedef struct published {
 
 static published *all, *own;
 static unsigned worker_count;
-static bool backend_is_shared;
 static xfetch_counters inherited;
 
 static uint64_t word_of(const xfetch_counters *counters, size_t index) {
@@ -34,9 +33,8 @@ static xfetch_counters read_published(const published *from) {
     return counters;
 }
 
-void metrics_open(unsigned workers, bool shared_backend) {
+void metrics_open(unsigned workers) {
     worker_count = workers;
-    backend_is_shared = shared_backend;
     all = mmap(NULL, workers * sizeof *all, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
                0);
     if (all == MAP_FAILED)
@@ -47,6 +45,7 @@ void metrics_join(unsigned worker) {
     own = &all[worker];
     inherited = read_published(own);
     inherited.entries = inherited.bytes = inherited.waiting = inherited.recomputing = 0;
+    inherited.backend_id = 0;
 }
 
 void metrics_publish(xfetch_cache *cache) {
@@ -64,9 +63,6 @@ const char *metrics_page(xfetch_cache *cache) {
     for (unsigned i = 0; i < worker_count; i++) {
         counters[i] = read_published(&all[i]);
         list[i] = &counters[i];
-        /* Every worker reports the whole of a shared backend. */
-        if (backend_is_shared && &all[i] != own)
-            counters[i].entries = counters[i].bytes = 0;
     }
     xfetch_prometheus_many(list, NULL, worker_count, page, sizeof page);
     return page;

@@ -3,13 +3,12 @@
 #ifndef EXAMPLES_PREFORK_METRICS_H
 #define EXAMPLES_PREFORK_METRICS_H
 
-#include <stdbool.h>
 #include <xfetch/xfetch.h>
 
 #define MAX_WORKERS 64
 
 /* In the master, before it forks. */
-void metrics_open(unsigned workers, bool shared_backend);
+void metrics_open(unsigned workers);
 
 /* In a new worker. It carries on the counts of the one that it replaces, so no total ever falls. */
 void metrics_join(unsigned worker);

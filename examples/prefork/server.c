@@ -128,7 +128,7 @@ int main(int argc, char **argv) {
         err(1, "cannot listen on %s", socket_path);
     /* A region without a name is shared with the workers, which are forked after this. */
     cache = open_cache(separate ? "memory://" : "shm://", (xfetch_config)XFETCH_CONFIG_INIT);
-    metrics_open(workers, !separate);
+    metrics_open(workers);
     supervise(workers);
     xfetch_close(cache);
     return 0;

@@ -268,7 +268,7 @@ typedef struct xfetch_backend_methods {
     void (*watch)(xfetch_backend *backend, const void *key, size_t key_size);
     /** The clock that all users of the records share. Called on every hit. NULL: the wall clock. */
     uint64_t (*now_ns)(xfetch_backend *backend);
-    /** Fills in `entries`, `bytes` and `evictions`. */
+    /** Fills in `entries`, `bytes` and `evictions`, and `backend_id` if caches can share it. */
     void (*usage)(xfetch_backend *backend, xfetch_counters *counters);
     /** Called once by xfetch_open(), before any method but `close`. */
     void (*attach)(xfetch_backend *backend, const xfetch_host *host);

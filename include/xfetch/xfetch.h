@@ -565,13 +565,15 @@ typedef struct xfetch_counters {
     uint64_t tag_misses;       /**< Reads of a value whose tag had been invalidated or lost. */
     uint64_t tag_overflows;    /**< Results not stored for having over 4,096 tags. */
     uint64_t tag_overruns;     /**< Results not stored for outlasting the journal of tags. */
+    /** No count: equal in all caches that report the same `entries` and `bytes`, or else 0. */
+    uint64_t backend_id;
 } xfetch_counters;
 
 /** Counters ready for xfetch_stats(). */
 #define XFETCH_COUNTERS_INIT                                                                       \
     {                                                                                              \
         sizeof(xfetch_counters), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,    \
-            {0}, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                                                   \
+            {0}, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                                                \
     }
 
 /** Reads the counters. Calls in progress may be counted in some and not yet in others. */
@@ -591,11 +593,11 @@ XFETCH_API size_t xfetch_prometheus(xfetch_cache *cache, const char *name, char 
  * Renders one page for several caches, or for counters that a prefork server has gathered from its
  * workers. `names[i]` labels `counters[i]` as in xfetch_prometheus(), and `names` may be NULL.
  *
- * Counters with the same name are added up. Workers that share a backend each report all of its
- * `entries` and `bytes`, so zero those two in all but one. The time grows with the square of the
- * number of names, so keep to about a thousand.
+ * Counters with the same name are added up. The `entries` and `bytes` of a backend that they share
+ * count once.
  *
- * @return As xfetch_prometheus(). 0 when one of the counters is NULL or was not initialised.
+ * @return As xfetch_prometheus(). 0 when one of the counters is NULL or was not initialised, or
+ * when `malloc` fails.
  */
 XFETCH_API size_t xfetch_prometheus_many(const xfetch_counters *const *counters,
                                          const char *const *names, size_t count, char *text,

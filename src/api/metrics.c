@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *counters) {
     if (!cache || !counters || !xf_sized_valid(counters->struct_size, sizeof *counters))
@@ -24,7 +25,7 @@ xfetch_status xfetch_stats(xfetch_cache *cache, xfetch_counters *counters) {
 
 #define FIELD(name) offsetof(xfetch_counters, name)
 
-/* Every counter but the histogram. A name that ends in _total is a counter; others are gauges. */
+/* Every count but the histogram. A name that ends in _total is a counter; others are gauges. */
 static const struct scalar {
     const char *name, *help;
     size_t offset;
@@ -65,10 +66,13 @@ static const struct scalar {
 typedef struct page {
     char *text;
     size_t size, length;
-    const xfetch_counters *const *counters;
-    const char *const *names;
-    size_t count;
 } page;
+
+typedef struct series {
+    const char *name;
+    size_t position; /* in the caller's list */
+    xfetch_counters sum;
+} series;
 
 XF_PRINTF(2) static void print(page *out, const char *format, ...) {
     bool room = out->length < out->size;
@@ -120,50 +124,74 @@ static void print_label_value(page *out, const char *at) {
     }
 }
 
-static const char *name_of(const page *out, size_t index) {
-    return out->names ? out->names[index] : NULL;
-}
-
-/* Whether two names give the same series. To Prometheus, an empty label is no label. */
-static bool same_series(const char *one, const char *other) {
+/* Names that are equal give the same series. To Prometheus, an empty label is no label. */
+static int compare_names(const char *one, const char *other) {
     one = one ? one : "";
     other = other ? other : "";
     while (*one && *other) {
         size_t length, other_length;
         const char *character = next_character(&one, &length);
         const char *other_character = next_character(&other, &other_length);
-        if (length != other_length || memcmp(character, other_character, length) != 0)
-            return false;
+        int order = memcmp(character, other_character, (size_t)xf_min(length, other_length));
+        if (order != 0)
+            return order;
     }
-    return *one == *other;
+    return !!*one - !!*other;
 }
 
-/* A series may appear only once, so the first counters with a name speak for all that have it. */
-static bool is_first_of_series(const page *out, size_t index) {
-    for (size_t i = 0; i < index; i++)
-        if (same_series(name_of(out, i), name_of(out, index)))
-            return false;
-    return true;
+static int compare_numbers(uint64_t one, uint64_t other) {
+    return (one > other) - (one < other);
 }
 
-/* Adds up one field over a series. */
-static uint64_t total(const page *out, size_t first, size_t offset) {
-    uint64_t sum = 0;
-    for (size_t i = first; i < out->count; i++) {
-        xfetch_counters full = {0};
-        if (same_series(name_of(out, i), name_of(out, first)))
-            xf_sized_read(&full, sizeof full, out->counters[i]);
-        uint64_t field;
-        memcpy(&field, (const char *)&full + offset, sizeof field);
-        sum += field;
+static int by_name_and_backend(const void *first, const void *second) {
+    const series *one = first, *other = second;
+    int order = compare_names(one->name, other->name);
+    return order != 0 ? order : compare_numbers(one->sum.backend_id, other->sum.backend_id);
+}
+
+static int by_position(const void *one, const void *other) {
+    return compare_numbers(((const series *)one)->position, ((const series *)other)->position);
+}
+
+static uint64_t *field(series *of, size_t offset) {
+    return (uint64_t *)(void *)((char *)&of->sum + offset);
+}
+
+static void absorb(series *into, series *from) {
+    for (size_t offset = FIELD(hits); offset < sizeof into->sum; offset += sizeof(uint64_t))
+        *field(into, offset) += *field(from, offset);
+    if (from->position < into->position) {
+        into->position = from->position;
+        into->name = from->name;
     }
-    return sum;
+}
+
+/* A series may appear only once, so this merges those with one name, and returns how many remain.
+ * Each user of a shared backend reports all that it holds, so only the largest report counts. */
+static size_t merge(series *all, size_t count) {
+    qsort(all, count, sizeof *all, by_name_and_backend);
+    for (size_t i = 1; i < count; i++) {
+        xfetch_counters *last = &all[i - 1].sum, *next = &all[i].sum;
+        if (next->backend_id == 0 || by_name_and_backend(&all[i - 1], &all[i]) != 0)
+            continue;
+        next->entries = xf_max(next->entries, last->entries);
+        next->bytes = xf_max(next->bytes, last->bytes);
+        last->entries = last->bytes = 0;
+    }
+    size_t merged = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (merged > 0 && compare_names(all[merged - 1].name, all[i].name) == 0)
+            absorb(&all[merged - 1], &all[i]);
+        else
+            all[merged++] = all[i];
+    }
+    qsort(all, merged, sizeof *all, by_position);
+    return merged;
 }
 
 /* A sample up to its value. `bound` is a histogram's `le` label, or NULL. */
-static void print_series(page *out, size_t first, const char *name, const char *suffix,
+static void print_series(page *out, const char *cache_name, const char *name, const char *suffix,
                          const char *bound) {
-    const char *cache_name = name_of(out, first);
     print(out, "xfetch_%s%s%s", name, suffix, cache_name || bound ? "{" : "");
     if (cache_name) {
         print(out, "cache=\"");
@@ -179,53 +207,61 @@ static void print_heading(page *out, const char *name, const char *type, const c
     print(out, "# HELP xfetch_%s %s\n# TYPE xfetch_%s %s\n", name, help, name, type);
 }
 
-static void print_scalar(page *out, const struct scalar *scalar) {
+static void print_scalar(page *out, const struct scalar *scalar, series *all, size_t count) {
     const char *name = scalar->name;
     print_heading(out, name, strstr(name, "_total") ? "counter" : "gauge", scalar->help);
-    for (size_t i = 0; i < out->count; i++) {
-        if (!is_first_of_series(out, i))
-            continue;
-        print_series(out, i, name, "", NULL);
-        print(out, "%" PRIu64 "\n", total(out, i, scalar->offset));
+    for (size_t i = 0; i < count; i++) {
+        print_series(out, all[i].name, name, "", NULL);
+        print(out, "%" PRIu64 "\n", *field(&all[i], scalar->offset));
     }
 }
 
 static const char histogram_name[] = "recompute_seconds";
 
 /* No floating point is printed, since the application's locale may want a decimal comma. */
-static void print_histogram(page *out, size_t first) {
+static void print_histogram(page *out, const series *of) {
     static const char bounds[XFETCH_HISTOGRAM_SIZE][8] = {"0.00025", "0.001",  "0.004",   "0.016",
                                                           "0.064",   "0.256",  "1.024",   "4.096",
                                                           "16.384",  "65.536", "262.144", "+Inf"};
     uint64_t count = 0;
     for (size_t i = 0; i < XFETCH_HISTOGRAM_SIZE; i++) {
-        count += total(out, first, FIELD(recompute_histogram) + i * sizeof count);
-        print_series(out, first, histogram_name, "_bucket", bounds[i]);
+        count += of->sum.recompute_histogram[i];
+        print_series(out, of->name, histogram_name, "_bucket", bounds[i]);
         print(out, "%" PRIu64 "\n", count);
     }
-    uint64_t sum_ns = total(out, first, FIELD(recompute_ns));
-    print_series(out, first, histogram_name, "_sum", NULL);
+    uint64_t sum_ns = of->sum.recompute_ns;
+    print_series(out, of->name, histogram_name, "_sum", NULL);
     print(out, "%" PRIu64 ".%09" PRIu64 "\n", sum_ns / XF_SECOND, sum_ns % XF_SECOND);
-    print_series(out, first, histogram_name, "_count", NULL);
+    print_series(out, of->name, histogram_name, "_count", NULL);
     print(out, "%" PRIu64 "\n", count);
 }
 
 size_t xfetch_prometheus_many(const xfetch_counters *const *counters, const char *const *names,
                               size_t count, char *text, size_t size) {
-    page out = {text, text ? size : 0, 0, counters, names, count};
+    page out = {.text = text, .size = text ? size : 0};
     if (out.size > 0)
         text[0] = 0;
     for (size_t i = 0; i < count; i++)
         if (!counters || !counters[i] ||
             !xf_sized_valid(counters[i]->struct_size, sizeof(xfetch_counters)))
             return 0;
+    /* One cache's page must not go around its allocator hooks. */
+    series only = {0}, *all = count > 1 ? calloc(count, sizeof *all) : &only;
+    if (!all)
+        return 0;
+    for (size_t i = 0; i < count; i++) {
+        all[i] = (series){.name = names ? names[i] : NULL, .position = i};
+        xf_sized_read(&all[i].sum, sizeof all[i].sum, counters[i]);
+    }
+    count = merge(all, count);
 
     for (size_t i = 0; i < sizeof scalars / sizeof *scalars; i++)
-        print_scalar(&out, &scalars[i]);
+        print_scalar(&out, &scalars[i], all, count);
     print_heading(&out, histogram_name, "histogram", "Recompute times.");
     for (size_t i = 0; i < count; i++)
-        if (is_first_of_series(&out, i))
-            print_histogram(&out, i);
+        print_histogram(&out, &all[i]);
+    if (all != &only)
+        free(all);
     return out.length;
 }
 

@@ -160,6 +160,23 @@ static void one_page_has_each_heading_once_and_adds_up_equal_names(fixture *f) {
     assert_int_equal(occurrences("# TYPE xfetch_recompute_seconds "), 1);
 }
 
+static void entries_of_a_shared_backend_count_once(fixture *f) {
+    set(f, "k", "v");
+    xfetch_counters apart = counters(f);
+    reopen(f);
+    set(f, "a", "v");
+    xfetch_counters early = counters(f);
+    set(f, "b", "v");
+    xfetch_counters late = counters_of(peer_or_self(f));
+    const xfetch_counters *all[] = {&late, &apart, &early, &early};
+    const char *names[] = {"x", "x", "x", "y"};
+    static char page[2 * sizeof text];
+    assert_true(xfetch_prometheus_many(all, names, COUNT(all), page, sizeof page) > 0);
+    assert_non_null(
+        strstr(page, f->kind & SHM ? "entries{cache=\"x\"} 3\n" : "entries{cache=\"x\"} 4\n"));
+    assert_non_null(strstr(page, "entries{cache=\"y\"} 1\n"));
+}
+
 static void every_counter_has_a_sample_of_its_own(fixture *f) {
     (void)f;
     const uint64_t mark = 987654321;
@@ -171,7 +188,7 @@ static void every_counter_has_a_sample_of_its_own(fixture *f) {
                                            sizeof text) > 0);
         bool in_histogram = at >= offsetof(xfetch_counters, recompute_ns) &&
                             at < offsetof(xfetch_counters, overruns);
-        if (!in_histogram)
+        if (!in_histogram && at != offsetof(xfetch_counters, backend_id))
             assert_int_equal(occurrences(" 987654321\n"), 1);
     }
 }
@@ -195,6 +212,7 @@ int main(int argc, char **argv) {
         ON(ANY, text_is_cut_like_snprintf_and_fits_8_kib),
         ON(MEMORY, malformed_utf8_in_a_name_does_not_spoil_the_page),
         ON(MEMORY, one_page_has_each_heading_once_and_adds_up_equal_names),
+        ON(MEMORY | SHM, entries_of_a_shared_backend_count_once),
         ON(MEMORY, every_counter_has_a_sample_of_its_own),
         ON(MEMORY, page_is_refused_for_missing_or_uninitialised_counters),
     };

@@ -311,6 +311,7 @@ static void usage(xfetch_backend *backend, xfetch_counters *counters) {
     }
     counters->entries = xf_shm_load(&region->header->records);
     counters->bytes = xf_shm_load(&region->header->live_words) * XF_SHM_WORD;
+    counters->backend_id = region->header->identity.check;
     xf_shm_path_unpin(region);
 }
 
