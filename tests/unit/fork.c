@@ -75,6 +75,25 @@ UNIT_TEST(child_and_grandchild_each_rebuild_once_and_the_parent_never) {
     }
 }
 
+static xf_fork_guard *watched;
+
+/* It is installed before any guard is made. */
+static void exit_unless_noticed(void) {
+    if (watched && xf_fork_unchanged(watched))
+        _exit(1);
+}
+
+UNIT_TEST(programs_own_fork_handler_finds_the_fork_noticed) {
+    xf_fork_guard guard;
+    kernel = REAL;
+    assert_true(xf_fork_guard_init(&guard));
+    watched = &guard;
+    bool noticed = holds_in_a_child(rebuilds_once, &guard);
+    watched = NULL;
+    assert_true(noticed);
+    xf_fork_guard_destroy(&guard);
+}
+
 static void exit_if_given(void *arg) {
     xf_fork_guard *guard = arg;
     if (xf_fork_guarded(guard))
@@ -194,8 +213,10 @@ UNIT_TEST(child_of_a_background_callback_gets_no_new_worker) {
 }
 
 int main(void) {
+    pthread_atfork(NULL, NULL, exit_unless_noticed);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(child_and_grandchild_each_rebuild_once_and_the_parent_never),
+        cmocka_unit_test(programs_own_fork_handler_finds_the_fork_noticed),
         cmocka_unit_test(guarded_pointer_is_given_only_while_nothing_has_changed),
         cmocka_unit_test(child_starts_empty_and_inherited_values_outlive_its_close),
         cmocka_unit_test(child_of_a_background_callback_gets_no_new_worker),

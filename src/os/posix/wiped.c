@@ -40,8 +40,14 @@ static void add_handlers(void) {
     has_handlers = pthread_atfork(lock, unlock, wipe_and_unlock) == 0;
 }
 
-void *xf_wiped_map(size_t size, bool *wipes) {
+/* A child runs its handlers in the order of their installation, and the program's may use a cache.
+ * Another constructor may still open one before this has run. */
+__attribute__((constructor(101))) static void add_handlers_once(void) {
     pthread_once(&once, add_handlers);
+}
+
+void *xf_wiped_map(size_t size, bool *wipes) {
+    add_handlers_once();
     region *made =
         mmap(NULL, sizeof *made + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (made == MAP_FAILED)
