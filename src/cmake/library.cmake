@@ -34,6 +34,11 @@ function(xfetch_add_pair name export)
         EXPORT_NAME ${export} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
     set_target_properties(${name}-static PROPERTIES
         EXPORT_NAME ${export}_static OUTPUT_NAME ${name})
+    # A program that mixed the two would have two copies of the core, so CMake refuses it.
+    set_target_properties(${name} PROPERTIES INTERFACE_XFETCH_STATIC_OR_SHARED shared)
+    set_target_properties(${name}-static PROPERTIES INTERFACE_XFETCH_STATIC_OR_SHARED static)
+    set_target_properties(${name} ${name}-static PROPERTIES
+        COMPATIBLE_INTERFACE_STRING XFETCH_STATIC_OR_SHARED)
     if(CMAKE_SYSTEM_NAME STREQUAL Linux)
         target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,--as-needed)
     endif()
