@@ -11,6 +11,7 @@
 
 #include <err.h>
 #include <fcgiapp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
  *
  * @par Caveats
  * - Truncating a file that is in use kills its users. Removing or replacing it is safe: they move
- * to the new file within a second.
+ *   to the new file within a second.
  * - A process may be killed at any moment. While one is stopped in the middle of a write, reads go
  *   on, but other processes' writes are ::XFETCH_BACKEND_FAILED.
  * - A key and its value may take a quarter of `bytes`. A larger one may be returned but not cached.
@@ -25,7 +25,8 @@ typedef struct xfetch_shm_options {
     size_t struct_size; /**< Set by ::XFETCH_SHM_OPTIONS_INIT. */
     /**
      * The size of the region, with its index. From 64 KiB to 1 TiB, and that of the file if it is
-     * a region already. Default: 64 MiB.
+     * a region already. Default: 0, which takes that size. A new region then gets 64 MiB, or half
+     * of the free space on its file system if that is less.
      */
     size_t bytes;
     /**
@@ -37,7 +38,7 @@ typedef struct xfetch_shm_options {
 
 /** The default options. */
 #define XFETCH_SHM_OPTIONS_INIT                                                                    \
-    { sizeof(xfetch_shm_options), 64u << 20, 0600 }
+    { sizeof(xfetch_shm_options), 0, 0600 }
 
 /**
  * Makes a backend for `config.backend`.

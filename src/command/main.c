@@ -11,10 +11,6 @@
 #include <unistd.h>
 #include <xfetch/url.h>
 
-enum {
-    SMALLEST_REGION = 64 << 10
-};
-
 /* Whether `check` has printed an error. The library's threads may log one. */
 static _Atomic bool found_error;
 
@@ -66,16 +62,6 @@ static bool names_region(xf_text url, char path[PATH_MAX]) {
     return true;
 }
 
-/* The URL with the region's own size as its first parameter, which a later one overrides. */
-static char *with_size(xf_text url, off_t size) {
-    size_t room = url.size + 32;
-    char *sized = resize(NULL, room, 1);
-    xf_text place = xf_text_cut(&url, '?');
-    snprintf(sized, room, "%.*s?bytes=%jd&%.*s", (int)place.size, place.data, (intmax_t)size,
-             (int)url.size, url.data);
-    return sized;
-}
-
 int open_cache(const arguments *a, xfetch_cache **cache) {
     bool gets = a->action->run == run_get;
     xf_text url = xf_text_trim(xf_text_of(a->url)), rest = url;
@@ -91,7 +77,6 @@ int open_cache(const arguments *a, xfetch_cache **cache) {
     bool missing = path[0] && (stat(path, &file) == 0 ? file.st_size == 0 : errno == ENOENT);
     if (missing && !gets && a->action->run != run_set)
         return complain(EXIT_FAILED, "there is no region at %s", xf_quote(path, strlen(path)).text);
-    char *sized = file.st_size >= SMALLEST_REGION ? with_size(url, file.st_size) : NULL;
 
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.log = log_line;
@@ -99,8 +84,7 @@ int open_cache(const arguments *a, xfetch_cache **cache) {
     config.user = (void *)a;
     config.tags = gets && a->tags.count > 0;
     xfetch_error error;
-    xfetch_status status = xfetch_open_url(sized ? sized : a->url, &config, cache, &error);
-    free(sized);
+    xfetch_status status = xfetch_open_url(a->url, &config, cache, &error);
     if (status != XFETCH_OK)
         return complain(gets ? EXIT_GET_FAILED : exit_status_for(status), "%s", error.message);
     return 0;

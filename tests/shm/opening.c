@@ -8,10 +8,21 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define BYTES (256 * KIB)
+
+static size_t free_bytes = 1024 * MIB;
+
+int __wrap_fstatvfs(int fd, struct statvfs *disk);
+
+int __wrap_fstatvfs(int fd, struct statvfs *disk) {
+    (void)fd;
+    *disk = (struct statvfs){.f_frsize = 4096, .f_blocks = 1 << 20, .f_bavail = free_bytes / 4096};
+    return 0;
+}
 
 static void assert_fails(const char *path, const xfetch_shm_options *options,
                          xfetch_status expected, const char *cause) {
@@ -118,6 +129,40 @@ static void a_new_file_has_its_mode_and_all_its_space(void **state) {
     assert_int_equal(stat(region_path, &file), 0);
     assert_int_equal(file.st_mode & 0777, 0660);
     assert_int_equal(file.st_size, BYTES + 3);
+}
+
+static off_t size_after_opening_by_default(void) {
+    xfetch_backend *backend;
+    struct stat file;
+    assert_int_equal(xfetch_shm_open(region_path, NULL, &backend, NULL), XFETCH_OK);
+    store(backend, 2, 1, 100);
+    close_region(backend);
+    assert_int_equal(stat(region_path, &file), 0);
+    return file.st_size;
+}
+
+static void by_default_a_new_region_leaves_half_of_the_free_space(void **state) {
+    (void)state;
+    size_t before = free_bytes;
+    free_bytes = 64 * MIB;
+    assert_int_equal(size_after_opening_by_default(), 32 * MIB);
+    unlink(region_path);
+    free_bytes = 0;
+    assert_int_equal(size_after_opening_by_default(), 64 * KIB);
+    free_bytes = before;
+}
+
+static void by_default_a_region_keeps_its_size(void **state) {
+    (void)state;
+    make_region();
+    assert_int_equal(size_after_opening_by_default(), BYTES);
+    xfetch_backend *user = open_region(region_path, BYTES);
+    assert_int_equal(size_after_opening_by_default(), BYTES);
+    assert_int_equal(load(user, 1).version, 1);
+    close_region(user);
+    const uint64_t earlier_boot = xf_boot_id() + 1;
+    write_file(offsetof(xf_shm_identity, boot_id), &earlier_boot, sizeof earlier_boot);
+    assert_int_equal(size_after_opening_by_default(), BYTES);
 }
 
 /* A limit on the size of files stands in for a full file system. */
@@ -392,6 +437,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SHM_TEST(bad_arguments_are_named),
         SHM_TEST(a_new_file_has_its_mode_and_all_its_space),
+        SHM_TEST(by_default_a_new_region_leaves_half_of_the_free_space),
+        SHM_TEST(by_default_a_region_keeps_its_size),
         SHM_TEST(lack_of_space_is_an_error_at_open),
         SHM_TEST(a_nameless_region_is_shared_with_children_only),
         SHM_TEST(a_restart_finds_a_named_region_warm),

@@ -122,6 +122,7 @@ xfetch_status xf_shm_path_open(xf_shm_path *path, const char *name,
     xfetch_status status = name ? keep_name(path, name, &cause) : XFETCH_OK;
     xf_region_request request = {.path = path->name,
                                  .bytes = options->bytes,
+                                 .any_size = options->bytes == 0,
                                  .mode = options->mode,
                                  .patience_ns = OPEN_PATIENCE_NS};
     if (status == XFETCH_OK)

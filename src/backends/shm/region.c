@@ -20,7 +20,10 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
+
+#define USUAL_BYTES ((size_t)64 << 20)
 
 static xfetch_status fail_with(xfetch_error *error, const char *what, int code) {
     bool no_room = code == ENOSPC || code == EDQUOT || code == EFBIG || code == ENOMEM ||
@@ -83,6 +86,8 @@ static void start_locking(xf_region *region) {
 }
 
 static xfetch_status open_nameless(xf_region *region, xfetch_error *error) {
+    if (region->bytes == 0)
+        region->bytes = USUAL_BYTES;
     xfetch_status status = map(region, error);
     if (status != XFETCH_OK)
         return status;
@@ -201,11 +206,15 @@ static xfetch_status read_identity(const xf_region *region, xf_shm_identity *ide
     return XFETCH_OK;
 }
 
+static void adopt_size(xf_region *region, const xf_shm_identity *identity) {
+    if (identity->bytes >= XF_SHM_LEAST_BYTES && identity->bytes <= XF_SHM_MOST_BYTES)
+        region->bytes = (size_t)identity->bytes;
+}
+
 static xfetch_status check_size(xf_region *region, bool any_size, const xf_shm_identity *identity,
                                 xfetch_error *error) {
-    if (any_size && !region->header && identity->bytes >= XF_SHM_LEAST_BYTES &&
-        identity->bytes <= XF_SHM_MOST_BYTES)
-        region->bytes = (size_t)identity->bytes;
+    if (any_size && !region->header)
+        adopt_size(region, identity);
     if (identity->bytes != region->bytes)
         return xf_fail(error, XFETCH_INVALID,
                        "it was made with %" PRIu64 " bytes, not %zu: ask for that size, or remove "
@@ -219,11 +228,25 @@ static xfetch_status check_size(xf_region *region, bool any_size, const xf_shm_i
     return XFETCH_OK;
 }
 
+/* Docker's /dev/shm has only 64 MiB. Half is left for other programs, and for the region that
+ * replaces this one. A file system without a limit has no blocks. */
+static size_t size_that_fits(int fd) {
+    struct statvfs disk;
+    if (fstatvfs(fd, &disk) != 0 || disk.f_blocks == 0)
+        return USUAL_BYTES;
+    uint64_t half = (uint64_t)disk.f_bavail / 2 * disk.f_frsize;
+    return (size_t)xf_max(xf_min(half, USUAL_BYTES), XF_SHM_LEAST_BYTES);
+}
+
 /* The identity is written first and `ready` last, so a process that dies in between leaves a file
  * that the next one knows and makes anew. */
 static xfetch_status create(xf_region *region, uint64_t boot_id, xfetch_error *error) {
+    if (ftruncate(region->fd, 0) != 0)
+        return fail_with(error, "empty it", errno);
+    if (region->bytes == 0)
+        region->bytes = size_that_fits(region->fd);
     xf_shm_identity identity = new_identity(region->bytes, boot_id);
-    if (ftruncate(region->fd, 0) != 0 || pwrite(region->fd, &identity, sizeof identity, 0) < 0)
+    if (pwrite(region->fd, &identity, sizeof identity, 0) < 0)
         return fail_with(error, "write it", errno);
     int code = xf_file_reserve(region->fd, region->bytes);
     xfetch_status status = code ? fail_with(error, "reserve its space", code) : map(region, error);
@@ -245,6 +268,8 @@ static xfetch_status prepare(xf_region *region, bool any_size, uint64_t boot_id,
     xfetch_status status = read_identity(region, &identity, error);
     if (status != XFETCH_OK)
         return status;
+    if (identity.ready && region->bytes == 0)
+        adopt_size(region, &identity);
     if (!identity.ready || !boot_id || identity.boot_id != boot_id)
         return create(region, boot_id, error);
     status = check_size(region, any_size, &identity, error);

@@ -8,8 +8,8 @@
 
 typedef struct xf_region_request {
     const char *path; /* absolute, or NULL for a region without a name */
-    size_t bytes;
-    bool any_size; /* a region that exists may have other `bytes` */
+    size_t bytes;     /* or 0 for the default, with `any_size` */
+    bool any_size;    /* a region that exists may have other `bytes` */
     unsigned mode;
     uint64_t patience_ns; /* with another process that is making the region */
 } xf_region_request;

@@ -362,7 +362,7 @@ static xfetch_status read_options(xfetch_shm_options *options, const xfetch_shm_
         return xf_fail(error, XFETCH_INVALID,
                        "options.struct_size is wrong: start from XFETCH_SHM_OPTIONS_INIT");
     uint64_t bytes = options->bytes;
-    if (bytes < XF_SHM_LEAST_BYTES || bytes > XF_SHM_MOST_BYTES)
+    if ((bytes > 0 && bytes < XF_SHM_LEAST_BYTES) || bytes > XF_SHM_MOST_BYTES)
         return xf_fail(error, XFETCH_INVALID, "bytes is %zu, and must be from 64 KiB to 1 TiB",
                        options->bytes);
     if (options->mode > 0777 || (options->mode & 0600) != 0600)
