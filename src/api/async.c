@@ -172,8 +172,8 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
         xf_key hashed = xf_key_of(xf_env_of(&async->cache->engine), key, key_size);
         xfetch_value value;
         xfetch_status status;
-        if (XF_LIKELY(xf_hit_quickly(async->cache, records, NULL, &hashed, policy, policy->type,
-                                     &value, &status)))
+        if (XF_LIKELY(
+                xf_hit_quickly(async->cache, records, NULL, &hashed, policy, &value, &status)))
             return answer_at_once(async, status, &value, done, arg);
     }
     return get_in_full(async, key, key_size, policy, start, done, arg, call);

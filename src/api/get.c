@@ -5,13 +5,12 @@
 
 #include <xfetch/origin.h>
 
-/* The arguments that matter little until a miss. Here they take up no register until then. A peek
- * has no callback, and no policy. */
-typedef struct get_call {
-    xf_key key;
-    xfetch_recompute_fn *recompute;
-    void *arg;
-} get_call;
+/* The arguments that matter only to a miss. They wait in the caller's value, which has no other use
+ * until it is filled, and so take up no register. A peek has no callback, and no policy. */
+static void set_aside(xfetch_value *value, xfetch_recompute_fn *recompute, void *arg) {
+    memcpy(&value->private_[0], &recompute, sizeof recompute);
+    value->private_[1] = arg;
+}
 
 static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
     if (value)
@@ -19,16 +18,17 @@ static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
     return XFETCH_INVALID;
 }
 
-static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, const get_call *get,
-                                            const xfetch_policy *policy, xf_miss *miss,
-                                            xfetch_value *value) {
+static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, const xfetch_policy *policy,
+                                            xf_miss *miss, xfetch_value *value) {
     xf_single single;
     xf_blocking *call = &single.call;
     xf_request *request = &single.only.request;
+    xf_callback callback = {.arg = value->private_[1]};
+    memcpy(&callback.one, &value->private_[0], sizeof callback.one);
     *value = (xfetch_value){0};
     call->policy = policy ? *policy : xf_default_policy;
-    xfetch_status status = xf_single_begin(&single, cache, policy ? XF_GET : XF_PEEK, miss->key,
-                                           (xf_callback){.one = get->recompute, .arg = get->arg});
+    xfetch_status status =
+        xf_single_begin(&single, cache, policy ? XF_GET : XF_PEEK, miss->key, callback);
     xf_miss_pass_on(miss, status == XFETCH_OK ? request : NULL);
     if (status != XFETCH_OK)
         return status;
@@ -38,93 +38,82 @@ static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, const get_call 
     return status;
 }
 
-/* For any store and any record, once the policy is checked and the key is hashed. */
-static XF_NOINLINE xfetch_status get_in_full(xfetch_cache *cache, const get_call *get,
+/* For any store and any record, once the key is hashed. */
+static XF_NOINLINE xfetch_status get_in_full(xfetch_cache *cache, const xf_key *key,
                                              const xfetch_policy *policy, xfetch_value *value) {
+    if ((policy && policy != &xf_default_policy && XF_UNLIKELY(!xf_policy_valid(policy))) ||
+        XF_UNLIKELY(xf_is_reserved_key(key->data, key->size)))
+        return refuse(value);
     xfetch_status status;
     xf_miss miss;
-    if (XF_UNLIKELY(xf_is_reserved_key(get->key.data, get->key.size)))
-        return refuse(value);
-    if (xf_hit(cache, get->key, policy, value, &status, &miss))
-        return status;
-    return after_miss(cache, get, policy, &miss, value);
-}
-
-static XF_ALWAYS_INLINE xfetch_status look_near(xfetch_cache *cache, get_call *get,
-                                                const xfetch_policy *policy,
-                                                const xfetch_type *type, xfetch_value *value) {
-    get->key = xf_key_of(xf_env_of(&cache->engine), get->key.data, get->key.size);
-    xfetch_status status;
-    if (xf_hit_near(cache, get->key, policy, type, value, &status))
-        return status;
-    return get_in_full(cache, get, policy, value);
-}
-
-static XF_NOINLINE xfetch_status get_from_backend(xfetch_cache *cache, get_call *get,
-                                                  const xfetch_policy *policy,
-                                                  xfetch_value *value) {
-    return look_near(cache, get, policy, NULL, value);
-}
-
-static XF_NOINLINE xfetch_status get_with_checks(xfetch_cache *cache, get_call *get,
-                                                 const xfetch_policy *given, xfetch_value *value) {
-    xfetch_policy policy;
-    *value = (xfetch_value){0};
-    xfetch_status status =
-        xf_check_call(cache, get->key.data, get->key.size, given, &get->key, &policy);
-    return status == XFETCH_OK ? get_in_full(cache, get, given ? &policy : NULL, value) : status;
-}
-
-static XF_ALWAYS_INLINE xfetch_status look(xfetch_cache *cache, get_call *get,
-                                           const xfetch_policy *policy, const xfetch_type *type,
-                                           xfetch_value *value) {
-    const void *key = get->key.data;
-    size_t key_size = get->key.size;
-    if (XF_UNLIKELY(!xf_usual_call(cache, key, key_size)))
-        return get_with_checks(cache, get, policy, value);
     xf_memory *records = xf_quick_records(cache);
-    if (XF_UNLIKELY(!records))
-        return type ? look_near(cache, get, policy, type, value)
-                    : get_from_backend(cache, get, policy, value);
-    get->key.hash = xf_key_of(xf_env_of(&cache->engine), key, key_size).hash;
-    xfetch_status status;
-    if (XF_LIKELY(xf_hit_quickly(cache, records, NULL, &get->key, policy, type, value, &status)))
+    if (records && xf_memory_lacks(records, key->hash))
+        miss =
+            (xf_miss){.key = *key, .peeked = !xf_is_unconfirmed(&cache->engine.store.writes, *key)};
+    else if (xf_hit(cache, *key, policy, value, &status, &miss))
         return status;
-    return get_in_full(cache, get, policy, value);
+    return after_miss(cache, policy, &miss, value);
 }
 
-static XF_NOINLINE __attribute__((nonnull(3, 4))) xfetch_status
-look_for_object(xfetch_cache *cache, get_call *get, const xfetch_policy *policy,
-                const xfetch_type *type, xfetch_value *value) {
-    return look(cache, get, policy, type, value);
+static XF_NOINLINE xfetch_status get_with_checks(xfetch_cache *cache, const void *key,
+                                                 size_t key_size, const xfetch_policy *given,
+                                                 xfetch_value *value) {
+    xf_key hashed;
+    xfetch_policy policy;
+    xfetch_status status = xf_check_call(cache, key, key_size, given, &hashed, &policy);
+    if (status == XFETCH_OK)
+        return get_in_full(cache, &hashed, given ? &policy : NULL, value);
+    *value = (xfetch_value){0};
+    return status;
+}
+
+/* A policy that is not yet `checked` is checked between the two halves of a short cut, while the
+ * entry is on its way from memory. */
+static XF_ALWAYS_INLINE xfetch_status look(xfetch_cache *cache, const void *data, size_t size,
+                                           const xfetch_policy *policy, bool checked, bool typed,
+                                           xfetch_value *value) {
+    if (XF_UNLIKELY(!xf_usual_call(cache, data, size)))
+        return get_with_checks(cache, data, size, policy, value);
+    xf_memory *records = xf_quick_records(cache);
+    xf_key key = xf_key_of(xf_env_of(&cache->engine), data, size);
+    xf_located located;
+    xfetch_status status;
+    if (records) {
+        if (XF_LIKELY(xf_memory_locate(records, key.hash, xf_front_size(typed, false), &located)) &&
+            (checked || xf_policy_valid(policy)) &&
+            XF_LIKELY(xf_hit_located(cache, located, NULL, &key, policy, typed, value, &status)))
+            return status;
+    } else if (xf_locate_near(cache, key.hash, typed, &located) &&
+               (checked || xf_policy_valid(policy)) &&
+               XF_LIKELY(xf_hit_near(cache, located, &key, policy, typed, value, &status))) {
+        return status;
+    }
+    return get_in_full(cache, &key, policy, value);
 }
 
 /* There are three copies of the look: for the default policy, and for others with a type and
- * without. */
-xfetch_status xfetch_get(xfetch_cache *cache, const void *key, size_t key_size,
-                         const xfetch_policy *policy, xfetch_recompute_fn *recompute, void *arg,
-                         xfetch_value *value) {
+ * without. If gcc stopped inlining for their size, views and records would leave the registers. */
+__attribute__((flatten)) xfetch_status xfetch_get(xfetch_cache *cache, const void *key,
+                                                  size_t key_size, const xfetch_policy *policy,
+                                                  xfetch_recompute_fn *recompute, void *arg,
+                                                  xfetch_value *value) {
     if (XF_UNLIKELY(!recompute) || XF_UNLIKELY(!value))
         return refuse(value);
-    get_call get; /* An initialiser would also clear the hash, at a cost to every hit. */
-    get.key.data = key;
-    get.key.size = key_size;
-    get.recompute = recompute;
-    get.arg = arg;
+    set_aside(value, recompute, arg);
     if (!policy)
-        return look(cache, &get, &xf_default_policy, NULL, value);
-    if (XF_UNLIKELY(!xf_usual_policy(policy)))
-        return get_with_checks(cache, &get, policy, value);
-    return XF_LIKELY(!policy->type) ? look(cache, &get, policy, NULL, value)
-                                    : look_for_object(cache, &get, policy, policy->type, value);
+        return look(cache, key, key_size, &xf_default_policy, true, false, value);
+    if (XF_UNLIKELY(policy->struct_size != sizeof *policy))
+        return get_with_checks(cache, key, key_size, policy, value);
+    return policy->type ? look(cache, key, key_size, policy, false, true, value)
+                        : look(cache, key, key_size, policy, false, false, value);
 }
 
 xfetch_status xfetch_peek(xfetch_cache *cache, const void *key, size_t key_size,
                           xfetch_value *value) {
     if (XF_UNLIKELY(!value))
         return XFETCH_INVALID;
-    get_call get = {.key = {key, key_size, 0}};
-    return look(cache, &get, NULL, NULL, value);
+    set_aside(value, NULL, NULL);
+    return look(cache, key, key_size, NULL, true, false, value);
 }
 
 /* ---- Batches ---- */
@@ -176,7 +165,9 @@ const char *xfetch_value_message(const xfetch_value *value) {
  */
 void *xfetch_value_object(const xfetch_value *value) {
     xfetch_record pin = value ? xf_value_pin(value) : (xfetch_record){0};
-    while (XF_UNLIKELY(pin.release == xf_buffer_release))
+    if (XF_LIKELY(pin.release == xf_release_typed_slot))
+        return value->private_[3];
+    while (pin.release == xf_buffer_release)
         pin = ((const xf_buffer *)pin.pin)->inner;
     bool typed = pin.release == xf_release_typed_slot || pin.release == xf_release_typed_view;
     return typed ? value->private_[3] : NULL;

@@ -3,8 +3,8 @@
  *
  * xf_hit serves any cache and any record. xf_hit_quickly and xf_hit_near are inline short cuts, for
  * records in memory and for near copies, which give up on anything out of the ordinary. All three
- * judge a record by xf_standing_of. The short cuts are given the policy's type apart, so that they
- * can be compiled without one. */
+ * judge a record by xf_standing_of. Whether the policy is `typed` is an argument of
+ * its own, so that a short cut can be compiled for each case. */
 #ifndef XF_API_HIT_H
 #define XF_API_HIT_H
 
@@ -43,26 +43,31 @@ bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch
 typedef struct xf_reader {
     uint64_t now_ns;
     unsigned lane;
+    xf_lane_state *own;
+    xf_slot *slots;
 } xf_reader;
 
-static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache, xf_memory *table) {
+static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache) {
     xf_engine *engine = &cache->engine;
     uint64_t tick = xf_coarse_tick();
-    unsigned lane = xf_lane(xf_memory_lanes(table));
-    xf_boot_clock *clock = &engine->lane[lane].clock;
-    return (xf_reader){XF_LIKELY(xf_boot_clock_is_current(clock, tick))
-                           ? atomic_load(&clock->boot_ns)
-                           : xf_engine_coarse_ns(engine, clock, tick),
-                       lane};
+    xf_lanes *lanes = engine->store.env.lanes;
+    unsigned lane = xf_lane(lanes);
+    xf_lane_state *own = &engine->lane[lane];
+    return (xf_reader){XF_LIKELY(xf_boot_clock_is_current(&own->clock, tick))
+                           ? atomic_load(&own->clock.boot_ns)
+                           : xf_engine_coarse_ns(engine, &own->clock, tick),
+                       lane, own, xf_memory_slots(lanes, lane)};
 }
 
-/* The note of a pinned record's object, if a value can have that with no more than its slot. */
+/* The note of a pinned record's object, if a value can have that with no more than its slot. A
+ * `near` copy has a label between the two. */
 static XF_ALWAYS_INLINE const xf_object_note *
-xf_quick_object(xf_entry *entry, const xfetch_record *record, const xfetch_type *type) {
-    if (XF_UNLIKELY(xf_entry_marks(entry) % 2 == 0) ||
+xf_quick_object(xf_entry *entry, const xfetch_record *record, const xfetch_type *type, bool near) {
+    if (XF_UNLIKELY(!(xf_entry_marks(entry) & XF_HAS_OBJECT)) ||
         XF_UNLIKELY(record->release != xf_slot_release))
         return NULL;
-    const xf_object_note *note = xf_note_after(record->data, record->size);
+    const xf_object_note *note =
+        (const void *)((const char *)record->data - xf_front_size(true, near));
     return XF_LIKELY(xf_same_type(&note->type, type)) && XF_LIKELY(note->pointer) ? note : NULL;
 }
 
@@ -87,33 +92,22 @@ static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, bool has_value, xf_r
     return true;
 }
 
-/* What follows a small record, which is a copy's trailer or the note of an object. */
-static XF_ALWAYS_INLINE void xf_prefetch_ending(xf_located located) {
-    __builtin_prefetch((char *)located.entry + offsetof(xf_entry, uses) + 2 * XF_CACHE_LINE);
-    __builtin_prefetch((char *)located.entry + offsetof(xf_entry, uses) + 3 * XF_CACHE_LINE);
-}
-
-/* The quick look. False leaves the call to xf_hit. A batch shares one reader. Any other call gets
- * its own here, so that it reads the clock while it waits for the entry's memory. */
-static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *records,
+/* The second half of the quick look. */
+static XF_ALWAYS_INLINE bool xf_hit_located(xfetch_cache *cache, xf_located located,
                                             const xf_reader *shared, const xf_key *key,
-                                            const xfetch_policy *policy, const xfetch_type *type,
+                                            const xfetch_policy *policy, bool typed,
                                             xfetch_value *value, xfetch_status *status) {
-    xf_located located;
-    if (XF_UNLIKELY(!xf_memory_locate(records, key->hash, &located)))
-        return false;
-    if (type)
-        xf_prefetch_ending(located);
-    xf_reader reader = shared ? *shared : xf_reader_of(cache, records);
+    xf_reader reader = shared ? *shared : xf_reader_of(cache);
     xfetch_record record;
-    if (XF_UNLIKELY(!xf_memory_pin(records, reader.lane, located, key->data, key->size, &record)))
+    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size, &record)))
         return false;
-    const xf_object_note *note = type ? xf_quick_object(located.entry, &record, type) : NULL;
-    if (type && XF_UNLIKELY(!note)) {
+    const xf_object_note *note =
+        typed ? xf_quick_object(located.entry, &record, policy->type, false) : NULL;
+    if (typed && XF_UNLIKELY(!note)) {
         xf_record_drop(&record);
         return false;
     }
-    _Atomic uint64_t *hits = &cache->engine.lane[reader.lane].hits;
+    _Atomic uint64_t *hits = &reader.own->hits;
     if (XF_LIKELY(xf_record_is_plain_value(record.data))) {
         xf_view view = xf_view_of(&record, record.size - XF_RECORD_OVERHEAD);
         return xf_take_if_sure(&view, true, reader, hits, policy, note, value, status);
@@ -131,36 +125,55 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
                            value, status);
 }
 
-/* The short cut to a near copy, for any cache. False leaves the call to xf_hit. It works the time
- * out from the near clock, which a fake one prevents if the backend has its own. */
-static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_key key,
-                                         const xfetch_policy *policy, const xfetch_type *type,
+/* The quick look. False leaves the call to xf_hit. A batch shares one reader. Any other call gets
+ * its own, and so reads the clock while it waits for the entry's memory. */
+static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *records,
+                                            const xf_reader *shared, const xf_key *key,
+                                            const xfetch_policy *policy, xfetch_value *value,
+                                            xfetch_status *status) {
+    bool typed = policy->type != NULL;
+    xf_located located;
+    return XF_LIKELY(xf_memory_locate(records, key->hash, xf_front_size(typed, false), &located)) &&
+           xf_hit_located(cache, located, shared, key, policy, typed, value, status);
+}
+
+/* The two halves of the short cut to a near copy, for any cache. */
+static XF_ALWAYS_INLINE bool xf_locate_near(xfetch_cache *cache, uint64_t hash, bool typed,
+                                            xf_located *located) {
+    xf_memory *copies = cache->engine.store.kept.copies;
+    return XF_LIKELY(copies) && XF_LIKELY(xf_fork_unchanged(&cache->engine.fork)) &&
+           XF_LIKELY(xf_memory_locate(copies, hash, xf_front_size(typed, true), located));
+}
+
+/* The time is worked out from the near clock, so it gives up if that is fake and the backend has
+ * its own. */
+static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_located located, const xf_key *key,
+                                         const xfetch_policy *policy, bool typed,
                                          xfetch_value *value, xfetch_status *status) {
     xf_store *store = &cache->engine.store;
-    xf_memory *copies = store->kept.copies;
-    bool fake = XF_UNLIKELY(store->env.config.now_ns);
-    xf_located located;
-    if (!copies || XF_UNLIKELY(policy && policy->strategy & XFETCH_DIRECT) ||
-        XF_UNLIKELY(!xf_fork_unchanged(&cache->engine.fork)) ||
-        (fake && store->backend.methods.now_ns) ||
-        XF_UNLIKELY(!xf_memory_locate(copies, key.hash, &located)))
+    if ((XF_UNLIKELY(store->env.config.now_ns) && store->backend.methods.now_ns) ||
+        XF_UNLIKELY(xf_enclosing_driver(NULL)))
         return false;
-    xf_prefetch_ending(located);
-    if (XF_UNLIKELY(xf_enclosing_driver(NULL)))
-        return false;
-    xf_reader reader = xf_reader_of(cache, copies);
+    xf_reader reader = xf_reader_of(cache);
     xfetch_record copy;
-    xf_view view;
-    if (XF_UNLIKELY(!xf_memory_pin(copies, reader.lane, located, key.data, key.size, &copy)))
+    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size, &copy)))
         return false;
-    const xf_object_note *note = type ? xf_quick_object(located.entry, &copy, type) : NULL;
-    if ((type && XF_UNLIKELY(!note)) ||
-        XF_UNLIKELY(!xf_near_take(&store->kept, &copy, fake, &view, &reader.now_ns))) {
+    const xf_object_note *note =
+        typed ? xf_quick_object(located.entry, &copy, policy->type, true) : NULL;
+    if ((typed && XF_UNLIKELY(!note)) ||
+        XF_UNLIKELY(!xf_near_take(&store->kept, &copy, &reader.now_ns)) ||
+        XF_UNLIKELY(policy && policy->strategy & XFETCH_DIRECT)) {
         xf_record_drop(&copy);
         return false;
     }
-    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader,
-                           &cache->engine.lane[reader.lane].near_hits, policy, note, value, status);
+    _Atomic uint64_t *hits = &reader.own->near_hits;
+    if (XF_LIKELY(xf_record_is_plain_value(copy.data))) {
+        xf_view view = xf_view_of(&copy, copy.size - XF_RECORD_OVERHEAD);
+        return xf_take_if_sure(&view, true, reader, hits, policy, note, value, status);
+    }
+    xf_view view = xf_memory_view(&copy);
+    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, policy, note,
+                           value, status);
 }
 
 /* Hands a miss to its new request. With none, it only lets go. */

@@ -33,10 +33,10 @@ static void answer_quickly(xfetch_cache *cache, xf_memory *records, xfetch_item 
         xf_memory_prefetch_bucket(records, keys[i].hash);
     for (size_t i = 0; i < count; i++)
         xf_memory_prefetch_entry(records, keys[i].hash, keys[i].size);
-    xf_reader reader = xf_reader_of(cache, records);
+    xf_reader reader = xf_reader_of(cache);
     for (size_t i = 0; i < count; i++)
         if (XF_LIKELY(items[i].status == MISSED))
-            xf_hit_quickly(cache, records, &reader, &keys[i], policy, policy->type, &items[i].value,
+            xf_hit_quickly(cache, records, &reader, &keys[i], policy, &items[i].value,
                            &items[i].status);
 }
 

@@ -13,11 +13,15 @@ static inline bool xf_policy_locks(const xfetch_policy *policy) {
 
 /* Doubles that are not negative order as their bits do, with infinity and NaN last. Of those with
  * the sign bit, only -0.0 is in range. */
-static inline bool xf_between_zero_and(double number, double most) {
+static inline bool xf_between_zero_and(const double *number, double most) {
     uint64_t bits, most_bits;
-    memcpy(&bits, &number, sizeof bits);
+    uint32_t high; /* which nearly always decides, and needs no 64-bit constant */
+    memcpy(&high, (const char *)number + (xf_little_endian(1) == 1 ? 4 : 0), sizeof high);
     memcpy(&most_bits, &most, sizeof most_bits);
-    return XF_LIKELY(bits <= most_bits) || bits << 1 == 0;
+    if (XF_LIKELY(high < most_bits >> 32))
+        return true;
+    memcpy(&bits, number, sizeof bits);
+    return bits <= most_bits || bits << 1 == 0;
 }
 
 static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
@@ -27,8 +31,9 @@ static XF_ALWAYS_INLINE bool xf_policy_valid(const xfetch_policy *policy) {
     return XF_LIKELY(durations <= XFETCH_FOREVER) && XF_LIKELY((int64_t)policy->recompute_ms > 0) &&
            XF_LIKELY(policy->strategy & (XFETCH_LOCK | XFETCH_EARLY | XFETCH_STALE)) &&
            XF_LIKELY(policy->strategy < 2 * XFETCH_DETACH) &&
-           xf_between_zero_and(policy->beta, DBL_MAX) && xf_between_zero_and(policy->jitter, 1) &&
-           (XF_LIKELY(!policy->retain) ? XF_LIKELY(!policy->release) : policy->release != NULL);
+           xf_between_zero_and(&policy->beta, DBL_MAX) && xf_between_zero_and(&policy->jitter, 1) &&
+           (XF_LIKELY((uintptr_t)policy->retain == (uintptr_t)policy->release) ||
+            (policy->retain && policy->release));
 }
 
 extern const xfetch_policy xf_default_policy;

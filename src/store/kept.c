@@ -11,14 +11,17 @@ typedef struct xf_tag_change {
     _Atomic uint64_t count_before; /* at the latest change of any other tag */
 } xf_tag_change;
 
-/* What follows a result. */
-typedef struct result_trailer {
-    xf_outage outage;
+/* The label of a result. */
+typedef struct result_label {
+    uint64_t epoch; /* of its outage */
+    unsigned failed;
     unsigned server; /* that had its key, which need not be the one that failed */
     _Atomic uint64_t changes;
-    uint64_t value_size;
     xf_time since;
-} result_trailer;
+} result_label;
+
+_Static_assert(sizeof(result_label) <= XF_LABEL_SIZE && sizeof(xf_near_label) <= XF_LABEL_SIZE,
+               "a label must fit");
 
 /* ---- The tables ---- */
 
@@ -31,10 +34,9 @@ static xf_memory *new_table(const xf_env *env, size_t quarters) {
 
 /* Lets eviction take first the copies that a change has touched. */
 static bool is_void(void *kept, const void *record, size_t size) {
-    xfetch_record copy = {.data = record, .size = size};
-    xf_near_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
-    xf_view view = xf_view_of(&copy, (size_t)trailer->value_size);
-    return !xf_kept_is_current(kept, &view, &trailer->changes);
+    xf_near_label *label = xf_label_of(record);
+    return !xf_kept_is_current(kept, &(xfetch_record){.data = record, .size = size},
+                               &label->changes);
 }
 
 bool xf_kept_init(xf_kept *kept, xf_records *records) {
@@ -157,12 +159,12 @@ void xf_kept_clear(xf_kept *kept) {
     each_table(kept, xf_memory_clear);
 }
 
-bool xf_kept_check(xf_kept *kept, const xf_view *view, _Atomic uint64_t *changes) {
+bool xf_kept_check(xf_kept *kept, const void *record, size_t size, _Atomic uint64_t *changes) {
     uint64_t seen = atomic_load(changes), count = atomic_load(&kept->changes);
     if (atomic_load(&kept->all_changed) > seen)
         return false;
     xf_tag_change *stripes = atomic_load(&kept->by_tag);
-    xf_record_tags tags = xf_view_tags(view);
+    xf_record_tags tags = xf_record_find_tags(record, xf_record_value_size(record, size, false));
     for (size_t i = 0; stripes && i < tags.count; i++) {
         uint64_t hash = xf_record_tag_at(tags, i).hash;
         xf_tag_change *stripe = stripe_of(stripes, hash);
@@ -177,24 +179,24 @@ bool xf_kept_check(xf_kept *kept, const xf_view *view, _Atomic uint64_t *changes
 /* ---- Copies ---- */
 
 void *xf_prepare_copy(xf_kept *kept, xf_memory *memory, xf_key key, const xf_view *view,
-                      size_t extra, xf_entry **entry) {
+                      xf_entry **entry) {
     xfetch_record record = xf_view_record(view, false);
-    size_t padded = (record.size + 7) & ~(size_t)7;
     xfetch_status status;
     xf_object *object = xf_object_retain(xf_view_object(view));
     if (!object)
         object = xf_kept_object(kept, key, view);
     unsigned char *copy =
-        xf_memory_prepare(memory, key.data, key.size, padded + extra, object, entry, &status);
+        xf_memory_prepare(memory, key.data, key.size, record.size, object, true, entry, &status);
     if (!copy && object)
-        copy = xf_memory_prepare(memory, key.data, key.size, padded + extra, NULL, entry, &status);
+        copy =
+            xf_memory_prepare(memory, key.data, key.size, record.size, NULL, true, entry, &status);
     xf_object_release(object);
     if (!copy)
         return NULL;
     memcpy(copy, record.data, record.size);
     /* A tag may have made the view stale, which its record does not show. */
     xf_store_le(copy + XFETCH_RECORD_EXPIRY_OFFSET, 8, view->expiry);
-    return copy + padded;
+    return xf_label_of(copy);
 }
 
 /* ---- Results through an outage ---- */
@@ -205,13 +207,12 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
     bool wanted = access->outage.epoch != 0 && kept->records->env->config.outage_ms > 0;
     xf_memory *results = wanted ? open_results(kept) : NULL;
     xf_entry *entry;
-    result_trailer *trailer =
-        results ? xf_prepare_copy(kept, results, access->key, result, sizeof *trailer, &entry)
-                : NULL;
-    if (!trailer)
+    result_label *label =
+        results ? xf_prepare_copy(kept, results, access->key, result, &entry) : NULL;
+    if (!label)
         return;
-    *trailer = (result_trailer){access->outage, access->server, changes, result->size,
-                                xf_access_now(access)};
+    *label = (result_label){access->outage.epoch, access->outage.server, access->server, changes,
+                            xf_access_now(access)};
     xf_record_shorten(xf_entry_record(entry), until_ns);
     xf_lock(&access->user.shard->mutex);
     bool holds = xf_claim_holds(&access->user);
@@ -232,12 +233,13 @@ bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result) {
     xfetch_record copy;
     if (!get_result(kept, access->key, &copy))
         return false;
-    result_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
-    *result = xf_view_of(&copy, (size_t)trailer->value_size);
-    result->expiry -= xf_min(xf_view_expiry_ns(result),
-                             step_back_ns(kept, trailer->since, xf_access_now(access)));
-    if (trailer->server == access->server && xf_outage_lasts(kept->records, trailer->outage) &&
-        xf_kept_is_current(kept, result, &trailer->changes))
+    result_label *label = xf_label_of(copy.data);
+    *result = xf_memory_view(&copy);
+    result->expiry -=
+        xf_min(xf_view_expiry_ns(result), step_back_ns(kept, label->since, xf_access_now(access)));
+    if (label->server == access->server &&
+        xf_outage_lasts(kept->records, (xf_outage){label->epoch, label->failed}) &&
+        xf_kept_is_current(kept, &copy, &label->changes))
         return true;
     xf_view_drop(result);
     return false;
@@ -251,14 +253,13 @@ static xf_memory *first_table(const xf_kept *kept) {
 }
 
 /* Pins the key's entry in a table, if it has the view's record. */
-static xf_entry *pin_same(const xf_kept *kept, xf_memory *table, xf_key key, const xf_view *view,
-                          bool needs_object, xfetch_record *pin) {
+static xf_entry *pin_same(xf_memory *table, xf_key key, const xf_view *view, bool needs_object,
+                          xfetch_record *pin) {
     if (!table ||
         !xf_memory_get(table, xf_lane(xf_memory_lanes(table)), key.hash, key.data, key.size, pin))
         return NULL;
-    xf_entry *entry = xf_entry_around(pin->data, key.size);
-    const xf_near_trailer *near = table == kept->copies ? xf_copy_extra(pin, sizeof *near) : NULL;
-    xf_view stored = near ? xf_view_of(pin, (size_t)near->value_size) : xf_memory_view(pin);
+    xf_entry *entry = xf_pinned_entry(pin);
+    xf_view stored = xf_memory_view(pin);
     if ((!needs_object || xf_entry_has_object(entry)) && xf_views_agree(&stored, view))
         return entry;
     xf_record_drop(pin);
@@ -270,12 +271,12 @@ xf_object *xf_kept_object(xf_kept *kept, xf_key key, const xf_view *view) {
         return NULL;
     char name[XF_RESERVED_KEY_SIZE];
     xfetch_record pin = {0};
-    xf_entry *entry = pin_same(kept, first_table(kept), key, view, true, &pin);
+    xf_entry *entry = pin_same(first_table(kept), key, view, true, &pin);
     xf_memory *results = entry ? NULL : atomic_load(&kept->results);
     if (results)
-        entry = pin_same(kept, results, name_for(kept, XF_KEY_OBJECT, key, name), view, true, &pin);
+        entry = pin_same(results, name_for(kept, XF_KEY_OBJECT, key, name), view, true, &pin);
     if (!entry && kept->records->backend->memory) /* It may have left the table just now. */
-        entry = xf_entry_around(view->header, key.size);
+        entry = xf_view_entry(view);
     xf_object *object = entry ? xf_object_retain(xf_entry_object(entry)) : NULL;
     xf_record_drop(&pin);
     return object;
@@ -284,7 +285,7 @@ xf_object *xf_kept_object(xf_kept *kept, xf_key key, const xf_view *view) {
 xfetch_status xf_keep_object(xf_kept *kept, xf_key key, const xf_view *view, xf_object *object,
                              uint64_t now_ns) {
     xfetch_record pin;
-    xf_entry *entry = pin_same(kept, first_table(kept), key, view, false, &pin);
+    xf_entry *entry = pin_same(first_table(kept), key, view, false, &pin);
     if (entry) {
         xfetch_status status = xf_memory_attach(first_table(kept), key.hash, entry, object, now_ns);
         xf_record_drop(&pin);
@@ -318,7 +319,7 @@ void xf_keep_hint(xf_kept *kept, const xf_access *access, const xf_view *view) {
     xfetch_status status;
     unsigned char *hint =
         results ? xf_memory_prepare(results, key.data, key.size, XFETCH_RECORD_HEADER_SIZE + size,
-                                    NULL, &entry, &status)
+                                    NULL, false, &entry, &status)
                 : NULL;
     if (!hint)
         return;

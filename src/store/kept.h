@@ -27,15 +27,14 @@ typedef struct xf_kept {
     xf_mutex changing;                      /* guards writes of those three */
 } xf_kept;
 
-/* What follows the record in a near copy. Its times are on the clock of xf_near_now_ns. */
-typedef struct xf_near_trailer {
+/* The label of a near copy. Its times are on the clock of xf_near_now_ns. */
+typedef struct xf_near_label {
     _Atomic uint64_t refill_ns; /* when to fetch the next copy; `until_ns` once that has begun */
     _Atomic uint64_t changes;
     uint64_t clock_offset; /* from that clock to the records', modulo 2^64 */
-    uint64_t value_size;
     uint64_t until_ns;
     _Atomic uint64_t held_ns; /* another process is refreshing it, so do not ask before then */
-} xf_near_trailer;
+} xf_near_label;
 
 /* For a zeroed struct. Without memory it returns false. */
 bool xf_kept_init(xf_kept *kept, xf_records *records);
@@ -52,28 +51,24 @@ void xf_kept_note_tag(xf_kept *kept, uint64_t hash);
 void xf_kept_note_all(xf_kept *kept);
 void xf_kept_clear(xf_kept *kept);
 
-/* Whether no change since `*changes` has touched a record. If so, it brings that up to date. */
-bool xf_kept_check(xf_kept *kept, const xf_view *view, _Atomic uint64_t *changes);
+/* Whether no change since `*changes` has touched a record of version 2. If so, it brings that up to
+ * date. */
+bool xf_kept_check(xf_kept *kept, const void *record, size_t size, _Atomic uint64_t *changes);
 
-static inline bool xf_kept_is_current(xf_kept *kept, const xf_view *view,
+static inline bool xf_kept_is_current(xf_kept *kept, const xfetch_record *copy,
                                       _Atomic uint64_t *changes) {
     uint64_t seen = atomic_load(changes);
     return XF_LIKELY(atomic_load(&kept->changes) == seen) ||
-           (xf_record_is_plain(view->header) ? atomic_load(&kept->all_changed) <= seen
-                                             : xf_kept_check(kept, view, changes));
+           (xf_record_is_plain(copy->data) ? atomic_load(&kept->all_changed) <= seen
+                                           : xf_kept_check(kept, copy->data, copy->size, changes));
 }
 
 /* ---- Copies ---- */
 
-/* Prepares a copy of a record for a table in memory, followed by `extra` bytes that are aligned for
- * a word. Returns the place of those, or NULL. The copy has the record's object, if that fits. */
+/* Prepares a copy of a record for a table in memory. Returns the place of its label, or NULL. The
+ * copy has the record's object, if that fits. */
 void *xf_prepare_copy(xf_kept *kept, xf_memory *memory, xf_key key, const xf_view *view,
-                      size_t extra, xf_entry **entry);
-
-/* The extra bytes of such a copy. */
-static inline void *xf_copy_extra(const xfetch_record *copy, size_t extra) {
-    return (unsigned char *)copy->data + copy->size - extra;
-}
+                      xf_entry **entry);
 
 /* ---- Results through an outage ---- */
 

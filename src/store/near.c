@@ -4,7 +4,7 @@ enum {
     HELD_MS = 20 /* the longest pause between a waiter's polls */
 };
 
-static uint64_t near_now_ns(const xf_kept *kept) {
+XF_NOINLINE uint64_t xf_near_now_ns(const xf_kept *kept) {
     const xfetch_config *config = &kept->records->env->config;
     return config->now_ns ? xf_min(config->now_ns(config->user), XF_NEVER - 1) : xf_boot_ns();
 }
@@ -18,7 +18,7 @@ static xf_kept *kept_of(const xf_read *read) {
 /* Rule 1: the time and the count are taken before anything is sent. */
 static void prepare(xf_near_request *request, xf_read *read) {
     *request = (xf_near_request){.read = read,
-                                 .sent_ns = near_now_ns(kept_of(read)),
+                                 .sent_ns = xf_near_now_ns(kept_of(read)),
                                  .changes = atomic_load(&kept_of(read)->changes)};
     xf_list_init(&request->followers);
 }
@@ -43,22 +43,21 @@ static void begin(xf_near_request *request, xf_read *read) {
 static xf_entry *prepare_copy(const xf_near_request *request, const xf_view *view) {
     xf_kept *kept = kept_of(request->read);
     const xf_backend *backend = kept->records->backend;
-    uint64_t now_ns = near_now_ns(kept), bound_ns = backend->env->config.near_ms * XF_MS;
+    uint64_t now_ns = xf_near_now_ns(kept), bound_ns = backend->env->config.near_ms * XF_MS;
     uint64_t until_ns = xf_add(request->sent_ns, bound_ns);
     if (!view->header || xf_is_marker(view) || now_ns >= until_ns)
         return NULL;
     xf_entry *entry;
-    xf_near_trailer *trailer = xf_prepare_copy(kept, kept->copies, request->read->write.access->key,
-                                               view, sizeof *trailer, &entry);
-    if (!trailer)
+    xf_near_label *label =
+        xf_prepare_copy(kept, kept->copies, request->read->write.access->key, view, &entry);
+    if (!label)
         return NULL;
     uint64_t trip_ns = xf_span(request->sent_ns, now_ns);
     uint64_t lead_ns = xf_min(xf_max(bound_ns / 16, 2 * trip_ns), bound_ns / 2);
-    *trailer = (xf_near_trailer){.refill_ns = until_ns - (backend->methods.submit ? lead_ns : 0),
-                                 .changes = request->changes,
-                                 .clock_offset = xf_backend_now_ns(backend) - now_ns,
-                                 .value_size = view->size,
-                                 .until_ns = until_ns};
+    *label = (xf_near_label){.refill_ns = until_ns - (backend->methods.submit ? lead_ns : 0),
+                             .changes = request->changes,
+                             .clock_offset = xf_backend_now_ns(backend) - now_ns,
+                             .until_ns = until_ns};
     return entry;
 }
 
@@ -89,15 +88,15 @@ static void end(xf_near_request *request, const xf_view *view, bool wrote) {
 
 /* ---- Using copies ---- */
 
-static xf_near_trailer *pin_copy(xf_kept *kept, unsigned lane, xf_key key, uint64_t now_ns,
-                                 xf_view *view) {
+static xf_near_label *pin_copy(xf_kept *kept, unsigned lane, xf_key key, uint64_t now_ns,
+                               xf_view *view) {
     xfetch_record copy;
     if (!xf_memory_get(kept->copies, lane, key.hash, key.data, key.size, &copy))
         return NULL;
-    xf_near_trailer *trailer = xf_copy_extra(&copy, sizeof *trailer);
-    *view = xf_view_of(&copy, (size_t)trailer->value_size);
-    if (now_ns < trailer->until_ns && xf_kept_is_current(kept, view, &trailer->changes))
-        return trailer;
+    xf_near_label *label = xf_label_of(copy.data);
+    *view = xf_memory_view(&copy);
+    if (now_ns < label->until_ns && xf_kept_is_current(kept, &copy, &label->changes))
+        return label;
     xf_view_drop(view);
     return NULL;
 }
@@ -130,12 +129,12 @@ static void start_refill(xf_writes *writes, xf_key key) {
 }
 
 bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view) {
-    uint64_t now_ns = near_now_ns(writes->kept);
-    xf_near_trailer *trailer = pin_copy(writes->kept, lane, key, now_ns, view);
-    if (trailer && now_ns >= atomic_load(&trailer->refill_ns) &&
-        now_ns >= atomic_exchange(&trailer->refill_ns, trailer->until_ns))
+    uint64_t now_ns = xf_near_now_ns(writes->kept);
+    xf_near_label *label = pin_copy(writes->kept, lane, key, now_ns, view);
+    if (label && now_ns >= atomic_load(&label->refill_ns) &&
+        now_ns >= atomic_exchange(&label->refill_ns, label->until_ns))
         start_refill(writes, key);
-    return trailer != NULL;
+    return label != NULL;
 }
 
 /* ---- Reading ---- */
@@ -213,16 +212,16 @@ bool xf_near_read(xf_near_request *request, xf_read *read, bool may_copy) {
  * having noted that if asked. */
 static bool is_held_elsewhere(const xf_read *read, bool notes) {
     xf_kept *kept = kept_of(read);
-    uint64_t now_ns = near_now_ns(kept);
+    uint64_t now_ns = xf_near_now_ns(kept);
     xf_view copy;
-    xf_near_trailer *trailer =
+    xf_near_label *label =
         pin_copy(kept, xf_lane(kept->records->env->lanes), read->write.access->key, now_ns, &copy);
-    if (!trailer)
+    if (!label)
         return false;
     bool same = xf_view_id(&copy) == xf_view_id(&read->view);
     if (same && notes)
-        atomic_store(&trailer->held_ns, xf_after_ms(now_ns, HELD_MS));
-    bool held = same && now_ns < atomic_load(&trailer->held_ns);
+        atomic_store(&label->held_ns, xf_after_ms(now_ns, HELD_MS));
+    bool held = same && now_ns < atomic_load(&label->held_ns);
     xf_view_drop(&copy);
     return held;
 }

@@ -23,6 +23,9 @@ typedef struct xf_near_request {
     bool served;
 } xf_near_request;
 
+/* The precise time on the clock of rule 1. */
+uint64_t xf_near_now_ns(const xf_kept *kept);
+
 /* Pins the key's copy, if it has one that is within its bound. It may begin to fetch the next. */
 bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view);
 
@@ -34,16 +37,14 @@ bool xf_near_commit(xf_near_request *request, xf_grant *grant);
 /* The hit path's own look at a copy. `now_ns` is from a coarse clock, or from the config's fake
  * one. It gives up on a copy that is due for a refill. Otherwise it moves `now_ns` to the records'
  * clock. */
-static XF_ALWAYS_INLINE bool xf_near_take(xf_kept *kept, const xfetch_record *copy, bool fake,
-                                          xf_view *view, uint64_t *now_ns) {
-    xf_near_trailer *trailer = xf_copy_extra(copy, sizeof *trailer);
-    uint64_t refill_ns = atomic_load(&trailer->refill_ns); /* never after the copy's bound */
-    *view = xf_view_of(copy, (size_t)trailer->value_size);
-    if (XF_UNLIKELY(*now_ns + XF_COARSE_LAG_NS >= refill_ns) &&
-        (fake ? *now_ns : xf_boot_ns()) >= refill_ns)
+static XF_ALWAYS_INLINE bool xf_near_take(xf_kept *kept, const xfetch_record *copy,
+                                          uint64_t *now_ns) {
+    xf_near_label *label = xf_label_of(copy->data);
+    uint64_t refill_ns = atomic_load(&label->refill_ns); /* never after the copy's bound */
+    if (XF_UNLIKELY(*now_ns + XF_COARSE_LAG_NS >= refill_ns) && xf_near_now_ns(kept) >= refill_ns)
         return false;
-    *now_ns += trailer->clock_offset;
-    return XF_LIKELY(xf_kept_is_current(kept, view, &trailer->changes));
+    *now_ns += label->clock_offset;
+    return XF_LIKELY(xf_kept_is_current(kept, copy, &label->changes));
 }
 
 #endif

@@ -74,7 +74,8 @@ void xf_objects_unlist(xf_objects *objects, struct xf_listing *listing, bool sto
 /* ---- Values ---- */
 
 static XF_ALWAYS_INLINE bool xf_same_type(const xfetch_type *a, const xfetch_type *b) {
-    return a->decode == b->decode && a->destroy == b->destroy && a->user == b->user;
+    return XF_LIKELY(a->decode == b->decode) && XF_LIKELY(a->destroy == b->destroy) &&
+           XF_LIKELY(a->user == b->user);
 }
 
 /* The object of this type that a view has been given, or NULL. */

@@ -261,8 +261,7 @@ static bool copy_as_expired(xf_access *access) {
     xf_record_expire(memcpy(bytes, old.data, old.size - live), xf_access_now(access).record_ns);
     xf_view expired = xf_view_of(&copy, access->fetched.size);
     xf_object *object =
-        in_memory ? xf_object_retain(xf_entry_object(xf_entry_around(old.data, access->key.size)))
-                  : NULL;
+        in_memory ? xf_object_retain(xf_entry_object(xf_view_entry(&access->fetched))) : NULL;
     xf_view_move(&access->fetched, &expired);
     return xf_view_give(&access->fetched, xf_access_allocator(access), object);
 }

@@ -58,7 +58,7 @@ xf_verdict xf_check_against(xf_view *view, const xf_view *keys);
 /* In memory, a tagged record notes in the place of its checksum that its tags were found current.
  * The note lasts until any tag is written. */
 static inline _Atomic uint64_t *xf_tags_note_of(const xfetch_record *record) {
-    return xf_copy_extra(record, sizeof(uint64_t));
+    return (void *)((char *)record->data + record->size - sizeof(uint64_t));
 }
 
 static inline uint64_t xf_tags_note(const xf_kept *kept) {

@@ -103,6 +103,14 @@ xf_object *xf_buffer_object(const xf_buffer *buffer) {
     return buffer->inner.release == release_holding ? ((holding *)buffer->inner.pin)->object : NULL;
 }
 
+xf_entry *xf_view_entry(const xf_view *view) {
+    xfetch_record pin = {.release = view->release, .pin = view->pin};
+    while (pin.release == xf_buffer_release || pin.release == release_holding)
+        pin = pin.release == release_holding ? ((holding *)pin.pin)->record
+                                             : ((xf_buffer *)pin.pin)->inner;
+    return xf_pinned_entry(&pin);
+}
+
 bool xf_views_agree(const xf_view *one, const xf_view *other) {
     return one->header == other->header ||
            (xf_view_id(one) == xf_view_id(other) && one->size == other->size &&

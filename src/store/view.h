@@ -149,6 +149,9 @@ static inline xf_object *xf_view_object(const xf_view *view) {
     return xf_pinned_object(view->release, view->pin);
 }
 
+/* The entry in memory that a view was read from, however it has been shared since; or NULL. */
+xf_entry *xf_view_entry(const xf_view *view);
+
 /* Whether two views show the same value of the same record. */
 bool xf_views_agree(const xf_view *one, const xf_view *other);
 

@@ -50,17 +50,23 @@ static xfetch_counters usage_of(const scene *s) {
 }
 
 /* The record never dies, and each byte after its header is the key's lowest. */
-static xf_entry *prepare(scene *s, uint32_t key, size_t size) {
+static xf_entry *prepare_with(scene *s, uint32_t key, size_t size, bool labelled) {
     xf_entry *entry;
     xfetch_status status;
     unsigned char *record =
-        xf_memory_prepare(s->memory, &key, sizeof key, size, NULL, &entry, &status);
+        xf_memory_prepare(s->memory, &key, sizeof key, size, NULL, labelled, &entry, &status);
     assert_int_equal(status, XFETCH_OK);
     assert_int_equal((uintptr_t)record % 16, 0);
     memset(record, 0, XFETCH_RECORD_HEADER_SIZE);
     xf_store_le(record + XFETCH_RECORD_EXPIRY_OFFSET, 8, XF_NEVER);
     memset(record + XFETCH_RECORD_HEADER_SIZE, (int)key, size - XFETCH_RECORD_HEADER_SIZE);
+    if (labelled)
+        memset(xf_label_of(record), (int)~key, XF_LABEL_SIZE);
     return entry;
+}
+
+static xf_entry *prepare(scene *s, uint32_t key, size_t size) {
+    return prepare_with(s, key, size, false);
 }
 
 static void publish(scene *s, uint32_t key, xf_entry *entry) {
@@ -263,7 +269,7 @@ static void keys_that_crowd_one_bucket_are_all_found(void **state) {
     scene *s = *state;
     uint32_t keys[200];
     for (uint32_t key = 0, count = 0; count < COUNT(keys); key++)
-        if ((uint32_t)hash_of(s, key) >> 26 == 0 && (hash_of(s, key) >> 32) % 32 == 1)
+        if ((uint32_t)hash_of(s, key) >> 26 == 0 && hash_of(s, key) % 32 == 1)
             keys[count++] = key;
     for (size_t i = 0; i < COUNT(keys); i++)
         put_many(s, keys[i], 1, SMALL);
@@ -279,7 +285,7 @@ static void count_end(xf_object *object) {
 }
 
 /* One entry in nine is kept in use, so that large ones find room only by moving those together. */
-static void an_object_moves_with_its_entry_and_ends_once(void **state) {
+static void an_object_and_a_label_move_with_their_entry_and_the_object_ends_once(void **state) {
     scene *s = *state;
     static xf_object objects[500];
     unsigned ends[COUNT(objects)] = {0};
@@ -287,10 +293,10 @@ static void an_object_moves_with_its_entry_and_ends_once(void **state) {
     xfetch_record record;
     for (uint32_t key = 0; key < COUNT(objects); key++) {
         put_many(s, 10000 + 8 * key, 8, SMALL);
-        put_many(s, key, 1, SMALL + 1);
+        publish(s, key, prepare_with(s, key, SMALL + 1, key % 2));
         objects[key] = (xf_object){.pointer = &ends[key], .weight = 16, .unused = count_end};
         assert_true(get(s, key, &record));
-        xf_entry *entry = xf_entry_around(record.data, sizeof key);
+        xf_entry *entry = xf_pinned_entry(&record);
         assert_int_equal(xf_memory_attach(s->memory, hash_of(s, key), entry, &objects[key], 1),
                          XFETCH_OK);
         xf_record_drop(&record);
@@ -303,8 +309,9 @@ static void an_object_moves_with_its_entry_and_ends_once(void **state) {
         put_many(s, 1000 + round, 1, LARGE);
         for (uint32_t key = 0; key < COUNT(objects); key++) {
             assert_true(has(s, key) && get(s, key, &record) && ends[key] == 0);
-            assert_ptr_equal(xf_entry_object(xf_entry_around(record.data, sizeof key)),
-                             &objects[key]);
+            assert_ptr_equal(xf_entry_object(xf_pinned_entry(&record)), &objects[key]);
+            for (size_t i = 0; key % 2 && i < XF_LABEL_SIZE; i++)
+                assert_int_equal(((unsigned char *)xf_label_of(record.data))[i], ~key & 0xff);
             moved += record.data != was_at[key];
             xf_record_drop(&record);
         }
@@ -327,7 +334,7 @@ static void every_failed_allocation_leaves_the_store_sound(void **state) {
         xf_entry *entry;
         xfetch_status status;
         fuse_set(&s->hooks.allocation, 1, true);
-        if (xf_memory_prepare(s->memory, &key, sizeof key, LARGE, NULL, &entry, &status))
+        if (xf_memory_prepare(s->memory, &key, sizeof key, LARGE, NULL, false, &entry, &status))
             xf_memory_discard(s->memory, entry);
         assert_true(status == XFETCH_OK || status == XFETCH_NO_MEMORY);
         fuse_clear(&s->hooks.allocation);
@@ -372,7 +379,7 @@ int main(void) {
         SCENE_TEST(a_look_does_not_save_an_entry_from_eviction),
         SCENE_TEST(records_that_the_store_calls_void_go_first),
         SCENE_TEST(keys_that_crowd_one_bucket_are_all_found),
-        SCENE_TEST(an_object_moves_with_its_entry_and_ends_once),
+        SCENE_TEST(an_object_and_a_label_move_with_their_entry_and_the_object_ends_once),
         SCENE_TEST(every_failed_allocation_leaves_the_store_sound),
         SCENE_TEST(address_sanitizer_sees_a_record_overrun_or_used_after_release),
     };

@@ -177,7 +177,7 @@ try changes "the count rises before the change can be found" \
 try changes "a clear is not counted" \
     $kept:xf_kept_clear 'xf_kept_note_all(kept);' ''
 try changes "a result from an outage is served whatever became of its tags" \
-    $kept:xf_find_result 'xf_kept_is_current(kept, result, &trailer->changes)' 'true'
+    $kept:xf_find_result 'xf_kept_is_current(kept, &copy, &label->changes)' 'true'
 try changes "a result from an outage counts changes from the end of its callback" \
     $grants:keep_result 'grant->changes' 'atomic_load(&kept_of(grant)->changes)'
 try changes "a record in memory whose tags were once current stays so" \

@@ -1,5 +1,8 @@
-/* An entry is one block of a chunk: this header, the key, padding, the record, and perhaps a note
- * of its object. The store never changes those once readers can reach them. */
+/* An entry is one block of a chunk: this header, the key, padding, a front, and the record. The
+ * store never changes those once readers can reach them.
+ *
+ * Most entries have no front. It holds a note of the record's object, a label that is the writer's
+ * own, or both. A hit then reads one short run of cache lines, however long the record is. */
 #ifndef XF_MEMORY_ENTRY_H
 #define XF_MEMORY_ENTRY_H
 
@@ -11,7 +14,16 @@
 
 enum {
     XF_UNIT = 16, /* blocks are multiples of this, and keys and records are aligned to it */
+    XF_LABEL_SIZE = 40,
     XF_MAX_USES = 3
+};
+
+/* The parts of an entry's marks. */
+enum {
+    XF_USES_LACKING = XF_MAX_USES, /* counts down */
+    XF_HAS_OBJECT = 4,
+    XF_HAS_LABEL = 8,
+    XF_FRONT_SIZE = 0xf0
 };
 
 /* A number that is changed under one lock, and that other threads read without the lock to choose
@@ -39,7 +51,7 @@ typedef enum xf_block_place {
     XF_FREE_BLOCK
 } xf_block_place;
 
-/* The partition's lock guards the fields above `uses`. What a hit reads is last, by the key. */
+/* The partition's lock guards the fields above `marks`. What a hit reads is last, by the key. */
 typedef struct xf_entry {
     xf_link link;
     uint32_t stamp;        /* when it joined its queue, plus its laps (room.c) */
@@ -47,7 +59,7 @@ typedef struct xf_entry {
     uint16_t units;        /* 0 in a chunk's last block */
     uint16_t units_before; /* of the previous block; 0 in a chunk's first */
     _Atomic uint8_t place;
-    _Atomic uint8_t uses;        /* twice their number, plus one if it has an object */
+    _Atomic uint8_t marks;
     _Atomic uint32_t references; /* the store's, and pins that are not hazard slots */
     uint32_t key_size, record_size;
     unsigned char key[];
@@ -75,15 +87,6 @@ static inline size_t xf_block_size(size_t key_size, size_t record_size) {
     return xf_whole_units(sizeof(xf_entry) + xf_whole_units(key_size) + record_size);
 }
 
-static inline unsigned char *xf_entry_record(xf_entry *entry) {
-    return entry->key + xf_whole_units(entry->key_size);
-}
-
-/* The entry that a record lies in. */
-static inline xf_entry *xf_entry_around(const void *record, size_t key_size) {
-    return XF_CONTAINER((const char *)record - xf_whole_units(key_size), xf_entry, key);
-}
-
 static XF_ALWAYS_INLINE bool xf_entry_has_key(const xf_entry *entry, const void *key,
                                               size_t key_size) {
     return XF_LIKELY(entry->key_size == (uint32_t)key_size) &&
@@ -104,28 +107,43 @@ static inline bool xf_entry_is_queued(const xf_entry *entry) {
 }
 
 /* The count of uses is a hint that orders nothing, so it is relaxed and may lose an update. Every
- * update keeps the bit for an object, which is set before the entry is published. */
+ * update keeps the other marks, which are set before the entry is published. */
 static inline unsigned xf_entry_marks(const xf_entry *entry) {
-    return atomic_load_explicit(&entry->uses, memory_order_relaxed);
+    return atomic_load_explicit(&entry->marks, memory_order_relaxed);
 }
 
 static inline void xf_entry_set_marks(xf_entry *entry, unsigned marks) {
-    atomic_store_explicit(&entry->uses, (uint8_t)marks, memory_order_relaxed);
+    atomic_store_explicit(&entry->marks, (uint8_t)marks, memory_order_relaxed);
 }
 
 static inline unsigned xf_entry_uses(const xf_entry *entry) {
-    return xf_entry_marks(entry) / 2;
+    return XF_MAX_USES - (xf_entry_marks(entry) & XF_USES_LACKING);
 }
 
 static inline void xf_entry_set_uses(xf_entry *entry, unsigned uses) {
-    xf_entry_set_marks(entry, 2 * uses + xf_entry_marks(entry) % 2);
+    xf_entry_set_marks(entry, (xf_entry_marks(entry) | XF_USES_LACKING) - uses);
 }
 
-/* The count saturates, so a hot entry's line is only ever read. */
-static XF_ALWAYS_INLINE void xf_entry_touch(xf_entry *entry) {
+/* Returns the marks. The count saturates, so a hot entry's line is only ever read. */
+static XF_ALWAYS_INLINE unsigned xf_entry_touch(xf_entry *entry) {
     unsigned marks = xf_entry_marks(entry);
-    if (XF_UNLIKELY(marks < 2 * XF_MAX_USES))
-        xf_entry_set_marks(entry, marks + 2);
+    if (XF_UNLIKELY(marks & XF_USES_LACKING))
+        xf_entry_set_marks(entry, marks - 1);
+    return marks;
+}
+
+/* From the key to the record. */
+static inline size_t xf_record_offset(size_t key_size, size_t marks) {
+    return xf_whole_units(key_size + (marks & XF_FRONT_SIZE));
+}
+
+static inline unsigned char *xf_entry_record(xf_entry *entry) {
+    return entry->key + xf_record_offset(entry->key_size, xf_entry_marks(entry));
+}
+
+/* The label of a record whose entry has one. It is aligned for a word. */
+static inline void *xf_label_of(const void *record) {
+    return (char *)record - XF_LABEL_SIZE;
 }
 
 /* ---- Objects ---- */
@@ -160,22 +178,16 @@ static inline void xf_object_release(xf_object *object) {
         object->unused(object);
 }
 
-/* The bytes that follow the key's padding. */
-static inline size_t xf_contents_size(size_t record_size, bool has_object) {
-    return XF_UNLIKELY(has_object) ? (record_size + 7) / 8 * 8 + sizeof(xf_object_note)
-                                   : record_size;
+static inline size_t xf_front_size(bool has_object, bool has_label) {
+    return xf_whole_units(has_object * sizeof(xf_object_note) + has_label * (size_t)XF_LABEL_SIZE);
 }
 
 static inline bool xf_entry_has_object(const xf_entry *entry) {
-    return XF_UNLIKELY(xf_entry_marks(entry) % 2);
-}
-
-static inline xf_object_note *xf_note_after(const void *record, size_t size) {
-    return (void *)((char *)record + (size + 7) / 8 * 8);
+    return XF_UNLIKELY(xf_entry_marks(entry) & XF_HAS_OBJECT);
 }
 
 static inline xf_object_note *xf_entry_note(xf_entry *entry) {
-    return xf_note_after(xf_entry_record(entry), entry->record_size);
+    return (void *)(entry->key + xf_whole_units(entry->key_size));
 }
 
 static inline xf_object *xf_entry_object(xf_entry *entry) {
@@ -183,15 +195,14 @@ static inline xf_object *xf_entry_object(xf_entry *entry) {
 }
 
 static inline size_t xf_entry_block_size(const xf_entry *entry) {
-    return xf_block_size(entry->key_size,
-                         xf_contents_size(entry->record_size, xf_entry_has_object(entry)));
+    return xf_whole_units(sizeof *entry + xf_record_offset(entry->key_size, xf_entry_marks(entry)) +
+                          entry->record_size);
 }
 
 /* What the entry counts against memory_bytes. */
 static inline size_t xf_entry_size(xf_entry *entry) {
-    if (xf_entry_has_object(entry))
-        return xf_entry_block_size(entry) + xf_entry_note(entry)->object->weight;
-    return xf_block_size(entry->key_size, entry->record_size);
+    size_t size = xf_entry_block_size(entry);
+    return xf_entry_has_object(entry) ? size + xf_entry_note(entry)->object->weight : size;
 }
 
 /* Adds a counted pin to an entry that cannot go meanwhile. xf_entry_release ends it. */

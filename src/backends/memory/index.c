@@ -6,7 +6,7 @@
 #define ONE_REACH (ONE_AWAY << 4)
 
 enum {
-    MAX_DEPTH = 24, /* leaves the tag's bits alone */
+    MAX_DEPTH = 24, /* leaves half of a ghost's bits alone */
     MOST_AWAY = 15,
     GHOST_WAYS = 4
 };

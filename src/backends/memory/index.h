@@ -1,9 +1,9 @@
 /* Finds entries by key: any number of lock-free readers, and one writer in each segment.
  *
  * It is an extendible hash table. A hash's top bits pick a segment through a directory, its low 32
- * bits a bucket there, and the 8 bits between are a tag. A full segment splits in two, so growth
- * never moves more than a few hundred entries at once. Segments and directories are freed only
- * with the index, so readers need no protection from them.
+ * bits a bucket there, and the lowest 8, which hardly sway that choice, are a tag. A full segment
+ * splits in two, so growth never moves more than a few hundred entries at once. Segments and
+ * directories are freed only with the index, so readers need no protection from them.
  *
  * An entry whose home bucket is full goes on from there in strides that its tag sets, and the home
  * notes how far. A search for an absent key therefore stays short in a segment that is nearly full.
@@ -90,7 +90,7 @@ static inline size_t xf_stride(uint64_t tag, size_t strides) {
 
 /* A hash's tag, once for each cell. */
 static inline uint64_t xf_cell_tag(uint64_t hash) {
-    uint64_t tag = (uint8_t)(hash >> 32);
+    uint64_t tag = (uint8_t)hash;
     return (tag ? tag : 1) * XF_EACH_CELL;
 }
 
@@ -108,6 +108,21 @@ static inline size_t xf_bucket_reach(uint64_t tags) {
 static inline xf_cell *xf_matched_cell(xf_bucket *bucket, uint64_t matches) {
     size_t bit = (unsigned)__builtin_ctzll(matches);
     return (void *)((char *)bucket->cells + (bit - 7) / (8 / sizeof(xf_cell)));
+}
+
+/* Whether no cell is a candidate. It is false if the reach has lost track. */
+static XF_ALWAYS_INLINE bool xf_segment_lacks(xf_segment segment, uint64_t hash) {
+    xf_bucket *bucket = xf_segment_home(segment, hash);
+    uint64_t tag = xf_cell_tag(hash), tags = atomic_load(&bucket->tags);
+    size_t left = xf_bucket_reach(tags);
+    if (XF_UNLIKELY(left == XF_MOST_REACH))
+        return false;
+    for (; !xf_cells_match(tags, tag); tags = atomic_load(&bucket->tags)) {
+        if (left-- == 0)
+            return true;
+        bucket = xf_segment_next(segment, bucket, xf_stride(tag, 0));
+    }
+    return false;
 }
 
 /* Walks the cells that may hold a hash's entry. */
@@ -157,6 +172,12 @@ static XF_ALWAYS_INLINE bool xf_index_likely_cell(const xf_index *index, uint64_
         }
     *cell = xf_matched_cell(bucket, matches);
     return true;
+}
+
+/* Whether no cell is a candidate, as with most absent keys. If so, the key is surely absent. */
+static XF_ALWAYS_INLINE bool xf_index_lacks(const xf_index *index, uint64_t hash) {
+    xf_segment segment = xf_index_segment(index, hash);
+    return xf_segment_lacks(segment, hash) && xf_index_segment(index, hash) == segment;
 }
 
 static inline uint64_t xf_index_hash(const xf_index *index, const xf_entry *entry) {

@@ -38,7 +38,7 @@ static bool is_too_large(const xf_memory *memory, size_t key_size, size_t size, 
 static void name_entry(xf_entry *entry, const void *key, size_t key_size, size_t size) {
     entry->key_size = (uint32_t)key_size;
     entry->record_size = (uint32_t)size;
-    xf_entry_set_marks(entry, 0);
+    xf_entry_set_marks(entry, XF_USES_LACKING);
     if (key_size >= 8 && key_size <= 16) {
         memcpy(entry->key, key, 8);
         memcpy(entry->key + key_size - 8, (const char *)key + key_size - 8, 8);
@@ -48,8 +48,10 @@ static void name_entry(xf_entry *entry, const void *key, size_t key_size, size_t
 }
 
 static xfetch_status prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
-                             xf_object *object, uint64_t now_ns, xf_entry **prepared) {
-    size_t contents = xf_contents_size(size, object), weight = object ? object->weight : 0;
+                             xf_object *object, bool labelled, uint64_t now_ns,
+                             xf_entry **prepared) {
+    size_t front = xf_front_size(object, labelled), contents = front + size,
+           weight = object ? object->weight : 0;
     if (is_too_large(memory, key_size, contents, weight))
         return XFETCH_TOO_LARGE;
     xf_writer writer = {.room = &memory->room, .home = own_partition(memory), .now_ns = now_ns};
@@ -69,20 +71,33 @@ static xfetch_status prepare(xf_memory *memory, const void *key, size_t key_size
     if (!entry)
         return XFETCH_NO_MEMORY;
     name_entry(entry, key, key_size, size);
-    if (object) {
-        xf_entry_set_marks(entry, 1);
+    xf_entry_set_marks(entry, XF_USES_LACKING | (object ? XF_HAS_OBJECT : 0) |
+                                  (labelled ? XF_HAS_LABEL : 0) | (unsigned)front);
+    if (object)
         *xf_entry_note(entry) =
             (xf_object_note){object->type, object->pointer, xf_object_retain(object)};
-    }
     *prepared = entry;
     return XFETCH_OK;
 }
 
+/* The copy has the entry's record and label, and `object` in place of the entry's own. */
+static xfetch_status prepare_copy(xf_memory *memory, xf_entry *entry, xf_object *object,
+                                  uint64_t now_ns, xf_entry **copy) {
+    size_t label = xf_entry_marks(entry) & XF_HAS_LABEL ? XF_LABEL_SIZE : 0;
+    xfetch_status status = prepare(memory, entry->key, entry->key_size, entry->record_size, object,
+                                   label > 0, now_ns, copy);
+    if (status == XFETCH_OK)
+        xf_copy_held(xf_entry_record(*copy) - label, xf_entry_record(entry) - label,
+                     label + entry->record_size);
+    return status;
+}
+
 unsigned char *xf_memory_prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
-                                 xf_object *object, xf_entry **entry, xfetch_status *status) {
+                                 xf_object *object, bool labelled, xf_entry **entry,
+                                 xfetch_status *status) {
     uint64_t now_ns = (uint64_t)xf_gauge_read(&own_partition(memory)->now_ns);
     *entry = NULL;
-    *status = prepare(memory, key, key_size, size, object, now_ns, entry);
+    *status = prepare(memory, key, key_size, size, object, labelled, now_ns, entry);
     return *entry ? xf_entry_record(*entry) : NULL;
 }
 
@@ -126,10 +141,7 @@ static xfetch_status publish(xf_memory *memory, uint64_t hash, xf_entry *entry,
     xfetch_status status;
     while (!try_publish(memory, hash, entry, only, now_ns, &status)) {
         xf_entry *stranded = entry;
-        status = prepare(memory, stranded->key, stranded->key_size, stranded->record_size,
-                         xf_entry_object(stranded), now_ns, &entry);
-        if (status == XFETCH_OK)
-            memcpy(xf_entry_record(entry), xf_entry_record(stranded), stranded->record_size);
+        status = prepare_copy(memory, stranded, xf_entry_object(stranded), now_ns, &entry);
         xf_memory_discard(memory, stranded);
         if (status != XFETCH_OK)
             break;
@@ -145,19 +157,15 @@ xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entr
 xfetch_status xf_memory_attach(xf_memory *memory, uint64_t hash, xf_entry *entry, xf_object *object,
                                uint64_t now_ns) {
     xf_entry *copy;
-    xfetch_status status =
-        prepare(memory, entry->key, entry->key_size, entry->record_size, object, now_ns, &copy);
-    if (status != XFETCH_OK)
-        return status;
-    xf_entry_copy(copy, entry, xf_whole_units(entry->key_size) + entry->record_size);
-    return publish(memory, hash, copy, entry, now_ns);
+    xfetch_status status = prepare_copy(memory, entry, object, now_ns, &copy);
+    return status == XFETCH_OK ? publish(memory, hash, copy, entry, now_ns) : status;
 }
 
 XF_NOINLINE xfetch_status xf_memory_set_with(xf_memory *memory, uint64_t hash, const void *key,
                                              size_t key_size, const void *record, size_t size,
                                              xf_object *object, uint64_t now_ns) {
     xf_entry *entry;
-    xfetch_status status = prepare(memory, key, key_size, size, object, now_ns, &entry);
+    xfetch_status status = prepare(memory, key, key_size, size, object, false, now_ns, &entry);
     if (status != XFETCH_OK)
         return status;
     memcpy(xf_entry_record(entry), record, size);

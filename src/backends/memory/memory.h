@@ -42,33 +42,51 @@ static inline xf_lanes *xf_memory_lanes(xf_memory *memory) {
     return &memory->room.commons.pins->lanes;
 }
 
+/* A lane's hazard slots, given xf_memory_lanes. */
+static inline xf_slot *xf_memory_slots(xf_lanes *lanes, unsigned lane) {
+    return XF_CONTAINER(lanes, xf_pins, lanes)->lane[lane].slots;
+}
+
+/* True says that the key is absent, and false says nothing. Most absent keys get true. */
+static XF_ALWAYS_INLINE bool xf_memory_lacks(const xf_memory *memory, uint64_t hash) {
+    return xf_index_lacks(&memory->room.commons.index, hash);
+}
+
 /* Pins the key's record, or returns false and leaves `record` alone. It takes no lock. `lane` is
  * the calling thread's, among xf_memory_lanes. */
 static inline bool xf_memory_get(xf_memory *memory, unsigned lane, uint64_t hash, const void *key,
                                  size_t key_size, xfetch_record *record) {
-    return xf_lookup(&memory->room.commons.index, memory->room.commons.pins, lane, hash, key,
+    return !xf_memory_lacks(memory, hash) &&
+           xf_lookup(&memory->room.commons.index, memory->room.commons.pins, lane, hash, key,
                      key_size, record);
 }
 
-/* The same for the hit path, in two halves. The first starts to fetch the likeliest entry. They
- * overlook about one key in a hundred. */
-static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t hash,
+/* How far into an entry a hit reads, with a short key and no front: to the start of the value. */
+enum {
+    XF_USUAL_REACH = sizeof(xf_entry) + XF_UNIT + XFETCH_RECORD_HEADER_SIZE
+};
+
+/* The same for the hit path, in two halves. The first starts to fetch the likeliest entry, which is
+ * expected to have a front of this size. They overlook about one key in a hundred. */
+static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t hash, size_t front,
                                               xf_located *place) {
     if (XF_UNLIKELY(!xf_index_likely_cell(&memory->room.commons.index, hash, &place->cell)))
         return false;
     place->entry = atomic_load(place->cell);
     if (XF_UNLIKELY(!place->entry))
         return false;
-    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, uses));
-    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, uses) + XF_CACHE_LINE);
+    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, marks));
+    __builtin_prefetch((char *)place->entry + offsetof(xf_entry, marks) + XF_CACHE_LINE);
+    if (front > XF_CACHE_LINE)
+        __builtin_prefetch((char *)place->entry + offsetof(xf_entry, marks) + 2 * XF_CACHE_LINE);
+    if (front > 0)
+        __builtin_prefetch((char *)place->entry + XF_USUAL_REACH + front);
     return true;
 }
 
-static XF_ALWAYS_INLINE bool xf_memory_pin(xf_memory *memory, unsigned lane, xf_located place,
-                                           const void *key, size_t key_size,
-                                           xfetch_record *record) {
-    return xf_pin_located(memory->room.commons.pins, lane, place, key, key_size, record) ==
-           XF_PINNED;
+static XF_ALWAYS_INLINE bool xf_memory_pin(xf_slot *slots, xf_located place, const void *key,
+                                           size_t key_size, xfetch_record *record) {
+    return xf_pin_located(slots, place, key, key_size, record) == XF_PINNED;
 }
 
 /* A get waits for memory twice: for the bucket, then for the entry. A batch overlaps those waits by
@@ -87,7 +105,7 @@ static inline void xf_memory_prefetch_entry(const xf_memory *memory, uint64_t ha
     if (!entry)
         return;
     char *record = entry + sizeof(xf_entry) + xf_whole_units(key_size);
-    __builtin_prefetch(entry + offsetof(xf_entry, uses));
+    __builtin_prefetch(entry + offsetof(xf_entry, marks));
     __builtin_prefetch(record);
     __builtin_prefetch(record + XFETCH_RECORD_HEADER_SIZE);
 }
@@ -101,8 +119,8 @@ static inline void xf_memory_expect_set(const xf_memory *memory, uint64_t hash) 
 /* Stores a copy of a record, which is any bytes that start with the record header. The copy is
  * aligned to 16 bytes. `now_ns` is on the records' clock. A failure leaves the key as it was.
  *
- * The store may move a record. A holder may write an aligned atomic word in one, but a write that
- * crosses a move is lost. */
+ * The store may move a record. A holder may write an aligned atomic word in one or in its label,
+ * but a write that crosses a move is lost. */
 xfetch_status xf_memory_set(xf_memory *memory, uint64_t hash, const void *key, size_t key_size,
                             const void *record, size_t size, uint64_t now_ns);
 
@@ -142,10 +160,11 @@ xfetch_status xf_memory_adopt(xf_memory *memory, uint64_t hash, void *pin, size_
 
 /* A set in two halves, so that a caller can copy outside a lock of its own and publish inside it.
  * Prepare returns room for a record of `size` bytes, or NULL with the cause in `status`. The entry
- * shares `object`, unless that is NULL. Publish consumes the entry even when it fails, as discard
- * does. */
+ * shares `object`, unless that is NULL. With `labelled` it has a label, for the caller to fill in.
+ * Publish consumes the entry even when it fails, as discard does. */
 unsigned char *xf_memory_prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
-                                 xf_object *object, xf_entry **entry, xfetch_status *status);
+                                 xf_object *object, bool labelled, xf_entry **entry,
+                                 xfetch_status *status);
 xfetch_status xf_memory_publish(xf_memory *memory, uint64_t hash, xf_entry *entry, uint64_t now_ns);
 void xf_memory_discard(xf_memory *memory, xf_entry *entry);
 

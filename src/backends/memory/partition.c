@@ -345,13 +345,13 @@ void xf_partition_destroy(xf_partition *partition) {
 
 /* A holder of the entry may be writing an atomic word in its record, so this reads atomically.
  * Relaxed, pairing with nothing: such a word orders nothing, and its last write may be lost. */
-void xf_entry_copy(xf_entry *copy, xf_entry *entry, size_t size) {
+void xf_copy_held(unsigned char *to, unsigned char *from, size_t size) {
     size_t words = size - size % sizeof(uint64_t);
-    memcpy(copy->key + words, entry->key + words, size - words);
+    memcpy(to + words, from + words, size - words);
     for (size_t at = 0; at < words; at += sizeof(uint64_t)) {
-        _Atomic uint64_t *from = (void *)(entry->key + at);
-        uint64_t word = atomic_load_explicit(from, memory_order_relaxed);
-        memcpy(copy->key + at, &word, sizeof word);
+        _Atomic uint64_t *source = (void *)(from + at);
+        uint64_t word = atomic_load_explicit(source, memory_order_relaxed);
+        memcpy(to + at, &word, sizeof word);
     }
 }
 
@@ -360,7 +360,7 @@ static void move_entry(xf_partition *partition, xf_entry *entry, xf_entry *copy)
     copy->key_size = entry->key_size;
     copy->record_size = entry->record_size;
     xf_entry_set_marks(copy, xf_entry_marks(entry));
-    xf_entry_copy(copy, entry, xf_entry_block_size(entry) - sizeof *entry);
+    xf_copy_held(copy->key, entry->key, xf_entry_block_size(entry) - sizeof *entry);
     if (!xf_index_move(&partition->commons->index, entry, copy)) {
         dequeue(partition, entry, xf_entry_size(entry));
         free_entry(partition, copy);

@@ -144,8 +144,8 @@ static inline bool xf_partition_may_have_dead(const xf_partition *partition, uin
 int64_t xf_partition_sweep(xf_partition *partition, uint64_t now_ns, xf_load *change,
                            int64_t *fruitful);
 
-/* Copies the first `size` bytes that follow an entry's header. It needs no lock. */
-void xf_entry_copy(xf_entry *copy, xf_entry *entry, size_t size);
+/* Copies part of an entry that readers may hold, from a word's boundary on. It needs no lock. */
+void xf_copy_held(unsigned char *to, unsigned char *from, size_t size);
 
 /* Moves the entries of a sparse chunk into the holes of others, and gives the chunk up. Returns
  * whether that gained a good part of its size. It evicts only if it runs out of memory. */

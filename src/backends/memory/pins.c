@@ -6,7 +6,7 @@ static bool pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell, const void *ke
         xf_located place = {cell, atomic_load(cell)};
         if (!place.entry)
             return false;
-        xf_pinning pinning = xf_pin_located(pins, lane, place, key, key_size, record);
+        xf_pinning pinning = xf_pin_located(pins->lane[lane].slots, place, key, key_size, record);
         if (pinning != XF_DISTURBED)
             return pinning == XF_PINNED;
         /* A thread that shares this lane may be asleep in its spare slot, so try a neighbour's. */
@@ -16,8 +16,8 @@ static bool pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell, const void *ke
     }
 }
 
-static XF_NOINLINE bool search(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash,
-                               const void *key, size_t key_size, xfetch_record *record) {
+XF_NOINLINE bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash,
+                           const void *key, size_t key_size, xfetch_record *record) {
     xf_probe probe;
     do {
         probe = xf_probe_start(xf_index_segment(index, hash), hash);
@@ -26,15 +26,6 @@ static XF_NOINLINE bool search(const xf_index *index, xf_pins *pins, unsigned la
                 return true;
     } while (xf_index_segment(index, hash) != probe.segment);
     return false;
-}
-
-/* Most absent keys have no candidate. That is found with no call, and so in registers. */
-bool xf_lookup(const xf_index *index, xf_pins *pins, unsigned lane, uint64_t hash, const void *key,
-               size_t key_size, xfetch_record *record) {
-    xf_probe probe = xf_probe_start(xf_index_segment(index, hash), hash);
-    xf_cell *cell;
-    return (xf_probe_next(&probe, &cell) || xf_index_segment(index, hash) != probe.segment) &&
-           search(index, pins, lane, hash, key, key_size, record);
 }
 
 void xf_slot_release(void *slot) {

@@ -60,6 +60,14 @@ static inline xf_entry *xf_slot_empty(xf_slot *slot) {
 void xf_slot_release(void *slot);
 void xf_entry_release(void *entry);
 
+/* The entry that a pin holds, or NULL if the pin is of another kind. */
+static inline xf_entry *xf_pinned_entry(const xfetch_record *record) {
+    if (record->release != xf_slot_release)
+        return record->release == xf_entry_release ? record->pin : NULL;
+    char *held = atomic_load((xf_slot *)record->pin);
+    return (void *)(held - (uintptr_t)held % 2);
+}
+
 /* Drops a reference that has none to the entry's object. */
 void xf_entry_release_block(xf_entry *entry);
 
@@ -87,9 +95,8 @@ static XF_ALWAYS_INLINE xf_pinning xf_pin_in_slot(xf_slot *slot, xf_cell *cell, 
         xf_slot_release(slot);
         return changed ? XF_DISTURBED : XF_NOT_THERE;
     }
-    xf_entry_touch(entry);
-    *record = (xfetch_record){entry->key + xf_whole_units(key_size), entry->record_size,
-                              xf_slot_release, slot};
+    *record = (xfetch_record){entry->key + xf_record_offset(key_size, xf_entry_touch(entry)),
+                              entry->record_size, xf_slot_release, slot};
     return XF_PINNED;
 }
 
@@ -99,13 +106,12 @@ typedef struct xf_located {
     xf_entry *entry;
 } xf_located;
 
-/* Pins the entry's record, if it is still in its cell and has this key. */
-static XF_ALWAYS_INLINE xf_pinning xf_pin_located(xf_pins *pins, unsigned lane, xf_located place,
-                                                  const void *key, size_t key_size,
-                                                  xfetch_record *record) {
+/* Pins the entry's record, if it is still in its cell and has this key. `slots` are a lane's. */
+static XF_ALWAYS_INLINE xf_pinning xf_pin_located(xf_slot *slots, xf_located place, const void *key,
+                                                  size_t key_size, xfetch_record *record) {
     xf_cell *cell = place.cell;
     xf_entry *entry = place.entry;
-    xf_slot *slot = pins->lane[lane].slots;
+    xf_slot *slot = slots;
     if (XF_LIKELY(xf_find_empty_slot(&slot)))
         return xf_pin_in_slot(slot, cell, entry, key, key_size, record);
     xf_pinning pinning = xf_pin_in_slot(slot, cell, entry, key, key_size, record);
