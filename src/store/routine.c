@@ -172,6 +172,7 @@ void xf_batch_run(xf_batch *batch) {
             await_inbox(batch);
         else
             return;
-        batch->now = xf_backend_now(batch->backend);
+        if (!xf_list_empty(&batch->ready))
+            batch->now = xf_backend_now(batch->backend);
     }
 }
