@@ -1,7 +1,8 @@
 #include "api/loop.h"
 
 enum {
-    MOST_SPARES = 1024 /* 2.5 MB */
+    FEW_SPARES = 1024, /* 4 MB */
+    TRIM_MS = 1000
 };
 
 static const uint64_t at_once_ns = 1; /* long past, and not the 0 that marks a dispatch */
@@ -36,7 +37,7 @@ static void post(xf_driver *driver) {
 /* ---- Memory ---- */
 
 /* A call is too large for malloc's quick lists, so a busy handle reuses the blocks of those that
- * have ended. A handle with no call under way keeps none. */
+ * have ended. */
 static xfetch_call *take_spare(xfetch_async *async) {
     xf_link *link = xf_list_pop(&async->spares);
     async->spare_count -= link != NULL;
@@ -48,12 +49,26 @@ static void free_spares(xfetch_async *async) {
         xf_free(&async->allocator, spare);
 }
 
+/* A busy handle keeps a few, and an idle one none. But many are freed only once in a while: malloc
+ * gives their pages back to the system, and a burst that gets them again is a quarter slower.
+ * Returns when to trim again. */
+static uint64_t trim_spares(xfetch_async *async, uint64_t now_ns) {
+    bool many = async->spare_count > FEW_SPARES;
+    if (many && now_ns < async->trim_ns)
+        return async->trim_ns;
+    if (many)
+        async->trim_ns = xf_after_ms(now_ns, TRIM_MS);
+    if (many || xf_list_empty(&async->calls))
+        free_spares(async);
+    return XF_NEVER;
+}
+
 /* Once the handle is closing, this may run on any thread. */
 void xf_call_free(xfetch_call *call) {
     xfetch_async *async = call->async;
     xf_driver_destroy(&call->driver);
     xf_free(&async->allocator, call->batch.requests);
-    if (async->closing || xf_list_empty(&async->calls) || async->spare_count == MOST_SPARES) {
+    if (async->closing || xf_list_empty(&async->calls)) {
         xf_free(&async->allocator, call);
         return;
     }
@@ -234,8 +249,6 @@ static void retire(void *arg) {
         return;
     xf_list_remove(&call->inner_link);
     xf_list_remove(&call->listed);
-    if (xf_list_empty(&async->calls))
-        free_spares(async);
     xf_monitor_lock(&async->monitor);
     xf_list_remove(&call->post_link);
     bool orphaned = call->in_job && !call->finished;
@@ -363,6 +376,7 @@ static void tend(xfetch_call *call) {
 typedef struct turn {
     xfetch_async *async;
     xf_link calls;
+    uint64_t began_ns;
 } turn;
 
 static xfetch_call *next_in_turn(turn *now) {
@@ -384,9 +398,10 @@ static void end_turn(void *arg) {
     async->in_turn = false;
     if (xf_loop_forked(async))
         return;
+    uint64_t next_ns = xf_min(xf_heap_next_ns(&async->parked), trim_spares(async, now->began_ns));
     xf_monitor_lock(&async->monitor);
     xf_list_splice(&async->posted, &now->calls);
-    arm(async, xf_list_empty(&async->posted) ? xf_heap_next_ns(&async->parked) : at_once_ns);
+    arm(async, xf_list_empty(&async->posted) ? next_ns : at_once_ns);
     xf_monitor_unlock(&async->monitor);
 }
 
@@ -402,12 +417,11 @@ void xf_loop_turn(xfetch_async *async) {
     if (async->in_turn)
         return;
     async->in_turn = true;
-    turn now = {.async = async};
+    turn now = {.async = async, .began_ns = xf_now_ns()};
     xf_list_init(&now.calls);
-    uint64_t now_ns = xf_now_ns();
     xf_monitor_lock(&async->monitor);
     async->armed_ns = 0;
-    for (xf_deadline *due; (due = xf_heap_pop(&async->parked, now_ns));)
+    for (xf_deadline *due; (due = xf_heap_pop(&async->parked, now.began_ns));)
         post_locked(XF_CONTAINER(due, xfetch_call, parked));
     xf_list_splice(&now.calls, &async->posted);
     xf_monitor_unlock(&async->monitor);
@@ -433,6 +447,7 @@ void xf_loop_close(xfetch_async *async) {
         XF_LIST_EACH (link, &async->calls)
             interrupt(XF_CONTAINER(link, xfetch_call, listed));
     async->closing = true;
+    free_spares(async);
     if (async->in_turn || async->depth > 0)
         return;
     while (!xf_list_empty(&async->calls) && !xf_loop_forked(async)) {

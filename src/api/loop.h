@@ -59,6 +59,7 @@ struct xfetch_async {
     xf_heap parked;
     xf_link spares; /* the blocks of calls that have ended */
     size_t spare_count;
+    uint64_t trim_ns; /* when many of them may next be freed */
 
     xf_monitor monitor; /* guards the rest */
     xf_link posted;

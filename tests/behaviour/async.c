@@ -473,12 +473,34 @@ static void handle_keeps_little_of_a_burst_and_nothing_once_idle(fixture *f) {
     xfetch_async_close(loop);
 }
 
+/* Returns the bytes that the cache holds afterwards. */
+static long run_burst(fixture *f, xfetch_async *loop) {
+    static ticket burst[2000];
+    assert_ok(xfetch_invalidate(f->cache, "k", 1));
+    for (size_t i = 0; i < COUNT(burst); i++) {
+        burst[i] = (ticket){.f = f};
+        assert_int_equal(submit_get(loop, "k", &burst[i]), XFETCH_OK);
+    }
+    for (size_t i = 0; i < COUNT(burst); i++)
+        assert_ok(await_answer(loop, &burst[i]).status);
+    return f->hooks.live_bytes;
+}
+
+static void bursts_that_recur_share_their_memory_until_they_end(fixture *f) {
+    xfetch_async *loop = open_loop(f);
+    long little = run_burst(f, loop) + (1 << 20);
+    AWAIT(run_burst(f, loop) > little);
+    RUN_UNTIL(loop, f->hooks.live_bytes < little);
+    xfetch_async_close(loop);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, callbacks_come_from_dispatch_but_for_a_hit_in_memory),
         ON(TAPPED, slow_backend_does_not_block_the_loop),
         ON(ANY, ten_thousand_waiters_need_no_threads),
         ON(MEMORY, handle_keeps_little_of_a_burst_and_nothing_once_idle),
+        ON(MEMORY, bursts_that_recur_share_their_memory_until_they_end),
         ON(ANY, job_may_finish_on_another_thread_and_answers_blocking_callers),
         ON(ANY, async_waiter_obeys_the_limits_behind_a_blocking_leader),
         ON(SHARED, async_waiter_follows_a_peers_recompute),
