@@ -195,14 +195,16 @@ static inline xf_object *xf_entry_object(xf_entry *entry) {
 }
 
 static inline size_t xf_entry_block_size(const xf_entry *entry) {
-    return xf_whole_units(sizeof *entry + xf_record_offset(entry->key_size, xf_entry_marks(entry)) +
-                          entry->record_size);
+    return xf_block_size(entry->key_size, entry->record_size) +
+           (xf_entry_marks(entry) & XF_FRONT_SIZE);
 }
 
 /* What the entry counts against memory_bytes. */
 static inline size_t xf_entry_size(xf_entry *entry) {
-    size_t size = xf_entry_block_size(entry);
-    return xf_entry_has_object(entry) ? size + xf_entry_note(entry)->object->weight : size;
+    if (XF_LIKELY(!(xf_entry_marks(entry) & XF_FRONT_SIZE)))
+        return xf_block_size(entry->key_size, entry->record_size);
+    return xf_entry_block_size(entry) +
+           (xf_entry_has_object(entry) ? xf_entry_note(entry)->object->weight : 0);
 }
 
 /* Adds a counted pin to an entry that cannot go meanwhile. xf_entry_release ends it. */

@@ -37,9 +37,10 @@ static bool ghost_take(ghosts *word, uint64_t hash) {
 
 /* After the buckets comes a word of ghosts for each of them. */
 typedef struct segment_block {
-    xf_mutex mutex; /* guards the rest, the ghosts, and changes to the buckets */
-    unsigned depth; /* top bits of the hash that all its entries share */
-    bool evicting;  /* since it last split */
+    xf_mutex mutex;      /* guards the rest, the ghosts, and changes to the buckets */
+    unsigned depth;      /* top bits of the hash that all its entries share */
+    bool evicting;       /* since it last split */
+    uint64_t split_bits; /* a hash that once led here has left if it has one of these */
     size_t count;
     xf_bucket buckets[];
 } segment_block;
@@ -142,7 +143,7 @@ static XF_ALWAYS_INLINE xf_segment lock_segment(xf_index *index, uint64_t hash) 
     for (;;) {
         xf_segment segment = xf_index_segment(index, hash);
         xf_lock(&block_of(segment)->mutex);
-        if (XF_LIKELY(xf_index_segment(index, hash) == segment))
+        if (XF_LIKELY(!(hash & block_of(segment)->split_bits)))
             return segment;
         xf_unlock(&block_of(segment)->mutex);
     }
@@ -152,8 +153,8 @@ static inline void unlock_segment(xf_segment segment) {
     xf_unlock(&block_of(segment)->mutex);
 }
 
-static XF_ALWAYS_INLINE xf_cell *find_key(xf_segment segment, uint64_t hash, const void *key,
-                                          size_t key_size) {
+static XF_NOINLINE xf_cell *find_key(xf_segment segment, uint64_t hash, const void *key,
+                                     size_t key_size) {
     xf_probe probe = xf_probe_start(segment, hash);
     for (xf_cell *cell; xf_probe_next(&probe, &cell);) {
         const xf_entry *entry = atomic_load(cell);
@@ -163,8 +164,7 @@ static XF_ALWAYS_INLINE xf_cell *find_key(xf_segment segment, uint64_t hash, con
     return NULL;
 }
 
-static XF_ALWAYS_INLINE xf_cell *find_entry(xf_segment segment, uint64_t hash,
-                                            const xf_entry *entry) {
+static XF_NOINLINE xf_cell *find_entry(xf_segment segment, uint64_t hash, const xf_entry *entry) {
     xf_probe probe = xf_probe_start(segment, hash);
     for (xf_cell *cell; xf_probe_next(&probe, &cell);)
         if (atomic_load(cell) == entry)
@@ -187,7 +187,8 @@ static XF_ALWAYS_INLINE void add_to(xf_segment segment, uint64_t hash, xf_entry 
     size_t strides = 0;
     uint64_t empty;
     while (!(empty = xf_cells_match(atomic_load(&bucket->tags), 0)))
-        bucket = xf_segment_next(segment, bucket, xf_stride(xf_cell_tag(hash), strides++));
+        bucket = xf_segment_next(segment, bucket,
+                                 strides++ < XF_MOST_REACH ? xf_stride(xf_cell_tag(hash)) : 1);
     if (strides > 0) {
         uint64_t tags = count_away(atomic_load(&home->tags), ONE_AWAY);
         uint64_t reach = xf_max(xf_bucket_reach(tags), xf_min(strides, XF_MOST_REACH));
@@ -258,6 +259,7 @@ static bool split(xf_index *index, xf_segment segment, uint64_t hash) {
         return false;
     xf_gauge_add(&index->bytes, (int64_t)(segment_bytes(xf_segment_size(upper)) + XF_CACHE_LINE));
     block_of(segment)->depth = depth;
+    block_of(segment)->split_bits |= bit;
     block_of(segment)->evicting = false;
 
     xf_lock(&block_of(upper)->mutex);
@@ -274,7 +276,7 @@ static XF_NOINLINE bool grow(xf_index *index, xf_segment segment, uint64_t hash,
     xf_lock(&index->growth);
     int64_t before = xf_gauge_read(&index->bytes);
     bool done = split(index, segment, hash);
-    *grown += (size_t)(xf_gauge_read(&index->bytes) - before);
+    *grown = (size_t)(xf_gauge_read(&index->bytes) - before);
     xf_unlock(&index->growth);
     return done;
 }
@@ -292,7 +294,9 @@ bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, const xf_entr
     *put = (xf_put){0};
     for (;;) {
         xf_segment segment = lock_segment(index, hash);
-        xf_cell *cell = find_key(segment, hash, entry->key, entry->key_size);
+        xf_cell *cell = xf_segment_lacks(segment, hash)
+                            ? NULL
+                            : find_key(segment, hash, entry->key, entry->key_size);
         if (XF_UNLIKELY(only) && (!cell || atomic_load(cell) != only)) {
             unlock_segment(segment);
             return false;
@@ -303,7 +307,9 @@ bool xf_index_put(xf_index *index, uint64_t hash, xf_entry *entry, const xf_entr
             put->remembered = ghost_take(ghost_of(segment, hash), hash);
             add_to(segment, hash, entry);
         } else {
-            bool grown = grow(index, segment, hash, &put->grown);
+            size_t bytes;
+            bool grown = grow(index, segment, hash, &bytes);
+            put->grown += bytes;
             unlock_segment(segment);
             if (grown)
                 continue;
@@ -332,7 +338,10 @@ static size_t ghost_ways(xf_segment segment) {
 
 bool xf_index_remove(xf_index *index, uint64_t hash, xf_entry *entry, bool remember) {
     xf_segment segment = lock_segment(index, hash);
-    xf_cell *cell = find_entry(segment, hash, entry);
+    xf_cell *cell;
+    if (XF_UNLIKELY(!xf_segment_likely_cell(segment, hash, &cell)) ||
+        XF_UNLIKELY(atomic_load(cell) != entry))
+        cell = find_entry(segment, hash, entry);
     if (cell)
         remove_from(segment, hash, cell);
     if (cell && remember)

@@ -75,15 +75,14 @@ static inline xf_bucket *xf_segment_home(xf_segment segment, uint64_t hash) {
            ((uint32_t)hash * (uint64_t)xf_segment_size(segment) >> 32);
 }
 
-/* The bucket to try next. Strides of one are for beyond the reach that a home can note. */
 static inline xf_bucket *xf_segment_next(xf_segment segment, xf_bucket *bucket, size_t stride) {
     size_t size = xf_segment_size(segment);
     return bucket < xf_segment_buckets(segment) + size - stride ? bucket + stride
                                                                 : bucket - (size - stride);
 }
 
-static inline size_t xf_stride(uint64_t tag, size_t strides) {
-    return XF_LIKELY(strides < XF_MOST_REACH) ? (size_t)tag % 32 | 1 : 1;
+static inline size_t xf_stride(uint64_t tag) {
+    return (size_t)tag % 32 | 1;
 }
 
 #define XF_EACH_CELL UINT64_C(0x0001010101010101)
@@ -120,35 +119,38 @@ static XF_ALWAYS_INLINE bool xf_segment_lacks(xf_segment segment, uint64_t hash)
     for (; !xf_cells_match(tags, tag); tags = atomic_load(&bucket->tags)) {
         if (left-- == 0)
             return true;
-        bucket = xf_segment_next(segment, bucket, xf_stride(tag, 0));
+        bucket = xf_segment_next(segment, bucket, xf_stride(tag));
     }
     return false;
 }
 
-/* Walks the cells that may hold a hash's entry. */
+/* Walks the cells that may hold a hash's entry. Past a home that has lost track of its reach, that
+ * is the whole segment, in strides of one. */
 typedef struct xf_probe {
     xf_segment segment;
     xf_bucket *bucket;
     uint64_t tag, matches;
-    size_t strides, reach;
+    size_t stride, left;
 } xf_probe;
 
 static XF_ALWAYS_INLINE xf_probe xf_probe_start(xf_segment segment, uint64_t hash) {
     xf_bucket *home = xf_segment_home(segment, hash);
     uint64_t tag = xf_cell_tag(hash), tags = atomic_load(&home->tags);
-    return (xf_probe){segment, home, tag, xf_cells_match(tags, tag), 0, xf_bucket_reach(tags)};
+    bool lost = xf_bucket_reach(tags) == XF_MOST_REACH;
+    return (xf_probe){segment,
+                      home,
+                      tag,
+                      xf_cells_match(tags, tag),
+                      lost ? 1 : xf_stride(tag),
+                      lost ? xf_segment_size(segment) - 1 : xf_bucket_reach(tags)};
 }
 
 /* Finds the next candidate, which may be empty or hold another key. */
 static XF_ALWAYS_INLINE bool xf_probe_next(xf_probe *probe, xf_cell **cell) {
-    while (!probe->matches) {
-        if (probe->strides == probe->reach) {
-            if (XF_LIKELY(probe->reach != XF_MOST_REACH))
-                return false;
-            probe->reach += xf_segment_size(probe->segment);
-        }
-        size_t stride = xf_stride(probe->tag, probe->strides++);
-        probe->bucket = xf_segment_next(probe->segment, probe->bucket, stride);
+    for (; !probe->matches; probe->left--) {
+        if (probe->left == 0)
+            return false;
+        probe->bucket = xf_segment_next(probe->segment, probe->bucket, probe->stride);
         probe->matches = xf_cells_match(atomic_load(&probe->bucket->tags), probe->tag);
     }
     *cell = xf_matched_cell(probe->bucket, probe->matches);
@@ -157,9 +159,8 @@ static XF_ALWAYS_INLINE bool xf_probe_next(xf_probe *probe, xf_cell **cell) {
 }
 
 /* Finds a probe's first candidate, unless that lies beyond the most that a reach can say. */
-static XF_ALWAYS_INLINE bool xf_index_likely_cell(const xf_index *index, uint64_t hash,
-                                                  xf_cell **cell) {
-    xf_segment segment = xf_index_segment(index, hash);
+static XF_ALWAYS_INLINE bool xf_segment_likely_cell(xf_segment segment, uint64_t hash,
+                                                    xf_cell **cell) {
     xf_bucket *bucket = xf_segment_home(segment, hash);
     uint64_t tag = xf_cell_tag(hash), tags = atomic_load(&bucket->tags);
     uint64_t matches = xf_cells_match(tags, tag);
@@ -167,7 +168,7 @@ static XF_ALWAYS_INLINE bool xf_index_likely_cell(const xf_index *index, uint64_
         for (size_t left = xf_bucket_reach(tags); !matches; left--) {
             if (left == 0)
                 return false;
-            bucket = xf_segment_next(segment, bucket, xf_stride(tag, 0));
+            bucket = xf_segment_next(segment, bucket, xf_stride(tag));
             matches = xf_cells_match(atomic_load(&bucket->tags), tag);
         }
     *cell = xf_matched_cell(bucket, matches);

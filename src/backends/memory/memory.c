@@ -112,11 +112,12 @@ void xf_memory_discard(xf_memory *memory, xf_entry *entry) {
 }
 
 static inline xfetch_status publish_locked(xf_memory *memory, xf_partition *home, uint64_t hash,
-                                           xf_entry *entry, const xf_entry *only, uint64_t now_ns) {
+                                           xf_arrival arrival, const xf_entry *only,
+                                           uint64_t now_ns) {
     xf_writer writer = {.room = &memory->room, .home = home, .locked = home, .now_ns = now_ns};
-    return xf_writer_publish(&writer, hash, entry, only) ? XFETCH_OK
-           : only                                        ? XFETCH_BUSY
-                                                         : XFETCH_NO_MEMORY;
+    return xf_writer_publish(&writer, hash, arrival, only) ? XFETCH_OK
+           : only                                          ? XFETCH_BUSY
+                                                           : XFETCH_NO_MEMORY;
 }
 
 /* Returns false, and does nothing, if the entry's chunk has been given up since it was prepared. */
@@ -132,7 +133,8 @@ static bool try_publish(xf_memory *memory, uint64_t hash, xf_entry *entry, const
         xf_partition_unlock(home);
         return false;
     }
-    *status = publish_locked(memory, home, hash, entry, only, now_ns);
+    xf_arrival arrival = {entry, xf_entry_record(entry), xf_entry_size(entry)};
+    *status = publish_locked(memory, home, hash, arrival, only, now_ns);
     return true;
 }
 
@@ -184,8 +186,9 @@ __attribute__((flatten)) xfetch_status xf_memory_set(xf_memory *memory, uint64_t
         xf_entry *entry = xf_partition_take(home, block_size);
         if (XF_LIKELY(entry)) {
             name_entry(entry, key, key_size, size);
-            memcpy(xf_entry_record(entry), record, size);
-            return publish_locked(memory, home, hash, entry, NULL, now_ns);
+            void *copy = memcpy(entry->key + xf_record_offset(key_size, 0), record, size);
+            return publish_locked(memory, home, hash, (xf_arrival){entry, copy, block_size}, NULL,
+                                  now_ns);
         }
         xf_partition_unlock(home);
     }

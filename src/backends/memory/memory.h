@@ -70,7 +70,8 @@ enum {
  * expected to have a front of this size. They overlook about one key in a hundred. */
 static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t hash, size_t front,
                                               xf_located *place) {
-    if (XF_UNLIKELY(!xf_index_likely_cell(&memory->room.commons.index, hash, &place->cell)))
+    if (XF_UNLIKELY(!xf_segment_likely_cell(xf_index_segment(&memory->room.commons.index, hash),
+                                            hash, &place->cell)))
         return false;
     place->entry = atomic_load(place->cell);
     if (XF_UNLIKELY(!place->entry))
@@ -99,9 +100,10 @@ static inline void xf_memory_prefetch_bucket(const xf_memory *memory, uint64_t h
 static inline void xf_memory_prefetch_entry(const xf_memory *memory, uint64_t hash,
                                             size_t key_size) {
     xf_cell *cell;
-    char *entry = xf_index_likely_cell(&memory->room.commons.index, hash, &cell)
-                      ? (char *)atomic_load(cell)
-                      : NULL;
+    char *entry =
+        xf_segment_likely_cell(xf_index_segment(&memory->room.commons.index, hash), hash, &cell)
+            ? (char *)atomic_load(cell)
+            : NULL;
     if (!entry)
         return;
     char *record = entry + sizeof(xf_entry) + xf_whole_units(key_size);

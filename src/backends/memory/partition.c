@@ -31,7 +31,7 @@ XF_NOINLINE void xf_partition_lock_in_turn(xf_partition *partition) {
 /* Links an entry in front of `next`, which is another entry's link or the queue's head. */
 static inline void enqueue(xf_partition *partition, xf_entry *entry, size_t size,
                            xf_block_place place, uint32_t stamp, xf_link *next) {
-    xf_queue *queue = &partition->queues[place];
+    xf_queue *queue = xf_partition_queue(partition, place);
     entry->stamp = stamp;
     if (XF_UNLIKELY(queue->entries.next == next)) {
         xf_gauge_set(&queue->first_stamp, stamp);
@@ -44,7 +44,7 @@ static inline void enqueue(xf_partition *partition, xf_entry *entry, size_t size
 }
 
 static inline void dequeue(xf_partition *partition, xf_entry *entry, size_t size) {
-    xf_queue *queue = &partition->queues[xf_entry_place(entry)];
+    xf_queue *queue = xf_partition_queue(partition, xf_entry_place(entry));
     xf_link *previous = entry->link.previous, *next = entry->link.next;
     previous->next = next;
     next->previous = previous;
@@ -62,7 +62,7 @@ void xf_partition_requeue(xf_partition *partition, xf_entry *entry, xf_block_pla
                           uint32_t stamp) {
     size_t size = xf_entry_size(entry);
     dequeue(partition, entry, size);
-    enqueue(partition, entry, size, queue, stamp, &partition->queues[queue].entries);
+    enqueue(partition, entry, size, queue, stamp, &xf_partition_queue(partition, queue)->entries);
 }
 
 /* ---- Deaths ---- */
@@ -89,9 +89,7 @@ static void forget_deaths(xf_partition *partition, xf_chunk *chunk) {
 }
 
 /* Makes sure that a sweep will find the entry once it is dead. */
-static inline void note_death(xf_partition *partition, xf_entry *entry) {
-    xf_chunk *chunk = xf_chunk_of(entry);
-    const void *record = xf_entry_record(entry);
+static inline void note_death(xf_partition *partition, xf_chunk *chunk, const void *record) {
     if (XF_UNLIKELY(xf_record_expiry_ns(record) < chunk->first_death.at_ns) &&
         xf_record_death_ns(record) < chunk->first_death.at_ns)
         set_first_death(partition, chunk, xf_record_death_ns(record));
@@ -128,9 +126,10 @@ int64_t xf_partition_sweep(xf_partition *partition, uint64_t now_ns, xf_load *ch
         if (xf_record_death_ns(record) <= now_ns ||
             (asks && commons->is_void(commons->arg, record, block->record_size))) {
             *fruitful += 1 + asks * LOOKS_PER_TAG;
-            xf_partition_evict(partition, block, false, change);
+            xf_partition_evict(partition, block, xf_index_hash(&partition->commons->index, block),
+                               false, change);
         } else {
-            note_death(partition, block);
+            note_death(partition, chunk, record);
         }
     }
     return looks;
@@ -144,11 +143,11 @@ void xf_partition_adopt(xf_partition *partition, xf_chunk *chunk) {
         xf_arena_add(&partition->arena, chunk);
 }
 
-void xf_partition_add(xf_partition *partition, xf_entry *entry, size_t size, xf_block_place queue,
-                      uint32_t stamp) {
+void xf_partition_add(xf_partition *partition, xf_entry *entry, const void *record, size_t size,
+                      xf_block_place queue, uint32_t stamp) {
     xf_assert_held(&partition->mutex);
-    note_death(partition, entry);
-    enqueue(partition, entry, size, queue, stamp, &partition->queues[queue].entries);
+    note_death(partition, xf_chunk_of(entry), record);
+    enqueue(partition, entry, size, queue, stamp, &xf_partition_queue(partition, queue)->entries);
 }
 
 static inline void retire(xf_partition *partition, xf_entry *entry, size_t size) {
@@ -169,12 +168,9 @@ void xf_partition_retire(xf_partition *partition, xf_entry *entry) {
     retire(partition, entry, xf_entry_size(entry));
 }
 
-void xf_partition_evict(xf_partition *partition, xf_entry *entry, bool remember, xf_load *change) {
-    xf_index *index = &partition->commons->index;
-    const xf_queue *queue = &partition->queues[xf_entry_place(entry)];
-    bool hashed = queue->hashed && xf_queue_first(queue) == entry;
-    uint64_t hash = XF_LIKELY(hashed) ? queue->first_hash : xf_index_hash(index, entry);
-    bool removed = xf_index_remove(index, hash, entry, remember);
+void xf_partition_evict(xf_partition *partition, xf_entry *entry, uint64_t hash, bool remember,
+                        xf_load *change) {
+    bool removed = xf_index_remove(&partition->commons->index, hash, entry, remember);
     size_t size = xf_entry_size(entry);
     if (XF_UNLIKELY(!removed)) {
         dequeue(partition, entry, size);
@@ -369,7 +365,7 @@ static void move_entry(xf_partition *partition, xf_entry *entry, xf_entry *copy)
     xf_object_retain(xf_entry_object(copy));
     enqueue(partition, copy, xf_entry_size(copy), xf_entry_place(entry), entry->stamp,
             &entry->link);
-    note_death(partition, copy);
+    note_death(partition, xf_chunk_of(copy), xf_entry_record(copy));
     xf_partition_retire(partition, entry);
 }
 
@@ -404,7 +400,8 @@ bool xf_partition_compact(xf_partition *partition, xf_load *change) {
         if (copy)
             move_entry(partition, block, copy);
         else
-            xf_partition_evict(partition, block, false, change);
+            xf_partition_evict(partition, block, xf_index_hash(&partition->commons->index, block),
+                               false, change);
         left -= size;
     }
     xf_partition_collect(partition);

@@ -78,6 +78,11 @@ typedef struct xf_partition {
     xf_queue queues[XF_QUEUES];
 } xf_partition;
 
+/* For an index, gcc works out the address anew for each field. */
+static inline xf_queue *xf_partition_queue(xf_partition *partition, xf_block_place place) {
+    return place == XF_SMALL ? &partition->queues[XF_SMALL] : &partition->queues[XF_MAIN];
+}
+
 static inline xf_entry *xf_queue_first(const xf_queue *queue) {
     return xf_entry_of(queue->entries.next);
 }
@@ -119,8 +124,8 @@ void xf_partition_adopt(xf_partition *partition, xf_chunk *chunk);
 xf_entry *xf_partition_take(xf_partition *partition, size_t size);
 
 /* Queues an entry of `size` bytes that has just been put in the index. */
-void xf_partition_add(xf_partition *partition, xf_entry *entry, size_t size, xf_block_place queue,
-                      uint32_t stamp);
+void xf_partition_add(xf_partition *partition, xf_entry *entry, const void *record, size_t size,
+                      xf_block_place queue, uint32_t stamp);
 
 /* Moves a queued entry to the end of a queue. */
 void xf_partition_requeue(xf_partition *partition, xf_entry *entry, xf_block_place queue,
@@ -130,7 +135,8 @@ void xf_partition_requeue(xf_partition *partition, xf_entry *entry, xf_block_pla
 void xf_partition_retire(xf_partition *partition, xf_entry *entry);
 
 /* Removes a queued entry, and subtracts it from `change` unless another writer was first. */
-void xf_partition_evict(xf_partition *partition, xf_entry *entry, bool remember, xf_load *change);
+void xf_partition_evict(xf_partition *partition, xf_entry *entry, uint64_t hash, bool remember,
+                        xf_load *change);
 
 /* Whether a sweep may find an entry that is dead: past its stale window, or void. It needs no lock,
  * and is only a hint without one. */

@@ -20,6 +20,8 @@ enum {
     ENTRIES_PER_TURN = 256,
     MOST_LOOKS = 1024, /* per eviction, so that a cache of hot entries cannot stall a call */
 
+    LINES_AHEAD = 4, /* of an entry that is about to be evicted */
+
     TICK = 16, /* of the clock. A stamp's lower bits count the laps that are left */
     MOST_WEIGHT = TICK - 1,
     LEAST_COST_US = 100, /* shorter times are noise */
@@ -81,8 +83,7 @@ static bool has_lost_a_tag(void *index, const void *record, size_t size) {
 
 /* Hits do not read the keys of a value's tags, so the value keeps them for as long as it is kept
  * itself: when it comes, and for each further lap. Returns false if it is void. */
-static inline bool keep_tags(xf_room *room, xf_entry *entry, bool all) {
-    const void *record = xf_entry_record(entry);
+static inline bool keep_tags(xf_room *room, xf_entry *entry, const void *record, bool all) {
     return XF_LIKELY(xf_record_is_plain(record)) || !room->has_tag_keys ||
            check_tags(&room->commons.index, record, entry->record_size,
                       (tag_check){.keeps = all, .keeps_proven = true});
@@ -295,8 +296,8 @@ static survey survey_queues(const xf_writer *writer, xf_block_place place, uint3
     return found;
 }
 
-static uint64_t cost_us(xf_entry *entry) {
-    return xf_max(xf_record_field(xf_entry_record(entry), DELTA_US_OFFSET, 4), LEAST_COST_US);
+static uint64_t cost_us(const void *record) {
+    return xf_max(xf_record_field(record, DELTA_US_OFFSET, 4), LEAST_COST_US);
 }
 
 /* Adds a partition's latest costs to those of the store, of which the older ones fade. */
@@ -312,27 +313,28 @@ static void pool_costs(xf_room *room, xf_partition *partition) {
         count ? xf_max((uint64_t)(sum_us / count), LEAST_COST_US) : UINT32_MAX;
 }
 
-/* How many times the mean the entry took to compute, from 1 to MOST_WEIGHT. */
-static inline unsigned weight_of(const xf_partition *partition, xf_entry *entry) {
-    uint64_t cost = cost_us(entry);
+/* How many times the mean a cost is, from 1 to MOST_WEIGHT. */
+static inline unsigned weight_of(const xf_partition *partition, uint64_t cost) {
     if (XF_LIKELY(cost < 2 * partition->mean_cost_us))
         return 1;
     return (unsigned)xf_min(cost / partition->mean_cost_us, MOST_WEIGHT);
 }
 
 /* The laps that an entry at the head of its queue has before it, for which it may spend a use. */
-static inline unsigned take_laps(const xf_partition *partition, xf_entry *entry) {
+static inline unsigned take_laps(const xf_partition *partition, xf_block_place place,
+                                 xf_entry *entry) {
     unsigned uses = xf_entry_uses(entry), laps = entry->stamp % TICK;
-    if (xf_entry_place(entry) == XF_SMALL) {
+    unsigned weight = weight_of(partition, cost_us(xf_entry_record(entry)));
+    if (place == XF_SMALL) {
         if (uses == 0)
-            return weight_of(partition, entry) - 1;
+            return weight - 1;
         xf_entry_set_uses(entry, 0);
     } else if (laps > 0 || uses == 0) {
         return laps;
     } else {
         xf_entry_set_uses(entry, uses - 1);
     }
-    return weight_of(partition, entry);
+    return weight;
 }
 
 /* Locks the partition that should give up entries, and grants it some turns. Returns false if no
@@ -357,13 +359,14 @@ static XF_NOINLINE bool choose_queue(xf_writer *writer, bool by_count) {
     return true;
 }
 
-/* The oldest entries are the coldest memory there is, so fetch what the next evictions need. */
+/* The oldest entries are the coldest memory there is, so fetch what the next evictions need. A new
+ * entry will then be written over the old one, and the next lock waits for those writes. */
 static inline void fetch_ahead(const xf_index *index, xf_queue *queue) {
     if (xf_list_empty(&queue->entries))
         return;
     xf_entry *next = xf_queue_first(queue);
-    xf_prefetch_to_write(next->link.next);
-    xf_prefetch_to_write((char *)next->link.next + XF_CACHE_LINE);
+    for (size_t line = 0; line < LINES_AHEAD; line++)
+        xf_prefetch_to_write((char *)next->link.next + line * XF_CACHE_LINE);
     uint64_t hash = queue->first_hash = xf_index_hash(index, next);
     queue->hashed = true;
     xf_index_prefetch(index, hash);
@@ -377,7 +380,7 @@ static bool evict(xf_writer *writer, bool by_count) {
             return false;
         xf_partition *partition = writer->locked;
         xf_block_place place = partition->turn_queue;
-        xf_queue *queue = &partition->queues[place];
+        xf_queue *queue = xf_partition_queue(partition, place);
         if (xf_list_empty(&queue->entries)) {
             partition->turns = 0;
             continue;
@@ -391,9 +394,11 @@ static bool evict(xf_writer *writer, bool by_count) {
             xf_partition_requeue(partition, oldest, place, atomic_load(&room->clock));
             continue;
         }
-        unsigned laps = looks < MOST_LOOKS ? take_laps(partition, oldest) : 0;
-        if (laps == 0 || !keep_tags(room, oldest, true)) {
-            xf_partition_evict(partition, oldest, place == XF_SMALL, &writer->change);
+        unsigned laps = looks < MOST_LOOKS ? take_laps(partition, place, oldest) : 0;
+        if (laps == 0 || !keep_tags(room, oldest, xf_entry_record(oldest), true)) {
+            uint64_t hash = XF_LIKELY(queue->hashed) ? queue->first_hash
+                                                     : xf_index_hash(&room->commons.index, oldest);
+            xf_partition_evict(partition, oldest, hash, place == XF_SMALL, &writer->change);
             fetch_ahead(&room->commons.index, queue);
             return true;
         }
@@ -457,38 +462,40 @@ static inline void make_room(xf_writer *writer) {
 }
 
 /* A replacement keeps the standing that its key has earned. */
-static inline void enqueue(xf_writer *writer, xf_entry *entry, const xf_put *put) {
+static inline void enqueue(xf_writer *writer, xf_arrival arrival, const xf_put *put) {
     xf_room *room = writer->room;
     xf_partition *home = writer->home;
+    xf_entry *entry = arrival.entry;
     bool proven = put->remembered;
     if (put->replaced) {
         proven = xf_entry_place(put->replaced) == XF_MAIN;
         xf_entry_set_uses(entry, xf_entry_uses(put->replaced));
     }
-    size_t size = xf_entry_size(entry);
+    size_t size = arrival.size;
     writer->added = entry;
     writer->added_queue = proven ? XF_MAIN : XF_SMALL;
     writer->added_bytes = (int64_t)size;
     writer->change.bytes += xf_room_is_large(room, size) ? 0 : (int64_t)size;
     writer->change.entries++;
-    unsigned laps = weight_of(home, entry) - 1;
-    home->cost_us += cost_us(entry);
+    uint64_t cost = cost_us(arrival.record);
+    unsigned laps = weight_of(home, cost) - 1;
+    home->cost_us += cost;
     home->costs++;
-    keep_tags(room, entry, proven || laps > 0);
-    xf_partition_add(home, entry, size, proven ? XF_MAIN : XF_SMALL,
+    keep_tags(room, entry, arrival.record, proven || laps > 0);
+    xf_partition_add(home, entry, arrival.record, size, proven ? XF_MAIN : XF_SMALL,
                      atomic_load(&room->clock) + laps);
 }
 
-bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_entry *entry, const xf_entry *only) {
+bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_arrival arrival, const xf_entry *only) {
     xf_gauge_set(&writer->home->now_ns, (int64_t)writer->now_ns);
     xf_put put;
-    bool stored = xf_index_put(&writer->room->commons.index, hash, entry, only, &put);
+    bool stored = xf_index_put(&writer->room->commons.index, hash, arrival.entry, only, &put);
     writer->change.bytes += (int64_t)put.grown;
     if (XF_UNLIKELY(!stored)) {
-        xf_writer_discard(writer, entry);
+        xf_writer_discard(writer, arrival.entry);
         return false;
     }
-    enqueue(writer, entry, &put);
+    enqueue(writer, arrival, &put);
     if (put.replaced)
         xf_writer_retire(writer, put.replaced);
     make_room(writer);

@@ -95,10 +95,17 @@ static inline void xf_writer_lock(xf_writer *writer, xf_partition *partition) {
 /* Retires an entry that the writer has taken out of the index. */
 void xf_writer_retire(xf_writer *writer, xf_entry *entry);
 
+/* An entry to publish, with what xf_entry_record and xf_entry_size give for it. */
+typedef struct xf_arrival {
+    xf_entry *entry;
+    const void *record;
+    size_t size;
+} xf_arrival;
+
 /* Puts an entry of the writer's own partition, which it has locked, in the index. Then it removes
  * some dead entries, evicts until the bounds hold, and unlocks. Returns false, having discarded
  * the entry, when xf_index_put fails. */
-bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_entry *entry, const xf_entry *only);
+bool xf_writer_publish(xf_writer *writer, uint64_t hash, xf_arrival arrival, const xf_entry *only);
 
 /* Gives up an entry that was prepared and not published, and unlocks. */
 void xf_writer_discard(xf_writer *writer, xf_entry *entry);
