@@ -98,7 +98,7 @@ static XF_ALWAYS_INLINE bool xf_hit_located(xfetch_cache *cache, xf_located loca
                                             const xfetch_policy *policy, bool typed,
                                             xfetch_value *value, xfetch_status *status) {
     xf_reader reader = shared ? *shared : xf_reader_of(cache);
-    xfetch_record record;
+    xfetch_record record = {0};
     if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size, &record)))
         return false;
     const xf_object_note *note =
@@ -155,7 +155,7 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_located located
         XF_UNLIKELY(xf_enclosing_driver(NULL)))
         return false;
     xf_reader reader = xf_reader_of(cache);
-    xfetch_record copy;
+    xfetch_record copy = {0};
     if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size, &copy)))
         return false;
     const xf_object_note *note =
