@@ -141,6 +141,10 @@ static void clear_fails_behind_a_proxy_that_passes_for_a_server_and_scans_one_sh
     assert_int_equal(xfetch_clear(user->cache), XFETCH_BACKEND_FAILED);
     assert_int_equal(client_logged(user, "scans only one server"), 1);
     assert_string_equal(server_command(mock.shards[1], "DBSIZE"), ":0\r\n");
+
+    expect_ok(server_command(mock.shards[1], "CONFIG SET maxmemory 1"));
+    assert_int_equal(xfetch_clear(user->cache), XFETCH_BACKEND_FAILED);
+    assert_string_equal(server_command(mock.shards[1], "DBSIZE"), ":0\r\n");
     part(user);
 }
 

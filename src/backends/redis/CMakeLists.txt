@@ -1,7 +1,7 @@
 # Embeds each script behind the prelude, without its comments, and with the SHA-1 that names it.
 set(definitions "")
 set(table "")
-foreach(name acquire renew commit set remove expire swap append forget discard inspect)
+foreach(name acquire renew commit set remove expire swap append forget plant discard inspect)
     set(parts prelude writing ${name})
     if(name MATCHES "discard|inspect")
         set(parts prelude ${name})

@@ -84,8 +84,10 @@ void xf_command_write(xf_pipeline *pipeline, const xf_command *command) {
     xf_stream *stream = &pipeline->stream;
     xf_text key = xf_operation_key(command->operation);
     if (command->variant) {
-        bool discard = command->variant == XF_VARIANT_DISCARD;
-        xf_session_script(pipeline, discard ? XF_SCRIPT_DISCARD : XF_SCRIPT_INSPECT, key, 0);
+        static const xf_script_id scripts[] = {[XF_VARIANT_PLANT] = XF_SCRIPT_PLANT,
+                                               [XF_VARIANT_DISCARD] = XF_SCRIPT_DISCARD,
+                                               [XF_VARIANT_INSPECT] = XF_SCRIPT_INSPECT};
+        xf_session_script(pipeline, scripts[command->variant], key, 0);
         return;
     }
     xfetch_operation_kind kind = command->operation->kind;

@@ -7,6 +7,7 @@
 /* Commands that are routed, resent and timed as an operation is, but that run another script. */
 typedef enum xf_variant {
     XF_VARIANT_NONE,
+    XF_VARIANT_PLANT,   /* a set for `clear`, which a full server does not refuse */
     XF_VARIANT_DISCARD, /* a remove for `clear`, which spares another program's data */
     XF_VARIANT_INSPECT  /* a get that is part of an xf_inspecting */
 } xf_variant;

@@ -9,7 +9,6 @@ enum {
     INSPECTIONS_PER_ROUND = 128,
     MOST_TRIES = 3, /* of a question on which the peer hangs up */
     PROBE_KEYS = 64,
-    PROBE_KEEP_MS = 24 * 60 * 60 * 1000,
     KEYS_PER_STEP = 1000,
     OLDEST_MAJOR_VERSION = 5
 };
@@ -116,13 +115,11 @@ static bool probe_keys(xf_redis *redis, xfetch_operation_kind kind, uint64_t see
         xf_reserved_name(XF_KEY_PROBE, seed + i * UINT64_C(0x9e3779b97f4a7c15), names[i]);
         each[i] = (xfetch_operation){.kind = kind,
                                      .status = XFETCH_BACKEND_FAILED,
-                                     .lease = {.key = names[i],
-                                               .key_size = sizeof names[i],
-                                               .record = {.data = "?", .size = 1},
-                                               .keep_ms = PROBE_KEEP_MS}};
+                                     .lease = {.key = names[i], .key_size = sizeof names[i]}};
         operations[i] = &each[i];
     }
-    xf_dispatch(redis, operations, PROBE_KEYS, XF_VARIANT_NONE);
+    xf_dispatch(redis, operations, PROBE_KEYS,
+                kind == XFETCH_OP_SET ? XF_VARIANT_PLANT : XF_VARIANT_NONE);
     bool absent = true;
     for (size_t i = 0; i < PROBE_KEYS; i++) {
         absent &= each[i].status == XFETCH_NOT_FOUND;

@@ -14,6 +14,7 @@ typedef enum xf_script_id {
     XF_SCRIPT_SWAP,
     XF_SCRIPT_APPEND,
     XF_SCRIPT_FORGET,
+    XF_SCRIPT_PLANT,
     XF_SCRIPT_DISCARD,
     XF_SCRIPT_INSPECT
 } xf_script_id;
