@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #if defined(__GLIBC__)
@@ -91,15 +92,30 @@ void xf_robust_unlock(xf_robust_mutex *mutex) {
     pthread_mutex_unlock(&mutex->mutex);
 }
 
-/* The file holds a random UUID. Its first 8 and last 12 digits are plenty. */
-uint64_t xf_boot_id(void) {
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+/* Reads the start of a file into zeroed `text`, and returns its length. */
+static size_t read_text(const char *path, char *text, size_t room) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return 0;
-    char text[37] = "";
-    ssize_t length = read(fd, text, sizeof text - 1);
+    ssize_t length = read(fd, text, room - 1);
     close(fd);
-    if (length != sizeof text - 1)
+    return length < 0 ? 0 : (size_t)length;
+}
+
+/* The file holds a random UUID. Its first 8 and last 12 digits are plenty. */
+uint64_t xf_boot_id(void) {
+    char text[37] = "";
+    if (read_text("/proc/sys/kernel/random/boot_id", text, sizeof text) != sizeof text - 1)
         return 0;
     return strtoull(text, NULL, 16) << 32 ^ strtoull(text + 24, NULL, 16);
+}
+
+uint64_t xf_clock_offset(void) {
+    char text[128] = "";
+    read_text("/proc/self/timens_offsets", text, sizeof text);
+    char *at = strstr(text, "boottime");
+    if (!at)
+        return 1;
+    uint64_t seconds = (uint64_t)strtoll(at + strlen("boottime"), &at, 10);
+    return 2 * (seconds * 1000000000 + strtoull(at, NULL, 10)) + 1;
 }

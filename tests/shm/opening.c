@@ -396,6 +396,20 @@ static void a_region_in_use_in_another_pid_namespace_is_refused(void **state) {
     close_region(open_region(region_path, MIB));
 }
 
+static void a_region_serves_only_processes_with_its_clock(void **state) {
+    (void)state;
+    make_region();
+    xfetch_backend *first = open_region(region_path, BYTES), *second;
+    xf_shm_header *header = map_region(BYTES);
+    assert_int_not_equal(header->clock_offset++, 0);
+    xfetch_error error;
+    assert_int_equal(try_open(region_path, BYTES, &second, &error), XFETCH_INVALID);
+    assert_non_null(strstr(error.message, "another time namespace"));
+    munmap(header, BYTES);
+    close_region(first);
+    assert_int_equal(version_after_reopening(BYTES), 0);
+}
+
 static void close_spares_a_descriptor_whose_number_was_used_again(void **state) {
     (void)state;
     int number = dup(STDERR_FILENO);
@@ -454,6 +468,7 @@ int main(void) {
         SHM_TEST(another_size_is_refused_whether_or_not_the_region_is_in_use),
         SHM_TEST(a_short_file_or_a_damaged_identity_is_refused),
         SHM_TEST(a_region_in_use_in_another_pid_namespace_is_refused),
+        SHM_TEST(a_region_serves_only_processes_with_its_clock),
         SHM_TEST(close_spares_a_descriptor_whose_number_was_used_again),
         SHM_TEST(a_region_does_not_take_the_number_of_a_closed_standard_stream),
         SHM_TEST(a_damaged_lock_fails_writes_until_everybody_has_closed),

@@ -74,6 +74,7 @@ typedef struct xf_shm_header {
      * Each starts again from 0 when the tail leaves its lap, so that no miscount lasts. */
     xf_shm_word page_words[2];
     xf_shm_word newest_page; /* the number in its key */
+    uint64_t clock_offset;   /* xf_clock_offset of the processes that wrote its times, or 0 */
 
     alignas(256) xf_robust_mutex lock;
 

@@ -66,9 +66,18 @@ static uint64_t own_pid_namespace(void) {
     return stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0;
 }
 
+/* A region of release 1.1 does not say. */
+static bool has_our_clock(const xf_region *region) {
+    uint64_t theirs = region->header->clock_offset;
+    return !theirs || theirs == xf_clock_offset();
+}
+
 /* The lock names its holder by thread id, and ids repeat across namespaces. When a waiter with the
  * holder's id was killed, the kernel would pass the lock on while it was still held. */
-static xfetch_status check_pid_namespace(const xf_region *region, xfetch_error *error) {
+static xfetch_status check_namespaces(const xf_region *region, xfetch_error *error) {
+    if (!has_our_clock(region))
+        return xf_fail(error, XFETCH_INVALID,
+                       "it is open in another time namespace, whose clock differs from ours");
     uint64_t theirs = region->header->pid_namespace, ours = own_pid_namespace();
     if (!theirs || !ours || theirs == ours)
         return XFETCH_OK;
@@ -81,6 +90,7 @@ static xfetch_status check_pid_namespace(const xf_region *region, xfetch_error *
 static void start_locking(xf_region *region) {
     xf_robust_init(&region->header->lock);
     region->header->pid_namespace = own_pid_namespace();
+    region->header->clock_offset = xf_clock_offset();
     region->header->stalled = 0;
     region->header->progress = 1;
 }
@@ -278,9 +288,12 @@ static xfetch_status prepare(xf_region *region, bool any_size, uint64_t boot_id,
     /* A copy of a region may have holes. */
     int code = xf_file_reserve(region->fd, region->bytes);
     status = code ? fail_with(error, "reserve its space", code) : map(region, error);
-    if (status == XFETCH_OK)
-        start_locking(region);
-    return status;
+    if (status != XFETCH_OK)
+        return status;
+    if (!has_our_clock(region))
+        return create(region, boot_id, error);
+    start_locking(region);
+    return XFETCH_OK;
 }
 
 /* With the shared flock. It is XFETCH_BUSY if the process that was preparing the region died. */
@@ -295,7 +308,7 @@ static xfetch_status join(xf_region *region, bool any_size, uint64_t boot_id, xf
     status = check_size(region, any_size, &identity, error);
     if (status == XFETCH_OK)
         status = map(region, error);
-    return status == XFETCH_OK ? check_pid_namespace(region, error) : status;
+    return status == XFETCH_OK ? check_namespaces(region, error) : status;
 }
 
 static xfetch_status try_to_join(xf_region *region, bool any_size, uint64_t boot_id,
@@ -325,7 +338,8 @@ static xfetch_status open_named(xf_region *region, const xf_region_request *requ
         if (status != XFETCH_BUSY)
             return status;
         if (xf_now_ns() > deadline_ns)
-            return xf_fail(error, XFETCH_TIMEOUT, "another process has had it locked for %g s",
+            return xf_fail(error, XFETCH_TIMEOUT,
+                           "another process or machine has had it locked for %g s",
                            (double)request->patience_ns / XF_SECOND);
         xf_sleep_ns(XF_MS);
     }
