@@ -73,7 +73,7 @@ try "rule 4" "a refused commit vouches like one that held" \
 try "rule 4" "a refused result is given to no waiter, so writes can starve them" \
     $step:after_commit ': request->flight.started' ': 0'
 try "rule 4" "a failure does not go to all waiters" \
-    $flight:accepts 'return true;' 'return false;'
+    $flight:accepts 'return true;' 'return waiter->policy->strategy & XFETCH_DETACH;'
 try "rule 4" "a refresh accepts a recompute that began before it" \
     $flight:accepts 'waiter->kind == XF_REFRESH' 'false'
 try "rule 4" "a late result is not offered to waiters that have moved on" \
@@ -224,9 +224,10 @@ try tags "the journal is checked before the tags are read" \
         tags->lineage.stale |= bookmark->verdict == XF_TAGS_EXPIRED;
         bookmark->verdict = XF_TAGS_UNKNOWN;'
 try tags "the soft nonce is replaced by a get and a set" \
-    $writes:replace_soft_nonce 'xf_swap_own(' 'xf_put_own('
+    $writes:replace_soft_nonce 'xf_swap_own(access)' 'xf_put_own(&access->runner)'
 try tags "a tag's life is extended by a get and a set" \
-    $tags:ensure_tag_key 'xf_swap_own(' '(access->fetched.header ? xf_put_own : xf_swap_own)('
+    $tags:ensure_tag_key 'xf_swap_own(access)' \
+    '(access->fetched.header ? xf_put_own(&access->runner) : xf_swap_own(access))'
 try tags "a swap under a lease does not compare" \
     src/store/adapter.c:swap_under_lease 'swap->seen_id == xf_lent_id(&old)' 'true'
 try tags "a parent inherits names, and not nonces" \
@@ -273,9 +274,9 @@ try journal "an entry's parity is not checked" \
 try journal "an append that failed does not remove the head" \
     $journal:add_entries '|| add->page.status != XFETCH_OK' ''
 try journal "a page is appended to by a get and a set" \
-    $journal:append_by_swapping 'xf_swap_own(' 'xf_put_own('
+    $journal:append_by_swapping 'xf_swap_own(access)' 'xf_put_own(&access->runner)'
 try journal "the head is moved on by a get and a set" \
-    $journal:turn_page 'xf_swap_own(' 'xf_put_own('
+    $journal:turn_page 'xf_swap_own(head)' 'xf_put_own(&head->runner)'
 try journal "only the newest page is read" \
     $journal:collect_writes 'floor = number << OFFSET_BITS;' \
     'if (left > 1) { read->blank_id = word_of(here, 1); return 0; } floor = number << OFFSET_BITS;'
