@@ -171,7 +171,7 @@ xfetch_status xfetch_async_get(xfetch_async *async, const void *key, size_t key_
     if (XF_LIKELY(records)) {
         xf_key hashed = xf_key_of(xf_env_of(&async->cache->engine), key, key_size);
         xfetch_value value;
-        xfetch_status status;
+        xfetch_status status = XFETCH_OK;
         if (XF_LIKELY(
                 xf_hit_quickly(async->cache, records, NULL, &hashed, policy, &value, &status)))
             return answer_at_once(async, status, &value, done, arg);

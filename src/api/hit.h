@@ -99,7 +99,8 @@ static XF_ALWAYS_INLINE bool xf_hit_located(xfetch_cache *cache, xf_located loca
                                             xfetch_value *value, xfetch_status *status) {
     xf_reader reader = shared ? *shared : xf_reader_of(cache);
     xfetch_record record = {0};
-    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size, &record)))
+    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size,
+                                   xf_marks_for(typed, false), &record)))
         return false;
     const xf_object_note *note =
         typed ? xf_quick_object(located.entry, &record, policy->type, false) : NULL;
@@ -131,10 +132,12 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
                                             const xf_reader *shared, const xf_key *key,
                                             const xfetch_policy *policy, xfetch_value *value,
                                             xfetch_status *status) {
-    bool typed = policy->type != NULL;
     xf_located located;
-    return XF_LIKELY(xf_memory_locate(records, key->hash, xf_front_size(typed, false), &located)) &&
-           xf_hit_located(cache, located, shared, key, policy, typed, value, status);
+    if (XF_UNLIKELY(policy->type))
+        return xf_memory_locate(records, key->hash, xf_front_size(true, false), &located) &&
+               xf_hit_located(cache, located, shared, key, policy, true, value, status);
+    return XF_LIKELY(xf_memory_locate(records, key->hash, 0, &located)) &&
+           xf_hit_located(cache, located, shared, key, policy, false, value, status);
 }
 
 /* The two halves of the short cut to a near copy, for any cache. */
@@ -156,7 +159,8 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_located located
         return false;
     xf_reader reader = xf_reader_of(cache);
     xfetch_record copy = {0};
-    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size, &copy)))
+    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size,
+                                   xf_marks_for(typed, true), &copy)))
         return false;
     const xf_object_note *note =
         typed ? xf_quick_object(located.entry, &copy, policy->type, true) : NULL;

@@ -124,21 +124,25 @@ static inline void xf_entry_set_uses(xf_entry *entry, unsigned uses) {
     xf_entry_set_marks(entry, (xf_entry_marks(entry) | XF_USES_LACKING) - uses);
 }
 
-/* Returns the marks. The count saturates, so a hot entry's line is only ever read. */
-static XF_ALWAYS_INLINE unsigned xf_entry_touch(xf_entry *entry) {
-    unsigned marks = xf_entry_marks(entry);
-    if (XF_UNLIKELY(marks & XF_USES_LACKING))
-        xf_entry_set_marks(entry, marks - 1);
-    return marks;
-}
-
 /* From the key to the record. */
 static inline size_t xf_record_offset(size_t key_size, size_t marks) {
-    return xf_whole_units(key_size + (marks & XF_FRONT_SIZE));
+    return xf_whole_units(key_size) + (marks & XF_FRONT_SIZE);
 }
 
 static inline unsigned char *xf_entry_record(xf_entry *entry) {
     return entry->key + xf_record_offset(entry->key_size, xf_entry_marks(entry));
+}
+
+/* Counts a use, and returns the record. The count saturates, so a hot entry's line is only ever
+ * read. If the marks are the `usual` ones, the record's address does not wait for them. */
+static XF_ALWAYS_INLINE unsigned char *xf_entry_use(xf_entry *entry, size_t key_size,
+                                                    unsigned usual) {
+    unsigned marks = xf_entry_marks(entry);
+    if (XF_LIKELY(marks == usual))
+        return entry->key + xf_record_offset(key_size, usual);
+    if (marks & XF_USES_LACKING)
+        xf_entry_set_marks(entry, marks - 1);
+    return entry->key + xf_record_offset(key_size, marks);
 }
 
 /* The label of a record whose entry has one. It is aligned for a word. */
@@ -178,8 +182,15 @@ static inline void xf_object_release(xf_object *object) {
         object->unused(object);
 }
 
+/* The marks of an entry that has had all its uses. */
+static inline unsigned xf_marks_for(bool has_object, bool has_label) {
+    size_t front = has_object * sizeof(xf_object_note) + has_label * (size_t)XF_LABEL_SIZE;
+    return (unsigned)xf_whole_units(front) | (has_object ? XF_HAS_OBJECT : 0) |
+           (has_label ? XF_HAS_LABEL : 0);
+}
+
 static inline size_t xf_front_size(bool has_object, bool has_label) {
-    return xf_whole_units(has_object * sizeof(xf_object_note) + has_label * (size_t)XF_LABEL_SIZE);
+    return xf_marks_for(has_object, has_label) & XF_FRONT_SIZE;
 }
 
 static inline bool xf_entry_has_object(const xf_entry *entry) {

@@ -86,8 +86,8 @@ static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t 
 }
 
 static XF_ALWAYS_INLINE bool xf_memory_pin(xf_slot *slots, xf_located place, const void *key,
-                                           size_t key_size, xfetch_record *record) {
-    return xf_pin_located(slots, place, key, key_size, record) == XF_PINNED;
+                                           size_t key_size, unsigned usual, xfetch_record *record) {
+    return xf_pin_located(slots, place, key, key_size, usual, record) == XF_PINNED;
 }
 
 /* A get waits for memory twice: for the bucket, then for the entry. A batch overlaps those waits by

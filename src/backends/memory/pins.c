@@ -6,7 +6,8 @@ static bool pin_cell(xf_pins *pins, unsigned lane, xf_cell *cell, const void *ke
         xf_located place = {cell, atomic_load(cell)};
         if (!place.entry)
             return false;
-        xf_pinning pinning = xf_pin_located(pins->lane[lane].slots, place, key, key_size, record);
+        xf_pinning pinning =
+            xf_pin_located(pins->lane[lane].slots, place, key, key_size, 0, record);
         if (pinning != XF_DISTURBED)
             return pinning == XF_PINNED;
         /* A thread that shares this lane may be asleep in its spare slot, so try a neighbour's. */

@@ -85,7 +85,7 @@ typedef enum xf_pinning {
 } xf_pinning;
 
 static XF_ALWAYS_INLINE xf_pinning xf_pin_in_slot(xf_slot *slot, xf_cell *cell, xf_entry *entry,
-                                                  const void *key, size_t key_size,
+                                                  const void *key, size_t key_size, unsigned usual,
                                                   xfetch_record *record) {
     char *empty = NULL;
     if (XF_UNLIKELY(!atomic_compare_exchange_strong(slot, &empty, (char *)entry)))
@@ -95,8 +95,8 @@ static XF_ALWAYS_INLINE xf_pinning xf_pin_in_slot(xf_slot *slot, xf_cell *cell, 
         xf_slot_release(slot);
         return changed ? XF_DISTURBED : XF_NOT_THERE;
     }
-    *record = (xfetch_record){entry->key + xf_record_offset(key_size, xf_entry_touch(entry)),
-                              entry->record_size, xf_slot_release, slot};
+    *record = (xfetch_record){xf_entry_use(entry, key_size, usual), entry->record_size,
+                              xf_slot_release, slot};
     return XF_PINNED;
 }
 
@@ -106,15 +106,17 @@ typedef struct xf_located {
     xf_entry *entry;
 } xf_located;
 
-/* Pins the entry's record, if it is still in its cell and has this key. `slots` are a lane's. */
+/* Pins the entry's record, if it is still in its cell and has this key. `slots` are a lane's. The
+ * `usual` marks are only a guess. */
 static XF_ALWAYS_INLINE xf_pinning xf_pin_located(xf_slot *slots, xf_located place, const void *key,
-                                                  size_t key_size, xfetch_record *record) {
+                                                  size_t key_size, unsigned usual,
+                                                  xfetch_record *record) {
     xf_cell *cell = place.cell;
     xf_entry *entry = place.entry;
     xf_slot *slot = slots;
     if (XF_LIKELY(xf_find_empty_slot(&slot)))
-        return xf_pin_in_slot(slot, cell, entry, key, key_size, record);
-    xf_pinning pinning = xf_pin_in_slot(slot, cell, entry, key, key_size, record);
+        return xf_pin_in_slot(slot, cell, entry, key, key_size, usual, record);
+    xf_pinning pinning = xf_pin_in_slot(slot, cell, entry, key, key_size, usual, record);
     if (pinning == XF_PINNED) {
         xf_slot_trade_for_reference(slot, entry);
         record->release = xf_entry_release;
