@@ -6,8 +6,9 @@
 #include <stdlib.h>
 
 enum {
-    SWEEP_MS = 20,
+    SWEEP_MS = 15, /* with the acquire that follows a wake, no slower than a lone poller */
     KEYS_PER_MS = 16,
+    KEYS_PER_WAKE = 4,      /* more in the next sweep, since leases tend to end together */
     LONGEST_SWEEP_MS = 200, /* a sweep that comes late takes more keys, for so long at most */
     WATCH_MS = 60000,       /* nobody says when a caller stops waiting */
     LINGER_MS = 5000        /* before a connection with nothing to watch is closed */
@@ -34,6 +35,7 @@ struct xf_meta_watcher {
     xf_link over;            /* those to wake, which have left the table */
     bool sweeping;
     uint64_t swept_ns, needed_ns;
+    size_t ended; /* since the last sweep began */
 };
 
 static xf_meta_watcher *watcher_of(const xf_pipeline *pipeline) {
@@ -50,6 +52,7 @@ static void settle(xf_meta_watcher *watcher, watch *each, bool stands) {
     stands = stands && watcher->swept_ns < each->until_ns;
     if (!stands)
         xf_table_remove(&watcher->watches, &each->node);
+    watcher->ended += !stands;
     xf_list_append(stands ? &watcher->queue : &watcher->over, &each->link);
 }
 
@@ -136,8 +139,9 @@ static void sweep(xf_pipeline *pipeline) {
     pthread_mutex_lock(&watcher->mutex);
     if (watcher->watches.count > 0)
         watcher->needed_ns = now_ns;
-    ask(watcher, pipeline,
-        KEYS_PER_MS * xf_min(xf_span(watcher->swept_ns, now_ns) / XF_MS, LONGEST_SWEEP_MS));
+    uint64_t ms = xf_min(xf_span(watcher->swept_ns, now_ns) / XF_MS, LONGEST_SWEEP_MS);
+    ask(watcher, pipeline, KEYS_PER_MS * ms + KEYS_PER_WAKE * watcher->ended);
+    watcher->ended = 0;
     watcher->swept_ns = now_ns;
     watcher->sweeping = now_ns < xf_after_ms(watcher->needed_ns, LINGER_MS);
     if (!watcher->sweeping)
