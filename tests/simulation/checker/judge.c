@@ -265,12 +265,24 @@ static bool ran_alone(const judge *j, const event *call) {
                      from_ns - least(from_ns, longest_lease_ns(j, HISTORY_ALL, from_ns)), to_ns);
 }
 
+/* What is built on a result that was kept through an outage is not stored either. */
+static bool may_inherit_from_outage(const judge *j, const event *call) {
+    EACH_DEED (e, j)
+        if (call->job.inherits && recomputed(e) && e->process == call->process &&
+            shown_version(e) == call->job.previous &&
+            happened(j, BIT(HISTORY_OUTAGE), e->process, HISTORY_ALL, claimed_ns(j, e),
+                     settled_ns(j, e)))
+            return true;
+    return false;
+}
+
 /* Whether nothing that its own history shows can have kept a recompute from committing. */
 static bool committed_in_peace(const judge *j, const event *call) {
     uint64_t from_ns = claimed_ns(j, call), to_ns = settled_ns(j, call);
     return call->job.outcome == HISTORY_RESULT && !call->job.input && !may_be_late(j, call) &&
            !happened(j, FAULTS, call->process, call->key, from_ns, to_ns) &&
-           !key_disturbed(j, call, call, from_ns, to_ns) && !may_be_impatient(j, call);
+           !key_disturbed(j, call, call, from_ns, to_ns) && !may_be_impatient(j, call) &&
+           !may_inherit_from_outage(j, call);
 }
 
 /* A result replaces a marker under a new lease, and no lease is granted during a backoff. */
