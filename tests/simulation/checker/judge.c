@@ -351,7 +351,8 @@ bool surely_marked(const judge *j, const event *call) {
         if (j->past->leases && rivals(j, e, call) && unstorable(e) &&
             settled_ns(j, e) < call->start_ns &&
             to_ns < after_ms(e->job.end_ns, SHORTEST_MARKER_MS / 2) && committed_in_peace(j, e) &&
-            ran_alone(j, e) && !key_disturbed(j, call, e, from_ns, to_ns) &&
+            ran_alone(j, e) && !may_outlive_marker(j, e) &&
+            !key_disturbed(j, call, e, from_ns, to_ns) &&
             !happened(j, FAULTS, HISTORY_ALL, call->key, from_ns, to_ns) &&
             only_unstorable(j, call, from_ns, to_ns))
             return true;
