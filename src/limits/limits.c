@@ -166,7 +166,7 @@ xf_admission xf_turn_ask(xf_limits *limits, xf_turn *turn, xf_wish *wish, bool *
     if (origin) {
         if (turn->state == XF_TURN_NONE)
             keep_informed(origin, turn, wish);
-        if (wish->now.record_ns < origin->pause.until_ns)
+        if (wish->now.record_ns < xf_pause_until_ns(origin, wish->now))
             admission = tell_of_pause(&origin->pause, wish);
         else if (!turn->nested)
             admission = admit(origin, turn, wish);
@@ -234,10 +234,10 @@ void xf_limits_pause(xf_limits *limits, const char *name, const xf_failure *fail
     uint64_t until_ns = xf_after_ms(now.record_ns, xf_min(failure->backoff_ms, LONGEST_PAUSE_MS));
     xf_monitor_lock(&limits->monitor);
     xf_origin *origin = xf_origin_find(limits, name, true, now.steady_ns);
-    if (origin && until_ns > origin->pause.until_ns) {
+    if (origin && until_ns > xf_pause_until_ns(origin, now)) {
         xf_pause pause = {.until_ns = until_ns, .error = failure->error};
         memcpy(pause.message, failure->message, strlen(failure->message));
-        xf_origin_set_pause(origin, &pause);
+        xf_origin_set_pause(origin, &pause, now);
         xf_origin_set_awake(origin, true);
         origin->news = true;
         origin->share_ns = 0;

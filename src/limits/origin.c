@@ -183,11 +183,18 @@ void xf_origin_set_awake(xf_origin *origin, bool awake) {
     origin->awake = awake;
 }
 
-void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause) {
+void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause, xf_time now) {
     xf_origins *origins = origin->origins;
     if (origins->shared && !xf_listens_for_pauses(origin))
         atomic_fetch_add(&origins->watchful, 1);
     origin->pause = *pause;
+    origin->pause_end_ns = xf_add(now.steady_ns, xf_span(now.record_ns, pause->until_ns));
+}
+
+uint64_t xf_pause_until_ns(xf_origin *origin, xf_time now) {
+    if (now.steady_ns >= origin->pause_end_ns)
+        origin->pause.until_ns = xf_min(origin->pause.until_ns, now.record_ns);
+    return origin->pause.until_ns;
 }
 
 /* Other processes step back for a wait that is reported, so a refresh's counts only once it is

@@ -92,8 +92,9 @@ typedef struct xf_origin {
     xf_rule rule;
     xf_report report;
     xf_pause pause;
-    bool awake;   /* it reports to the fleet, and does not just learn alone */
-    bool sharing; /* a merge is under way */
+    uint64_t pause_end_ns; /* on the steady clock */
+    bool awake;            /* it reports to the fleet, and does not just learn alone */
+    bool sharing;          /* a merge is under way */
     bool unsure; /* its copy may be too old to act on, so nobody gets a turn until the next merge */
     bool news;   /* there is a reason for a merge */
     unsigned conflicts, harms;
@@ -150,7 +151,11 @@ static inline bool xf_listens_for_pauses(const xf_origin *origin) {
 }
 
 /* For a pause that ends later than the origin's last. */
-void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause);
+void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause, xf_time now);
+
+/* When the pause ends, on the records' clock. Setting that back neither lengthens nor revives it.
+ */
+uint64_t xf_pause_until_ns(xf_origin *origin, xf_time now);
 
 /* How many more turns this process may give, whatever the fleet does. */
 size_t xf_free_permits(const xf_origin *origin);

@@ -75,7 +75,7 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
         xf_origin_set_awake(origin, true);
     }
     if (state->pause.until_ns > origin->pause.until_ns)
-        xf_origin_set_pause(origin, &state->pause);
+        xf_origin_set_pause(origin, &state->pause, now);
     return lost || origin->pause.until_ns > xf_max(state->pause.until_ns, now.record_ns);
 }
 
@@ -91,11 +91,10 @@ static void take_in(merge *self, xf_time now) {
 
     xf_monitor_lock(&origin->origins->monitor);
     uint32_t phase = origin->rule.phase;
+    bool paused = xf_pause_until_ns(origin, now) > now.record_ns;
     if (origin->in_line > 0)
         xf_note_waiting(origin, now.steady_ns);
-    self->urgent = found && !foreign
-                       ? adopt(origin, &state, now)
-                       : phase != XF_DORMANT || origin->pause.until_ns > now.record_ns;
+    self->urgent = found && !foreign ? adopt(origin, &state, now) : phase != XF_DORMANT || paused;
     if (origin->awake) {
         uint32_t changes = origin->rule.changes;
         self->sent = origin->report;

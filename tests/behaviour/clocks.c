@@ -3,6 +3,7 @@
 #include "support/loop.h"
 
 #include <time.h>
+#include <xfetch/origin.h>
 
 enum {
     HOUR_S = 3600
@@ -51,6 +52,22 @@ static void backoff_lasts_as_long_as_asked_when_the_date_is_stepped(fixture *f) 
     step_date(f, 2 * HOUR_S);
     assert_origin_failed(get(f, "long"));
     step_date(f, -HOUR_S);
+}
+
+static int ask_for_a_pause(xfetch_job *job, void *arg) {
+    (void)arg;
+    xfetch_job_fail(job, XFETCH_FAIL_ORIGIN, 20, NULL);
+    return ORIGIN_ERROR;
+}
+
+static void pause_lasts_no_longer_than_asked_when_the_date_is_set_back(fixture *f) {
+    reopen_in_an_outage_without_a_fake_clock(f);
+    f->origin.script = ask_for_a_pause;
+    assert_origin_failed(get(f, "first"));
+    f->origin.script = NULL;
+    step_date(f, -HOUR_S);
+    AWAIT(get(f, "k").status == XFETCH_OK);
+    step_date(f, HOUR_S);
 }
 
 static void result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped(fixture *f) {
@@ -124,6 +141,7 @@ static void near_copies_have_lapsed_after_the_machine_was_suspended(fixture *f) 
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
+        ON(TAPPED, pause_lasts_no_longer_than_asked_when_the_date_is_set_back),
         ON(TAPPED, result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped),
         ON(ANY, reader_whose_clock_lags_sees_no_more_than_the_ttl),
         ON(ANY, real_clocks_never_give_more_than_the_ttl),
