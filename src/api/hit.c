@@ -20,7 +20,10 @@ bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch
     if (!xf_is_hit(engine, policy, view, now_ns))
         return false;
     const xfetch_type *type = policy && !xf_record_not_found(view->header) ? policy->type : NULL;
-    if (type && xf_objects_find(&engine->store.objects, key, type, view) != XF_DECODED) {
+    xfetch_record pin = {.release = view->release, .pin = view->pin};
+    xf_entry *entry = type ? xf_pinned_entry(&pin) : NULL;
+    const xf_object_note *note = entry ? xf_quick_object(entry, key.size, &pin, type) : NULL;
+    if (type && !note && xf_objects_find(&engine->store.objects, key, type, view) != XF_DECODED) {
         miss->peeked = false; /* A request would take a fresh record for one that won the draw. */
         return false;
     }
@@ -29,7 +32,9 @@ bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch
     if (nested)
         xf_pass_up(engine, view, (xf_lineage){0});
     *status = xf_value_take(value, view, XFETCH_FROM_CACHE, now_ns);
-    if (type)
+    if (note)
+        xf_value_add_note(value, view->pin, note);
+    else if (type)
         xf_value_add_object(value, view, type);
     return true;
 }

@@ -59,16 +59,21 @@ static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache) {
                        lane, own, xf_memory_slots(lanes, lane)};
 }
 
-/* The note of a pinned record's object, if a value can have that with no more than its slot. A
- * `near` copy has a label between the two. */
-static XF_ALWAYS_INLINE const xf_object_note *
-xf_quick_object(xf_entry *entry, const xfetch_record *record, const xfetch_type *type, bool near) {
-    if (XF_UNLIKELY(!(xf_entry_marks(entry) & XF_HAS_OBJECT)) ||
-        XF_UNLIKELY(record->release != xf_slot_release))
+/* The note of a pinned record's object, if a value can have that with no more than its slot. */
+static XF_ALWAYS_INLINE const xf_object_note *xf_quick_object(xf_entry *entry, size_t key_size,
+                                                              const xfetch_record *record,
+                                                              const xfetch_type *type) {
+    if (XF_UNLIKELY(record->release != xf_slot_release) ||
+        XF_UNLIKELY(!(xf_entry_marks(entry) & XF_HAS_OBJECT)))
         return NULL;
-    const xf_object_note *note =
-        (const void *)((const char *)record->data - xf_front_size(true, near));
+    const xf_object_note *note = (const void *)(entry->key + xf_whole_units(key_size));
     return XF_LIKELY(xf_same_type(&note->type, type)) && XF_LIKELY(note->pointer) ? note : NULL;
+}
+
+static XF_ALWAYS_INLINE void xf_value_add_note(xfetch_value *value, void *slot,
+                                               const xf_object_note *note) {
+    xf_value_keep(value, xf_release_typed_slot, slot);
+    value->private_[3] = note->pointer;
 }
 
 /* Ends a short cut: answers with a view that is surely a hit, or else drops it. `has_value` is
@@ -83,10 +88,8 @@ static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, bool has_value, xf_r
         return false;
     }
     xf_value_fill(value, view, XFETCH_FROM_CACHE, now_ns);
-    if (note) {
-        xf_value_keep(value, xf_release_typed_slot, view->pin);
-        value->private_[3] = note->pointer;
-    }
+    if (note)
+        xf_value_add_note(value, view->pin, note);
     xf_lane_add(counter, reader.lane, 1);
     *status = XF_LIKELY(has_value) ? XFETCH_OK : xf_value_not_found(value);
     return true;
@@ -103,7 +106,7 @@ static XF_ALWAYS_INLINE bool xf_hit_located(xfetch_cache *cache, xf_located loca
                                    xf_marks_for(typed, false), &record)))
         return false;
     const xf_object_note *note =
-        typed ? xf_quick_object(located.entry, &record, policy->type, false) : NULL;
+        typed ? xf_quick_object(located.entry, key->size, &record, policy->type) : NULL;
     if (typed && XF_UNLIKELY(!note)) {
         xf_record_drop(&record);
         return false;
@@ -163,7 +166,7 @@ static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_located located
                                    xf_marks_for(typed, true), &copy)))
         return false;
     const xf_object_note *note =
-        typed ? xf_quick_object(located.entry, &copy, policy->type, true) : NULL;
+        typed ? xf_quick_object(located.entry, key->size, &copy, policy->type) : NULL;
     if ((typed && XF_UNLIKELY(!note)) ||
         XF_UNLIKELY(!xf_near_take(&store->kept, &copy, &reader.now_ns)) ||
         XF_UNLIKELY(policy && policy->strategy & XFETCH_DIRECT)) {
