@@ -24,8 +24,10 @@ typedef struct xf_renewal {
 } xf_renewal;
 
 void xf_leases_init(xf_leases *leases, xf_records *records) {
+    uint64_t random = xf_new_token(records->busy->shards);
     *leases = (xf_leases){.records = records,
-                          .mark = xf_max(xf_new_token(records->busy->shards) >> UNMARKED_BITS, 1),
+                          .mark = xf_max(random >> UNMARKED_BITS, 1),
+                          .tokens = random << 1,
                           .mutex = PTHREAD_MUTEX_INITIALIZER};
 }
 
@@ -33,9 +35,10 @@ uint64_t xf_mark_of(uint64_t token) {
     return token % 2 == 0 ? token >> UNMARKED_BITS : 0;
 }
 
-static uint64_t new_token(const xf_lease *lease) {
-    uint64_t random = xf_new_token(lease->access->user.shard) >> (64 - UNMARKED_BITS + 1);
-    return lease->leases->mark << UNMARKED_BITS | random << 1;
+/* Draws of so few bits could meet. Steps of twice an odd number reach every even one first. */
+static uint64_t new_token(xf_leases *leases) {
+    uint64_t next = atomic_fetch_add(&leases->tokens, 2 * UINT64_C(0x4F1BBCDCBFB));
+    return leases->mark << UNMARKED_BITS | next % (UINT64_C(1) << UNMARKED_BITS);
 }
 
 static uint64_t weight_of(const xf_lease *lease) {
@@ -52,7 +55,7 @@ xfetch_lease *xf_prepare_acquire(xf_lease *lease, uint64_t hold_ms) {
     lease->sent_ns = xf_access_now(lease->access).steady_ns;
     lease->hold_ms = hold_ms;
     lease->until_ns = 0; /* until it is renewed, it cannot be said to lapse */
-    request->token = lease->token = new_token(lease);
+    request->token = lease->token = new_token(lease->leases);
     return request;
 }
 

@@ -9,7 +9,7 @@
 typedef struct xf_leases {
     xf_records *records;
     uint64_t mark; /* that this process's tokens carry */
-    _Atomic uint64_t round_trip_ms;
+    _Atomic uint64_t tokens, round_trip_ms;
     _Atomic uint64_t asked, held; /* the weight of acquires under way, and of renewed leases */
     pthread_mutex_t mutex;        /* guards each renewed lease; taken before a shard's */
 } xf_leases;
