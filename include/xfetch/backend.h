@@ -169,6 +169,7 @@ struct xfetch_operation {
     /**
      * In, to acquire. Nonzero when its caller waits among too many others for the library to poll
      * each key often. A backend that can look at many keys at once may do so, and set `watched`.
+     * It is 0 in the acquire that follows a wake.
      */
     int crowded;
 };

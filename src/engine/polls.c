@@ -108,14 +108,16 @@ static uint64_t pause_among(xf_engine *engine, uint64_t least_ms, size_t crowd, 
     return ms > least_ms ? (uint64_t)(2 * (double)ms * xf_engine_draw(engine)) : least_ms;
 }
 
-/* A crowd does not slow a request whose backend has yet to be told of the crowd. */
+/* A crowd does not slow a request whose backend has yet to be told of it, for this holder. */
 static uint64_t eager_pause_ms(xf_request *request, bool watched) {
     xf_engine *engine = request->engine;
     xf_poll *poll = &request->wait.poll;
     size_t crowd = engine->arrivals <= poll->slowed_from ? 0 : engine->eager_pollers;
-    bool told = request->op.grant.crowded;
-    request->op.grant.crowded = crowd * GAP_US / 1000 > PAUSE_MAX_MS;
-    if (!watched && !told && request->op.grant.crowded)
+    xf_grant *grant = &request->op.grant;
+    bool told = poll->told_for > grant->handovers;
+    grant->crowded = crowd * GAP_US / 1000 > PAUSE_MAX_MS;
+    poll->told_for = grant->crowded ? grant->handovers + 1 : 0;
+    if (!watched && !told && grant->crowded)
         return PAUSE_MIN_MS;
 
     uint64_t gap_us = watched ? WATCHED_GAP_US : GAP_US;
@@ -165,6 +167,7 @@ void xf_stop_polling(xf_request *request) {
     }
     xf_unlock(&engine->polls_mutex);
     poll->counted = poll->eager = poll->unprompted = request->op.grant.crowded = false;
+    poll->told_for = 0;
     if (caller->deputy == request)
         caller->deputy = NULL;
     if (caller->scout == request) {
@@ -173,8 +176,11 @@ void xf_stop_polling(xf_request *request) {
     }
 }
 
+/* A poll that follows a wake says nothing of the crowd. If the lease stands, the backend would only
+ * watch it and be wrong again, as fast as it could. */
 bool xf_poll_is_due(xf_request *request) {
     xf_poll *poll = &request->wait.poll;
+    request->op.grant.crowded &= !request->look_again;
     bool told = request->look_again || poll->prompted || poll->rounds != request->caller->rounds;
     poll->unprompted = !told;
     return told || request->now.steady_ns >= request->wait.wake_ns;

@@ -152,6 +152,7 @@ typedef struct xf_poll {
     bool guards;         /* its pause is that of a sentry */
     bool unprompted;     /* nobody asked for the poll under way */
     unsigned rounds;     /* its caller's, at its last poll */
+    unsigned told_for;   /* `handovers` + 1 when the backend heard of the crowd, or 0 */
     size_t slowed_from;  /* so many `arrivals` */
 
     /* Other requests change these, under the engine's `polls_mutex`. */

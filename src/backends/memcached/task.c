@@ -270,12 +270,12 @@ static void report_written(const xf_meta_task *task) {
 }
 
 /* Passes on an outcome that needs no write, from the copy that the rules were applied to. */
-static void report_unchanged(const step *s, const xfetch_operation *decided) {
+static void report_unchanged(const step *s, const xf_item *stored,
+                             const xfetch_operation *decided) {
     xfetch_operation *operation = s->operation;
     if (decided->lease.answer == XFETCH_LEASE_HELD && operation->crowded)
-        operation->watched =
-            xf_meta_watch(s->task->server->watcher, xf_operation_key(operation), &s->location.name,
-                          decided->holder, s->session->reply.stamp);
+        operation->watched = xf_meta_watch(s->task->server->watcher, xf_operation_key(operation),
+                                           &s->location.name, stored, &s->session->reply);
     operation->status = decided->status;
     operation->holder = decided->holder;
     operation->lease.answer = decided->lease.answer;
@@ -357,7 +357,7 @@ static void answer(step *s, const xf_item *stored, const xfetch_operation *decid
     if (lends && stored->parts.nonce)
         lend_parts(s->pipeline, s->task, stored);
     else if (!lends || xf_meta_lend(s->pipeline, stored->record_size, &s->operation->lease.record))
-        report_unchanged(s, decided);
+        report_unchanged(s, stored, decided);
     else
         xf_operation_lacks_memory(s->operation);
     if (!lends)
@@ -456,7 +456,7 @@ static void take_poll(xf_pipeline *pipeline, xf_exchange *exchange) {
         xf_item_apply(&item, 0, now_ns, &decided);
     }
     if (stored && means_wait(decided.lease.answer)) {
-        report_unchanged(&s, &decided);
+        report_unchanged(&s, stored, &decided);
     } else {
         xf_poll_forget(s.session->polls, &s.location.name);
         fetch(&s, " v c t f", take_item);

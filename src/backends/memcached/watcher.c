@@ -8,6 +8,7 @@
 enum {
     SWEEP_MS = 15, /* with the acquire that follows a wake, no slower than a lone poller */
     KEYS_PER_MS = 16,
+    KEY_UNIT_SIZE = 512,    /* a key counts once more for so many bytes of its item */
     KEYS_PER_WAKE = 4,      /* more in the next sweep, since leases tend to end together */
     LONGEST_SWEEP_MS = 200, /* a sweep that comes late takes more keys, for so long at most */
     WATCH_MS = 60000,       /* nobody says when a caller stops waiting */
@@ -18,7 +19,9 @@ typedef struct watch {
     xf_node node; /* the key, with the hash of its name */
     xf_link link;
     uint64_t token, until_ns;
-    uint32_t stamp; /* not 0 for a large item, which is asked about without its value */
+    uint32_t stamp;     /* not 0 for a large item, which is asked about without its value */
+    uint64_t end_ttl_s; /* what is left of that one's TTL when its lease runs out */
+    uint64_t weight;
     xf_name name;
     char key[];
 } watch;
@@ -73,10 +76,11 @@ static void unlock_and_wake(xf_meta_watcher *watcher) {
 static void take_stamp(xf_pipeline *pipeline, xf_exchange *none) {
     (void)none;
     xf_meta_watcher *watcher = watcher_of(pipeline);
-    const xf_meta_session *session = pipeline->state;
+    const xf_meta_reply *reply = &((const xf_meta_session *)pipeline->state)->reply;
     pthread_mutex_lock(&watcher->mutex);
     watch *each = pop_watch(&watcher->singly);
-    settle(watcher, each, each->stamp && each->stamp == session->reply.stamp);
+    settle(watcher, each,
+           each->stamp && each->stamp == reply->stamp && reply->ttl_s > each->end_ttl_s);
     unlock_and_wake(watcher);
 }
 
@@ -110,10 +114,11 @@ static void take_item(xf_pipeline *pipeline, xf_exchange *none) {
 }
 
 static void ask(xf_meta_watcher *watcher, xf_pipeline *pipeline, uint64_t count) {
-    for (watch *each; count-- > 0 && (each = pop_watch(&watcher->queue));) {
+    for (watch *each; count > 0 && (each = pop_watch(&watcher->queue));) {
+        count = xf_span(each->weight, count);
         xf_list_append(each->stamp ? &watcher->singly : &watcher->at_once, &each->link);
         if (each->stamp) {
-            xf_meta_send(pipeline, "mg", &each->name, " f", XF_NEVER, XF_ALWAYS);
+            xf_meta_send(pipeline, "mg", &each->name, " t f", XF_NEVER, XF_ALWAYS);
             xf_pipeline_await(pipeline, NULL, take_stamp);
         }
     }
@@ -198,8 +203,11 @@ static void drop_until(xf_meta_watcher *watcher, uint64_t now_ns) {
     }
 }
 
-bool xf_meta_watch(xf_meta_watcher *watcher, xf_text key, const xf_name *name, uint64_t token,
-                   uint32_t stamp) {
+bool xf_meta_watch(xf_meta_watcher *watcher, xf_text key, const xf_name *name, const xf_item *item,
+                   const xf_meta_reply *reply) {
+    bool is_small = reply->code == XF_META_VALUE && item->record_size < XF_STAMPED_SIZE;
+    if (!watcher->shared->host || !(is_small || reply->stamp))
+        return false;
     xf_node like = {
         .hash = xf_xxh64(name->text, name->size, 0), .key = key.data, .key_size = key.size};
     uint64_t now_ns = xf_now_ns();
@@ -210,8 +218,10 @@ bool xf_meta_watch(xf_meta_watcher *watcher, xf_text key, const xf_name *name, u
     }
     watch *each = (watch *)xf_table_find(&watcher->watches, &like);
     if (each || (each = add(watcher, like, name))) {
-        each->token = token;
-        each->stamp = stamp;
+        each->token = item->token;
+        each->stamp = reply->stamp;
+        each->end_ttl_s = xf_span(item->lease_ms / 1000, item->written_ttl_s);
+        each->weight = 1 + (reply->stamp ? 0 : reply->size / KEY_UNIT_SIZE);
         each->until_ns = xf_after_ms(now_ns, WATCH_MS);
     }
     bool sure = each && watcher->sweeping;
