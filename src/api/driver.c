@@ -44,7 +44,7 @@ void xf_driver_cancel(xf_driver *driver) {
 /* ---- Nesting ---- */
 
 /* The library's only thread-local variable. It is NULL outside a callback. */
-static _Thread_local const xf_frame *innermost;
+static _Thread_local xf_frame *innermost;
 
 void xf_frame_push(xf_frame *frame, xf_driver *driver, const atomic_bool *ended) {
     *frame = (xf_frame){driver, driver->engine, innermost, ended};
@@ -53,6 +53,15 @@ void xf_frame_push(xf_frame *frame, xf_driver *driver, const atomic_bool *ended)
 
 void xf_frame_pop(const xf_frame *frame) {
     innermost = frame->outer;
+}
+
+void xf_frames_end(const xf_driver *driver) {
+    static const atomic_bool for_good = true;
+    for (xf_frame *frame = innermost; frame; frame = frame->outer)
+        if (frame->driver == driver)
+            frame->ended = &for_good;
+        else if (!frame->ended && frame->driver->parent == driver)
+            frame->driver->parent = NULL;
 }
 
 xf_driver *xf_enclosing_driver(const xf_engine *engine) {
@@ -135,10 +144,12 @@ static bool borrows_turn(const xf_driver *driver, const xfetch_policy *policy) {
     return borrows;
 }
 
-/* Prepares the next request, which does not count until it is enlisted. */
+/* Prepares the next request, which does not count until it is enlisted. But another thread may wake
+ * it as soon as it has reserved its key. */
 static xf_request *prepare(xf_driver *driver, xf_kind kind, xf_key key,
                            const xfetch_policy *policy) {
     xf_request *request = &driver->requests[driver->count].request;
+    xf_list_init(&driver->requests[driver->count].woken_link);
     if (xf_request_init(request, driver->engine, &driver->caller, kind, key, policy) != XFETCH_OK)
         return NULL;
     bool only_serves = kind == XF_GET || kind == XF_PEEK || kind == XF_BACKGROUND;
@@ -155,7 +166,6 @@ static xf_request *prepare(xf_driver *driver, xf_kind kind, xf_key key,
 static void enlist(xf_driver *driver) {
     xf_driven *added = &driver->requests[driver->count++];
     added->parked.owner = NULL;
-    xf_list_init(&added->woken_link);
     xf_list_append(&driver->ready, &added->link);
     driver->unfinished++;
 }

@@ -157,12 +157,15 @@ static inline void xf_release_arg(const xfetch_policy *policy, void *arg) {
 typedef struct xf_frame {
     xf_driver *driver;
     const xf_engine *engine;
-    const struct xf_frame *outer;
+    struct xf_frame *outer;
     const atomic_bool *ended; /* may be NULL; once set, the frame no longer counts */
 } xf_frame;
 
 void xf_frame_push(xf_frame *frame, xf_driver *driver, const atomic_bool *ended);
 void xf_frame_pop(const xf_frame *frame);
+
+/* The driver's job is over, so no callback that this thread is inside may refer to it any more. */
+void xf_frames_end(const xf_driver *driver);
 
 /* The innermost driver whose callback this thread is inside, or NULL. With an engine, only those of
  * its cache count. */

@@ -154,7 +154,9 @@ void xf_call_cancel(xfetch_call *call) {
     interrupt(call);
 }
 
+/* The `done` of one on another handle may be what has dispatched or closed this handle. */
 static void release_inner_calls(xfetch_call *call) {
+    xf_frames_end(&call->driver);
     for (xf_link *link; (link = xf_list_pop(&call->inner));) {
         xfetch_call *inner = XF_CONTAINER(link, xfetch_call, inner_link);
         inner->outer = NULL;
@@ -443,11 +445,12 @@ static void drop_reference(xfetch_async *async) {
 }
 
 void xf_loop_close(xfetch_async *async) {
-    if (!async->closing)
+    if (!async->closing) {
+        async->closing = true; /* only once, since a late finish reads it on any thread */
         XF_LIST_EACH (link, &async->calls)
             interrupt(XF_CONTAINER(link, xfetch_call, listed));
-    async->closing = true;
-    free_spares(async);
+        free_spares(async);
+    }
     if (async->in_turn || async->depth > 0)
         return;
     while (!xf_list_empty(&async->calls) && !xf_loop_forked(async)) {

@@ -296,6 +296,95 @@ static void callback_may_dispatch_and_close_its_handle(fixture *f) {
     }
 }
 
+static void *finish_late(void *leader) {
+    finish_job(leader, "late");
+    return NULL;
+}
+
+/* The close has already answered the leader, and left the rest to its job's finish. */
+static void dispatch_during_finish(xfetch_status status, xfetch_value *value, void *arg) {
+    closer *leader = arg;
+    pthread_t thread;
+    assert_status(answer_of(status, value), XFETCH_CLOSED);
+    assert_int_equal(leader->call.dones, 1);
+    assert_int_equal(pthread_create(&thread, NULL, finish_late, &leader->call), 0);
+    xfetch_async_dispatch(leader->loop);
+    pthread_join(thread, NULL);
+    leader->closed = true;
+}
+
+/* Only ThreadSanitizer can see this fail. */
+static void job_may_finish_on_another_thread_while_its_handle_closes(fixture *f) {
+    closer leader = {.loop = open_loop(f)};
+    lead(f, leader.loop, "k", &leader.call);
+    assert_ok(xfetch_async_get(leader.loop, "k", 1, NULL, ticket_start, dispatch_during_finish,
+                               &leader, NULL));
+    xfetch_async_close(leader.loop);
+    assert_true(leader.closed);
+}
+
+/* A job on one handle, whose start makes a get on another. That get's `done` sees the job out. */
+typedef struct two_loops {
+    ticket outer, inner;
+    xfetch_async *outer_loop, *inner_loop;
+    bool closes;
+} two_loops;
+
+static void start_inner(xfetch_job *job, void *arg) {
+    ticket_start(job, &((two_loops *)arg)->inner);
+}
+
+static int end_outer_job(xfetch_job *job, void *arg) {
+    two_loops *self = arg;
+    if (self->closes)
+        xfetch_async_close(self->outer_loop);
+    finish_job(&self->outer, "outer");
+    RUN_UNTIL(self->outer_loop, self->outer.dones);
+    assert_status(get(self->outer.f, "deepest"), XFETCH_OK);
+    return xfetch_job_set(job, "", 0) != XFETCH_OK;
+}
+
+static void end_inner(xfetch_status status, xfetch_value *value, void *arg) {
+    two_loops *self = arg;
+    fixture *f = self->outer.f;
+    ticket_done(status, value, &self->inner);
+    status = xfetch_get(f->cache, "blocking", 8, NULL, end_outer_job, self, value);
+    assert_status(answer_of(status, value), XFETCH_OK);
+    assert_status(get(f, "after"), XFETCH_OK);
+    /* Inside a callback this would do nothing. */
+    xfetch_close(f->cache);
+    f->cache = NULL;
+    assert_int_equal(submit_get(self->inner_loop, "late", &self->inner), XFETCH_CLOSED);
+}
+
+static void start_outer(xfetch_job *job, void *arg) {
+    two_loops *self = arg;
+    ticket_start(job, &self->outer);
+    assert_ok(
+        xfetch_async_get(self->inner_loop, "inner", 5, NULL, start_inner, end_inner, self, NULL));
+}
+
+static void outlast_the_job(fixture *f, bool closes) {
+    two_loops both = {{.f = f, .defers = true}, {.f = f}, open_loop(f), open_loop(f), closes};
+    assert_status(get_async(f, both.outer_loop, "before"), XFETCH_OK);
+    assert_ok(
+        xfetch_async_get(both.outer_loop, "outer", 5, NULL, start_outer, ticket_done, &both, NULL));
+    RUN_UNTIL(both.outer_loop, both.outer.starts);
+    RUN_UNTIL(both.inner_loop, both.inner.dones);
+    assert_status(both.outer.got, closes ? XFETCH_CLOSED : XFETCH_OK);
+    xfetch_async_close(both.inner_loop);
+    if (!closes)
+        xfetch_async_close(both.outer_loop);
+}
+
+static void nested_done_may_dispatch_the_handle_of_its_job(fixture *f) {
+    outlast_the_job(f, false);
+}
+
+static void nested_done_may_close_the_handle_of_its_job(fixture *f) {
+    outlast_the_job(f, true);
+}
+
 static void background_start_comes_after_done(fixture *f) {
     xfetch_async *loop = open_loop(f);
     f->policy.strategy = XFETCH_STALE | XFETCH_BACKGROUND;
@@ -309,6 +398,45 @@ static void background_start_comes_after_done(fixture *f) {
     finish_job(&call, "new");
     RUN_UNTIL(loop, holds(f, "k", "new"));
     xfetch_async_close(loop);
+}
+
+/* Relaxed, so that ThreadSanitizer sees only the order that the library itself gives. */
+static atomic_bool refresh_is_reserved, cache_is_closed;
+
+static void *close_when_reserved(void *cache) {
+    AWAIT(atomic_load_explicit(&refresh_is_reserved, memory_order_relaxed));
+    xfetch_close(cache);
+    atomic_store_explicit(&cache_is_closed, true, memory_order_relaxed);
+    return NULL;
+}
+
+static void *retain_until_closed(void *arg) {
+    atomic_store_explicit(&refresh_is_reserved, true, memory_order_relaxed);
+    AWAIT(atomic_load_explicit(&cache_is_closed, memory_order_relaxed));
+    return arg;
+}
+
+static void release_nothing(void *arg) {
+    (void)arg;
+}
+
+static void refresh_may_be_woken_before_its_first_step(fixture *f) {
+    xfetch_async *loop = open_loop(f);
+    f->policy.strategy = XFETCH_STALE | XFETCH_BACKGROUND;
+    assert_status(get_async(f, loop, "k"), XFETCH_OK);
+    advance_ms(f, TTL_MS);
+    xfetch_policy policy = f->policy;
+    policy.retain = retain_until_closed;
+    policy.release = release_nothing;
+    ticket call = {.f = f};
+    pthread_t thread;
+    assert_ok(xfetch_async_get(loop, "k", 1, &policy, ticket_start, ticket_done, &call, NULL));
+    assert_int_equal(pthread_create(&thread, NULL, close_when_reserved, f->cache), 0);
+    f->cache = NULL;
+    assert_value(await_answer(loop, &call), "v1", XFETCH_FROM_STALE);
+    pthread_join(thread, NULL);
+    xfetch_async_close(loop);
+    assert_int_equal(call.starts, 0);
 }
 
 static void writes_complete_through_the_loop_or_its_close(fixture *f) {
@@ -512,7 +640,11 @@ int main(int argc, char **argv) {
         ON(ANY, close_answers_every_get_and_a_job_may_finish_after_it),
         ON(ANY, cache_may_be_closed_before_its_handles),
         ON(ANY, callback_may_dispatch_and_close_its_handle),
+        ON(MEMORY, job_may_finish_on_another_thread_while_its_handle_closes),
+        ON(ANY, nested_done_may_dispatch_the_handle_of_its_job),
+        ON(ANY, nested_done_may_close_the_handle_of_its_job),
         ON(ANY, background_start_comes_after_done),
+        ON(MEMORY, refresh_may_be_woken_before_its_first_step),
         ON(ANY, writes_complete_through_the_loop_or_its_close),
         ON(TAPPED, outage_fails_writes_but_not_gets),
         ON(ANY, done_may_submit_and_cancel),
