@@ -115,7 +115,7 @@ uint64_t xf_clock_offset(void) {
     read_text("/proc/self/timens_offsets", text, sizeof text);
     char *at = strstr(text, "boottime");
     if (!at)
-        return 1;
+        return 0;
     uint64_t seconds = (uint64_t)strtoll(at + strlen("boottime"), &at, 10);
     return 2 * (seconds * 1000000000 + strtoull(at, NULL, 10)) + 1;
 }

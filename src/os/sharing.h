@@ -30,7 +30,8 @@ int xf_file_reserve(int fd, uint64_t size);
 /* A number that changes when the machine restarts, or 0 if the system does not tell. */
 uint64_t xf_boot_id(void);
 
-/* An odd number that is the same for processes whose time namespaces give them the same clocks. */
+/* A number that is the same for processes whose time namespaces give them the same clocks, or 0 if
+ * the system does not tell. */
 uint64_t xf_clock_offset(void);
 
 #endif

@@ -398,6 +398,8 @@ static void a_region_in_use_in_another_pid_namespace_is_refused(void **state) {
 
 static void a_region_serves_only_processes_with_its_clock(void **state) {
     (void)state;
+    if (!xf_clock_offset())
+        skip();
     make_region();
     xfetch_backend *first = open_region(region_path, BYTES), *second;
     xf_shm_header *header = map_region(BYTES);

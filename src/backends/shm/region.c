@@ -66,10 +66,9 @@ static uint64_t own_pid_namespace(void) {
     return stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0;
 }
 
-/* A region of release 1.1 does not say. */
 static bool has_our_clock(const xf_region *region) {
-    uint64_t theirs = region->header->clock_offset;
-    return !theirs || theirs == xf_clock_offset();
+    uint64_t theirs = region->header->clock_offset, ours = xf_clock_offset();
+    return !theirs || !ours || theirs == ours;
 }
 
 /* The lock names its holder by thread id, and ids repeat across namespaces. When a waiter with the
