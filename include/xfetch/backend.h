@@ -82,7 +82,7 @@ typedef enum xfetch_commit {
 typedef struct xfetch_lease {
     const void *key;   /**< In. */
     size_t key_size;   /**< In. */
-    uint64_t token;    /**< In: random, and never 0. */
+    uint64_t token;    /**< In: unique, and never 0. */
     uint64_t lease_ms; /**< In, to acquire and renew: hold for this long from now, at least. */
     uint64_t seen_id;  /**< In, to acquire: the id of the record that the caller has read. */
     int force;         /**< In, to acquire: when nonzero, never answer with a record. */
