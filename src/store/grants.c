@@ -227,7 +227,7 @@ static bool hold_lease(xf_grant *grant) {
     XF_END;
 }
 
-/* A lease that keeps changing hands with no result is being revoked faster than it is used. Waiting
+/* A lease that keeps changing hands with no result is being revoked, or overrun, each time. Waiting
  * for a turn could then take for ever, and no holder's result would be stored either. */
 static bool meet_holder(xf_grant *grant) {
     const xfetch_operation *reply = xf_reply(grant->access);
@@ -236,7 +236,7 @@ static bool meet_holder(xf_grant *grant) {
     grant->holder = reply->holder;
     grant->handovers += changed;
     if (changed && grant->handovers >= MOST_HANDOVERS && grant->impatient) {
-        xf_view_drop(&grant->read->view); /* it has been invalidated, and must not be built upon */
+        grant->reread_failed = true; /* The old value may still stand in for a failure. */
         return give(grant, XF_TOKEN_NONE);
     }
     grant->watched = reply->watched;

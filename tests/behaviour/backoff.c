@@ -168,6 +168,33 @@ static void backoffs_take_a_sixteenth_of_memory_bytes_at_most(fixture *f) {
     assert_int_equal(f->origin.calls, keys);
 }
 
+/* The test is each of the holders in turn. None stores anything, as when the origin is down. */
+static void waiter_that_tires_of_changing_holders_still_has_its_old_value(fixture *f) {
+    f->policy.stale_if_error_ms = XFETCH_FOREVER;
+    assert_recomputed(get(f, "k"));
+    expire(f, "k");
+    f->origin.error = ORIGIN_ERROR;
+    xfetch_backend *others = open_bare_backend(f);
+    xfetch_lease lease = {.key = "k", .key_size = 1, .force = 1, .commit = XFETCH_COMMIT_KEEP};
+    latch_arm(&f->tap.before_acquire);
+    caller *waiter = start_get(f, "k");
+    for (;;) {
+        AWAIT(f->tap.before_acquire.occupied || f->origin.calls == 2);
+        if (f->origin.calls == 2)
+            break;
+        if (lease.token != 0)
+            others->methods->commit(others, &(xfetch_lease *){&lease}, 1);
+        lease.token++;
+        lease.lease_ms = PATIENCE_MS;
+        others->methods->acquire(others, &(xfetch_lease *){&lease}, 1);
+        assert_int_equal(lease.answer, XFETCH_LEASE_OK);
+        latch_arm(&f->tap.before_acquire);
+        latch_open(&f->tap.before_acquire);
+    }
+    AWAIT(waiter->returned || (latch_open(&f->tap.before_acquire), false));
+    assert_value(finish(waiter), "v1", XFETCH_FROM_STALE);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, one_failure_answers_every_waiter),
@@ -180,6 +207,7 @@ int main(int argc, char **argv) {
         ON(LOCAL, failures_of_many_keys_do_not_pile_up),
         ON(ANY, callback_without_a_good_result_fails),
         ON(ANY, lack_of_memory_starts_no_backoff),
+        ON(SHARED, waiter_that_tires_of_changing_holders_still_has_its_old_value),
         ON(ANY, backoffs_take_a_sixteenth_of_memory_bytes_at_most),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
