@@ -907,7 +907,16 @@ class async {
     /** Leaves `other` empty. */
     async(async &&other) noexcept = default;
     /** Closes the handle that it had. */
-    async &operator=(async &&other) noexcept = default;
+    async &operator=(async &&other) noexcept {
+        std::shared_ptr<state> taken = std::move(other.state_);
+        close();
+        state_ = std::move(taken);
+        return *this;
+    }
+    /** See xfetch_async_close(). */
+    ~async() {
+        close();
+    }
     /** See xfetch_async_fd(). */
     int fd() const noexcept {
         return xfetch_async_fd(native());
@@ -989,10 +998,16 @@ class async {
         xfetch_async *native = nullptr;
         std::shared_ptr<hooks> functions; /* the cache's, which may be closed first */
         std::exception_ptr from_done;
-        ~state() {
-            xfetch_async_close(native);
-        }
     };
+
+    /* The state stays meanwhile, since a `done` may use this object, or even assign to it. */
+    void close() noexcept {
+        while (std::shared_ptr<state> held = state_) {
+            xfetch_async_close(held->native);
+            if (state_ == held)
+                state_ = nullptr;
+        }
+    }
 
     /* The `arg` of a call. It owns itself until `done` has fired and each `retain` is released. */
     template <class T, class Start, class Done> struct request {

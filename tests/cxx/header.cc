@@ -437,6 +437,31 @@ void loop_may_outlive_its_cache_and_be_destroyed_by_a_callback(void **) {
     assert_true(closed == 3 && events > 0);
 }
 
+void destroyed_loop_starts_nothing_more_and_refuses_new_calls(void **) {
+    xfetch::cache cache;
+    for (bool from_start : {true, false}) {
+        std::optional<xfetch::async> async(std::in_place, cache);
+        xfetch::async &handle = *async;
+        unsigned starts = 0, refusals = 0;
+        auto start = [&](const xfetch::async_job &) {
+            starts++;
+            async.reset();
+        };
+        auto retry = [&](auto) {
+            auto submit = [&] { handle.get("again", xfetch::policy(), start, [](auto) {}); };
+            if (!from_start)
+                refusals += thrown_by<xfetch::error>(submit).status() == XFETCH_CLOSED;
+        };
+        for (const char *key : {"a", "b", "c"})
+            handle.get(key, xfetch::policy(), start, retry);
+        if (from_start)
+            assert_true(handle.dispatch() == nullptr);
+        async.reset();
+        assert_int_equal(starts, from_start ? 1 : 0);
+        assert_int_equal(refusals, from_start ? 0 : 3);
+    }
+}
+
 void loop_writes_and_frees_what_its_calls_captured(void **) {
     auto life = std::make_shared<int>();
     {
@@ -511,6 +536,7 @@ int main() {
         cmocka_unit_test(no_exception_crosses_a_loop),
         cmocka_unit_test(thread_may_end_inside_the_done_of_a_hit),
         cmocka_unit_test(loop_may_outlive_its_cache_and_be_destroyed_by_a_callback),
+        cmocka_unit_test(destroyed_loop_starts_nothing_more_and_refuses_new_calls),
         cmocka_unit_test(loop_writes_and_frees_what_its_calls_captured),
         cmocka_unit_test(loop_gets_a_batch_of_objects),
     };
