@@ -330,7 +330,7 @@ XFETCH_API xfetch_status xfetch_open(const xfetch_config *config, xfetch_cache *
  *
  * Once it has begun, only running callbacks and async handles may call the cache, and they get
  * ::XFETCH_CLOSED. The backend and the config's hooks stay in use until the last handle is closed.
- * Inside one of the cache's own callbacks it does nothing.
+ * Inside one of the cache's own recompute callbacks it does nothing. An event loop's may call it.
  */
 XFETCH_API void xfetch_close(xfetch_cache *cache);
 

@@ -143,7 +143,7 @@ void xf_cache_release(xfetch_cache *cache) {
 
 /* A callback gets here by calling exit, and the close would wait for that very callback. */
 void xfetch_close(xfetch_cache *cache) {
-    if (!cache || xf_enclosing_driver(&cache->engine))
+    if (!cache || xf_is_in_blocking_callback(&cache->engine))
         return;
     int cancel_state = xf_cancel_hold();
     xf_cache_recover(cache);

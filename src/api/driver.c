@@ -72,6 +72,13 @@ xf_driver *xf_enclosing_driver(const xf_engine *engine) {
     return frame ? frame->driver : NULL;
 }
 
+bool xf_is_in_blocking_callback(const xf_engine *engine) {
+    for (const xf_frame *frame = innermost; frame; frame = frame->outer)
+        if (frame->engine == engine && !frame->ended && frame->driver->caller.kind != XF_ON_LOOP)
+            return true;
+    return false;
+}
+
 void xf_pass_up(const xf_engine *engine, const xf_view *view, xf_lineage lineage) {
     xf_driver *nearest = xf_enclosing_driver(NULL), *parent = xf_enclosing_driver(engine);
     if (parent) {

@@ -171,6 +171,9 @@ void xf_frames_end(const xf_driver *driver);
  * its cache count. */
 xf_driver *xf_enclosing_driver(const xf_engine *engine);
 
+/* Whether this thread is inside a callback of that cache, other than an event loop's. */
+bool xf_is_in_blocking_callback(const xf_engine *engine);
+
 /* Tells the callbacks that this thread is inside of a value that they got from `engine`. Only the
  * same cache can use its tags, and only the innermost callback needs to know that it is stale. */
 void xf_pass_up(const xf_engine *engine, const xf_view *view, xf_lineage lineage);

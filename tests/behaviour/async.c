@@ -247,6 +247,24 @@ static void cache_may_be_closed_before_its_handles(fixture *f) {
     finish_job(&unfinished, "late");
 }
 
+static void start_and_close_cache(xfetch_job *job, void *arg) {
+    xfetch_close(((ticket *)arg)->f->cache);
+    ticket_start(job, arg);
+}
+
+static void start_may_close_the_cache(fixture *f) {
+    xfetch_async *loop = open_loop(f);
+    ticket leader = {.f = f, .defers = true};
+    assert_ok(
+        xfetch_async_get(loop, "k", 1, NULL, start_and_close_cache, ticket_done, &leader, NULL));
+    RUN_UNTIL(loop, leader.job);
+    f->cache = NULL;
+    assert_int_equal(submit_get(loop, "late", &(ticket){.f = f}), XFETCH_CLOSED);
+    finish_job(&leader, "new");
+    assert_value(await_answer(loop, &leader), "new", XFETCH_FROM_RECOMPUTE);
+    xfetch_async_close(loop);
+}
+
 /* A get whose callbacks dispatch their own handle, and one of which closes it. */
 typedef struct closer {
     ticket call;
@@ -639,6 +657,7 @@ int main(int argc, char **argv) {
         ON(ANY, started_job_goes_on_for_the_callers_who_remain),
         ON(ANY, close_answers_every_get_and_a_job_may_finish_after_it),
         ON(ANY, cache_may_be_closed_before_its_handles),
+        ON(ANY, start_may_close_the_cache),
         ON(ANY, callback_may_dispatch_and_close_its_handle),
         ON(MEMORY, job_may_finish_on_another_thread_while_its_handle_closes),
         ON(ANY, nested_done_may_dispatch_the_handle_of_its_job),
