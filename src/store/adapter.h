@@ -1,4 +1,5 @@
-/* Gives every backend one interface, whatever methods it has. No other code calls those for keys.
+/* Gives every backend one interface, whatever methods it has. Only xfetch_check and xfetch_inspect
+ * call those for a key themselves.
  *
  * | The backend has       | xf_backend_perform | xf_backend_submit                 |
  * |-----------------------|--------------------|-----------------------------------|
