@@ -243,10 +243,17 @@ static bool collect(xf_driver *driver, bool park) {
 
 /* ---- Jobs ---- */
 
-/* A parked request that has been woken, by the permit for one, may yet join the callback. */
+/* A parked request that has been woken, by the permit for one, may yet join the callback. One that
+ * has its token must join, or a get from the callback could wait for it. */
 static bool clear_to_run(xf_driver *driver) {
     if (xf_list_empty(&driver->wanting[XF_PARK]))
         return true;
+    for (xf_link *parked = &driver->wanting[XF_PARK], *link = parked->next, *next; link != parked;
+         link = next) {
+        next = link->next;
+        if (driven_of(link)->request.state == XF_PLACING)
+            unpark(driver, driven_of(link));
+    }
     if (collect(driver, false))
         return false;
     XF_LIST_EACH (link, &driver->wanting[XF_PARK])

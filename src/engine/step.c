@@ -673,6 +673,7 @@ xf_action xf_step(xf_request *request, xf_time now) {
 
 void xf_step_aside(xf_request *request) {
     xf_lock(&request->shard->mutex);
+    XF_ASSERT(request->state != XF_PLACING);
     if (request->state == XF_QUEUED || request->state == XF_POLLING ||
         request->state == XF_STARTING) {
         request->reserved &= !request->detached; /* Its callers are not to wait for other keys. */
