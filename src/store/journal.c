@@ -6,6 +6,7 @@ enum {
     PAGE_HEADER_SIZE = XFETCH_RECORD_HEADER_SIZE + 16,
     STALE_MS_OFFSET = 7,
     HEAD_SIZE = 40,
+    CHECK_PRIME = 65521,
     KEEP_MS = 24 * 60 * 60 * 1000,
     KEEP_TURNED_MS = 60 * 60 * 1000, /* a page that is no longer the newest */
     ADDED_AT_ONCE = XF_JOURNAL_PAGE / 4 + 1,
@@ -24,15 +25,15 @@ static xf_bookmark *bookmark_of(xf_link *link) {
 
 /* ---- Entries ---- */
 
-/* The four quarters of a sound entry add up to all ones, without carries. */
-static uint64_t parity_of(uint64_t entry) {
-    return (entry ^ entry >> 16 ^ entry >> 32 ^ entry >> 48) & 0xffff;
+/* Unlike a parity, a remainder also shows two changes that are alike. */
+static bool is_sound(uint64_t entry) {
+    return entry % CHECK_PRIME == 1;
 }
 
-/* The top 47 bits of the tag's hash, a bit for an invalidation, and 16 bits of parity. */
+/* The top 47 bits of the tag's hash, a bit for an invalidation, and 16 bits that make it sound. */
 static uint64_t entry_for(uint64_t hash, bool hard) {
     uint64_t entry = hash >> 17 << 17 | (uint64_t)hard << 16;
-    return entry | (parity_of(entry) ^ 0xffff);
+    return entry | (CHECK_PRIME + 1 - entry % CHECK_PRIME);
 }
 
 typedef struct xf_tag_write {
@@ -312,7 +313,7 @@ static uint64_t collect_writes(reading *read, uint64_t oldest, xf_tag_writes *wr
         }
         for (size_t count = entries_in(here); count > 0; count--) {
             xf_tag_write write = {word_of(here, count + 1), (number << OFFSET_BITS) + count - 1};
-            if (write.position < oldest || parity_of(write.entry) != 0xffff ||
+            if (write.position < oldest || !is_sound(write.entry) ||
                 !note_write(read->head.records->env, writes, write, 0))
                 return write.position + 1;
         }

@@ -269,8 +269,8 @@ try journal "the newest page counts as empty when it is missing" \
     $journal:reaches_back_to 'if (is_blank(bookmark->page_id))' \
     'if (read->head.child_count && !page_of(read, read->first + read->head.child_count - 1)->header)
         return true; if (is_blank(bookmark->page_id))'
-try journal "an entry's parity is not checked" \
-    $journal:collect_writes 'parity_of(write.entry) != 0xffff' 'write.entry == 0'
+try journal "an entry's remainder is not checked" \
+    $journal:is_sound 'entry % CHECK_PRIME == 1' 'entry != 0'
 try journal "an append that failed does not remove the head" \
     $journal:add_entries '|| add->page.status != XFETCH_OK' ''
 try journal "a page is appended to by a get and a set" \

@@ -21,7 +21,6 @@ typedef struct entry {
     struct contents {
         size_t size; /* 0 for no record */
         uint64_t keep_until_ns;
-        size_t damaged_word; /* from 1; or 0 */
         uint64_t token, lease_until_ns;
         const process *holder;
         uint64_t granted_ns;
@@ -353,8 +352,7 @@ void server_evict(void) {
 }
 
 /* The expiry is spared: a backend rewrites it in place, so no checksum covers it. Nor is a page of
- * the journal cut between two entries, which would leave a sound page; nor one entry damaged twice,
- * which its parity need not show. */
+ * the journal cut between two entries, which would leave a sound page. */
 void server_damage(void) {
     entry *e = victim_of(DAMAGED);
     if (!e || e->has.size == 0)
@@ -363,9 +361,8 @@ void server_damage(void) {
     TELL("at byte %zu of %zu, in the server's entry %td", at, e->has.size, e - entries);
     if (at >= XFETCH_RECORD_EXPIRY_OFFSET && at < XFETCH_RECORD_HEADER_SIZE)
         e->has.size = (size_t)below(e->has.size - 1) | 1;
-    else if (e->has.damaged_word != at / 8 + 1)
+    else
         e->record[at]++;
-    e->has.damaged_word = at / 8 + 1;
 }
 
 void server_flush(void) {
