@@ -403,7 +403,7 @@ static xf_action back_off(xf_request *request) {
 }
 
 /* One leader polls for all of the process's waiters. */
-static xf_action poll_later(xf_request *request) {
+static xf_action poll_later(xf_request *request, uint64_t by_ns) {
     if (interruption(request) != XFETCH_OK)
         return start_again(request);
     if (request->flight.phase == XF_PRIVATE) { /* a write crossed the acquire */
@@ -413,7 +413,7 @@ static xf_action poll_later(xf_request *request) {
         request->look_again = true;
     }
     xf_drop_turn(request);
-    uint64_t next_ns = xf_next_poll_ns(request, request->op.grant.watched);
+    uint64_t next_ns = xf_min(xf_next_poll_ns(request, request->op.grant.watched), by_ns);
     return park(request, XF_POLLING, request->look_again ? request->now.steady_ns : next_ns);
 }
 
@@ -433,15 +433,16 @@ static xf_action after_acquire(xf_request *request) {
     case XF_BACKOFF:
         return back_off(request);
     default:
-        return poll_later(request);
+        return poll_later(request, XF_NEVER);
     }
 }
 
-/* One that is woken for nothing may have become a scout or a sentry. */
+/* One that is woken for nothing may have become a scout or a sentry, which must not put off its
+ * next poll. */
 static xf_action after_poll(xf_request *request) {
     if (xf_poll_is_due(request) || interruption(request) != XFETCH_OK)
         return acquire(request);
-    return xf_is_promoted(request) ? poll_later(request) : XF_PARK;
+    return xf_is_promoted(request) ? poll_later(request, request->wait.wake_ns) : XF_PARK;
 }
 
 /* ---- Contending ---- */
