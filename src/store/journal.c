@@ -590,7 +590,7 @@ static bool add_entries(adding *add) {
     xf_access *head = &add->head;
     XF_BEGIN(&head->runner);
     XF_AWAIT(xf_fetch(head));
-    if (head->status != XFETCH_OK)
+    if (head->status != XFETCH_OK && !xf_fetched_damage(head))
         return true;
     add->newest = named_by(&head->fetched);
     if (add->newest.id != 0 && is_blank(add->newest.id)) {

@@ -70,7 +70,8 @@ static bool replace_soft_nonce(xf_write *write) {
         XF_AWAIT(xf_fetch(access));
         xf_tag_key state = xf_tag_key_of(&access->fetched);
         if (state.hard == 0 || (access->tries > 0 && state.soft != write->soft)) {
-            access->status = xf_was_read(access->status) ? XFETCH_OK : access->status;
+            if (xf_was_read(access->status))
+                access->status = xf_fetched_damage(access) ? XFETCH_BUSY : XFETCH_OK;
             break;
         }
         write->soft = state.soft;
@@ -88,7 +89,8 @@ static bool replace_soft_nonce(xf_write *write) {
 
 /* The journal comes first: a recompute that misses the entry has then read the old nonce. Even when
  * the journal's server failed, the tag's can still reach the values that are stored. Removing the
- * key in place of an expire that keeps losing is safe, and only costs the stale window. */
+ * key in place of an expire that keeps losing, or that meets damage, is safe, and only costs the
+ * stale window. */
 static bool write_tag(xf_write *write, uint64_t hash) {
     xf_access *access = write->access;
     XF_BEGIN(&access->runner);
