@@ -223,11 +223,19 @@ static bool counts_as_stale(const event *get, const event *maker) {
             get->ttl_left_ms == 0);
 }
 
+/* The jobs of a batch share their code, and any of them may have paused the origin. */
+static bool may_come_from_a_pause(const judge *j, const event *get) {
+    EACH_DEED (e, j)
+        if (e->job.error == get->error && may_pause(j, e, get))
+            return true;
+    return false;
+}
+
 /* A pause is not final. A get that was waiting learns more from its key, if the failure is there.
  */
 static bool may_hear_only_the_pause(const judge *j, const event *get, const event *failed) {
     uint64_t from_ns = claimed_ns(j, failed);
-    return may_pause(j, failed, get) &&
+    return may_come_from_a_pause(j, get) &&
            (after_io_ns(j, get, get->start_ns) >= failed->job.end_ns || get->batch ||
             !j->past->rejects_atomically ||
             get->end_ns >= after_ms(failed->job.end_ns, first_backoff_ms(failed)) || !locks(get) ||
