@@ -17,7 +17,7 @@ typedef struct result_label {
     unsigned failed;
     unsigned server; /* that had its key, which need not be the one that failed */
     _Atomic uint64_t changes;
-    uint64_t clock_offset; /* from the steady clock to the records', modulo 2^64 */
+    xf_time since;
 } result_label;
 
 _Static_assert(sizeof(result_label) <= XF_LABEL_SIZE && sizeof(xf_near_label) <= XF_LABEL_SIZE,
@@ -211,22 +211,21 @@ void xf_keep_result(xf_kept *kept, xf_access *access, const xf_view *result, uin
         results ? xf_prepare_copy(kept, results, access->key, result, &entry) : NULL;
     if (!label)
         return;
-    xf_time now = xf_access_now(access);
     *label = (result_label){access->outage.epoch, access->outage.server, access->server, changes,
-                            now.record_ns - now.steady_ns};
+                            xf_access_now(access)};
     xf_record_shorten(xf_entry_record(entry), until_ns);
     xf_lock(&access->user.shard->mutex);
     bool holds = xf_claim_holds(&access->user);
     if (holds)
-        xf_memory_publish(results, access->key.hash, entry, now.record_ns);
+        xf_memory_publish(results, access->key.hash, entry, xf_access_now(access).record_ns);
     xf_unlock(&access->user.shard->mutex);
     if (!holds)
         xf_memory_discard(results, entry);
 }
 
 /* How far the records' clock has been set back. A test's clock stands still on purpose. */
-static uint64_t step_back_ns(const xf_kept *kept, const result_label *label, xf_time now) {
-    uint64_t expected_ns = now.steady_ns + label->clock_offset;
+static uint64_t step_back_ns(const xf_kept *kept, xf_time since, xf_time now) {
+    uint64_t expected_ns = since.record_ns + xf_span(since.steady_ns, now.steady_ns);
     return kept->records->env->config.now_ns ? 0 : xf_span(now.record_ns, expected_ns);
 }
 
@@ -237,7 +236,7 @@ bool xf_find_result(xf_kept *kept, const xf_access *access, xf_view *result) {
     result_label *label = xf_label_of(copy.data);
     *result = xf_memory_view(&copy);
     result->expiry -=
-        xf_min(xf_view_expiry_ns(result), step_back_ns(kept, label, xf_access_now(access)));
+        xf_min(xf_view_expiry_ns(result), step_back_ns(kept, label->since, xf_access_now(access)));
     if (label->server == access->server &&
         xf_outage_lasts(kept->records, (xf_outage){label->epoch, label->failed}) &&
         xf_kept_is_current(kept, &copy, &label->changes))

@@ -29,11 +29,11 @@ typedef struct xf_kept {
 
 /* The label of a near copy. Its times are on the clock of xf_near_now_ns. */
 typedef struct xf_near_label {
-    uint64_t until_ns;
+    _Atomic uint64_t refill_ns; /* when to fetch the next copy; `until_ns` once that has begun */
     _Atomic uint64_t changes;
-    uint64_t clock_offset;    /* from that clock to the records', modulo 2^64 */
-    _Atomic uint32_t lead_us; /* how much sooner to fetch the next copy; 0 once that has begun */
-    _Atomic uint32_t held_ms; /* when another process was last seen refreshing it, modulo 2^32 */
+    uint64_t clock_offset; /* from that clock to the records', modulo 2^64 */
+    uint64_t until_ns;
+    _Atomic uint64_t held_ns; /* another process is refreshing it, so do not ask before then */
 } xf_near_label;
 
 /* For a zeroed struct. Without memory it returns false. */

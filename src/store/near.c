@@ -54,12 +54,10 @@ static xf_entry *prepare_copy(const xf_near_request *request, const xf_view *vie
         return NULL;
     uint64_t trip_ns = xf_span(request->sent_ns, now_ns);
     uint64_t lead_ns = xf_min(xf_max(bound_ns / 16, 2 * trip_ns), bound_ns / 2);
-    *label = (xf_near_label){
-        .until_ns = until_ns,
-        .changes = request->changes,
-        .clock_offset = xf_backend_now_ns(backend) - now_ns,
-        .lead_us = backend->methods.submit ? (uint32_t)xf_min(lead_ns / XF_US, UINT32_MAX) : 0,
-        .held_ms = (uint32_t)(now_ns / XF_MS) - INT32_MAX};
+    *label = (xf_near_label){.refill_ns = until_ns - (backend->methods.submit ? lead_ns : 0),
+                             .changes = request->changes,
+                             .clock_offset = xf_backend_now_ns(backend) - now_ns,
+                             .until_ns = until_ns};
     return entry;
 }
 
@@ -133,7 +131,8 @@ static void start_refill(xf_writes *writes, xf_key key) {
 bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view) {
     uint64_t now_ns = xf_near_now_ns(writes->kept);
     xf_near_label *label = pin_copy(writes->kept, lane, key, now_ns, view);
-    if (label && now_ns >= xf_near_refill_ns(label) && atomic_exchange(&label->lead_us, 0) > 0)
+    if (label && now_ns >= atomic_load(&label->refill_ns) &&
+        now_ns >= atomic_exchange(&label->refill_ns, label->until_ns))
         start_refill(writes, key);
     return label != NULL;
 }
@@ -220,12 +219,9 @@ static bool is_held_elsewhere(const xf_read *read, bool notes) {
     if (!label)
         return false;
     bool same = xf_view_id(&copy) == xf_view_id(&read->view);
-    uint32_t now_ms = (uint32_t)(now_ns / XF_MS);
     if (same && notes)
-        atomic_store(&label->held_ms, now_ms);
-    /* Another thread may have noted it since this one read the clock. */
-    int32_t age_ms = (int32_t)(now_ms - atomic_load(&label->held_ms));
-    bool held = same && age_ms > -HELD_MS && age_ms < HELD_MS;
+        atomic_store(&label->held_ns, xf_after_ms(now_ns, HELD_MS));
+    bool held = same && now_ns < atomic_load(&label->held_ns);
     xf_view_drop(&copy);
     return held;
 }

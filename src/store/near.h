@@ -34,17 +34,13 @@ bool xf_near_read(xf_near_request *request, xf_read *read, bool may_copy);
 bool xf_near_acquire(xf_near_request *request, xf_grant *grant);
 bool xf_near_commit(xf_near_request *request, xf_grant *grant);
 
-static XF_ALWAYS_INLINE uint64_t xf_near_refill_ns(const xf_near_label *label) {
-    return label->until_ns - atomic_load(&label->lead_us) * XF_US;
-}
-
 /* The hit path's own look at a copy. `now_ns` is from a coarse clock, or from the config's fake
  * one. It gives up on a copy that is due for a refill. Otherwise it moves `now_ns` to the records'
  * clock. */
 static XF_ALWAYS_INLINE bool xf_near_take(xf_kept *kept, const xfetch_record *copy,
                                           uint64_t *now_ns) {
     xf_near_label *label = xf_label_of(copy->data);
-    uint64_t refill_ns = xf_near_refill_ns(label);
+    uint64_t refill_ns = atomic_load(&label->refill_ns); /* never after the copy's bound */
     if (XF_UNLIKELY(*now_ns + XF_COARSE_LAG_NS >= refill_ns) && xf_near_now_ns(kept) >= refill_ns)
         return false;
     *now_ns += label->clock_offset;

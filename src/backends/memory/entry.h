@@ -2,8 +2,7 @@
  * store never changes those once readers can reach them.
  *
  * Most entries have no front. It holds a note of the record's object, a label that is the writer's
- * own, or both. A hit then reads one short run of cache lines, however long the record is. No hit
- * needs the entry's reference to its object, so that is in a further unit after the record. */
+ * own, or both. A hit then reads one short run of cache lines, however long the record is. */
 #ifndef XF_MEMORY_ENTRY_H
 #define XF_MEMORY_ENTRY_H
 
@@ -15,7 +14,7 @@
 
 enum {
     XF_UNIT = 16, /* blocks are multiples of this, and keys and records are aligned to it */
-    XF_LABEL_SIZE = 32,
+    XF_LABEL_SIZE = 40,
     XF_MAX_USES = 3
 };
 
@@ -168,6 +167,7 @@ typedef struct xf_object {
 typedef struct xf_object_note {
     xfetch_type type;
     void *pointer;
+    xf_object *object;
 } xf_object_note;
 
 /* Both are harmless on NULL. */
@@ -201,22 +201,13 @@ static inline xf_object_note *xf_entry_note(xf_entry *entry) {
     return (void *)(entry->key + xf_whole_units(entry->key_size));
 }
 
-/* What an entry with these marks takes beyond its key and record. */
-static inline size_t xf_extra_size(unsigned marks) {
-    return (marks & XF_FRONT_SIZE) + (marks & XF_HAS_OBJECT ? XF_UNIT : 0);
+static inline xf_object *xf_entry_object(xf_entry *entry) {
+    return xf_entry_has_object(entry) ? xf_entry_note(entry)->object : NULL;
 }
 
 static inline size_t xf_entry_block_size(const xf_entry *entry) {
     return xf_block_size(entry->key_size, entry->record_size) +
-           xf_extra_size(xf_entry_marks(entry));
-}
-
-static inline xf_object **xf_entry_reference(xf_entry *entry) {
-    return (void *)((char *)entry + xf_entry_block_size(entry) - XF_UNIT);
-}
-
-static inline xf_object *xf_entry_object(xf_entry *entry) {
-    return xf_entry_has_object(entry) ? *xf_entry_reference(entry) : NULL;
+           (xf_entry_marks(entry) & XF_FRONT_SIZE);
 }
 
 /* What the entry counts against memory_bytes. */
@@ -224,7 +215,7 @@ static inline size_t xf_entry_size(xf_entry *entry) {
     if (XF_LIKELY(!(xf_entry_marks(entry) & XF_FRONT_SIZE)))
         return xf_block_size(entry->key_size, entry->record_size);
     return xf_entry_block_size(entry) +
-           (xf_entry_has_object(entry) ? xf_entry_object(entry)->weight : 0);
+           (xf_entry_has_object(entry) ? xf_entry_note(entry)->object->weight : 0);
 }
 
 /* Adds a counted pin to an entry that cannot go meanwhile. xf_entry_release ends it. */

@@ -50,8 +50,7 @@ static void name_entry(xf_entry *entry, const void *key, size_t key_size, size_t
 static xfetch_status prepare(xf_memory *memory, const void *key, size_t key_size, size_t size,
                              xf_object *object, bool labelled, uint64_t now_ns,
                              xf_entry **prepared) {
-    unsigned marks = xf_marks_for(object, labelled);
-    size_t contents = xf_extra_size(marks) + size, weight = object ? object->weight : 0;
+    size_t contents = xf_front_size(object, labelled) + size, weight = object ? object->weight : 0;
     if (is_too_large(memory, key_size, contents, weight))
         return XFETCH_TOO_LARGE;
     xf_writer writer = {.room = &memory->room, .home = own_partition(memory), .now_ns = now_ns};
@@ -71,11 +70,10 @@ static xfetch_status prepare(xf_memory *memory, const void *key, size_t key_size
     if (!entry)
         return XFETCH_NO_MEMORY;
     name_entry(entry, key, key_size, size);
-    xf_entry_set_marks(entry, marks | XF_USES_LACKING);
-    if (object) {
-        *xf_entry_note(entry) = (xf_object_note){object->type, object->pointer};
-        *xf_entry_reference(entry) = xf_object_retain(object);
-    }
+    xf_entry_set_marks(entry, xf_marks_for(object, labelled) | XF_USES_LACKING);
+    if (object)
+        *xf_entry_note(entry) =
+            (xf_object_note){object->type, object->pointer, xf_object_retain(object)};
     *prepared = entry;
     return XFETCH_OK;
 }

@@ -78,6 +78,8 @@ static XF_ALWAYS_INLINE bool xf_memory_locate(const xf_memory *memory, uint64_t 
         return false;
     __builtin_prefetch((char *)place->entry + offsetof(xf_entry, marks));
     __builtin_prefetch((char *)place->entry + offsetof(xf_entry, marks) + XF_CACHE_LINE);
+    if (front > XF_CACHE_LINE)
+        __builtin_prefetch((char *)place->entry + offsetof(xf_entry, marks) + 2 * XF_CACHE_LINE);
     if (front > 0)
         __builtin_prefetch((char *)place->entry + XF_USUAL_REACH + front);
     return true;
