@@ -146,6 +146,7 @@ bool xf_remove_if(xf_access *access, uint64_t id);
  * in `outgoing`, and the routines write that and move it to `fetched`. The swap ends with
  * XFETCH_BUSY unless the key's record still has `fetched_id`. */
 void xf_draft_own(xf_access *access, const void *value, size_t size, uint64_t until_ns);
+bool xf_put_own(xf_runner *runner);
 bool xf_swap_own(xf_access *access);
 
 /* Whether a fetch found a damaged record. A writer must not take that for none: a swap by somebody
@@ -153,7 +154,6 @@ bool xf_swap_own(xf_access *access);
 static inline bool xf_fetched_damage(const xf_access *access) {
     return access->status == XFETCH_NOT_FOUND && access->fetched_id != 0;
 }
-bool xf_put_own(xf_runner *runner);
 
 /* xf_fetch as the whole work of a child. */
 bool xf_run_fetch(xf_runner *runner);

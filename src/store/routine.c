@@ -135,7 +135,7 @@ static size_t count_acquires(const xf_link *requests) {
 static void flush(xf_batch *batch) {
     /* A lease must be renewed from the moment that it is granted, so a caller with several does
      * not wait for the slowest server before it hears from the others. */
-    bool submit_all = count_acquires(&batch->sending) > 1 && batch->backend->methods.submit;
+    bool submit_all = batch->backend->methods.submit && count_acquires(&batch->sending) > 1;
     xf_link own, others;
     xf_list_init(&own);
     xf_list_init(&others);

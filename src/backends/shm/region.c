@@ -66,9 +66,13 @@ static uint64_t own_pid_namespace(void) {
     return stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0;
 }
 
+/* For numbers that are 0 when unknown. */
+static bool may_be_equal(uint64_t one, uint64_t other) {
+    return !one || !other || one == other;
+}
+
 static bool has_our_clock(const xf_region *region) {
-    uint64_t theirs = region->header->clock_offset, ours = xf_clock_offset();
-    return !theirs || !ours || theirs == ours;
+    return may_be_equal(region->header->clock_offset, xf_clock_offset());
 }
 
 /* The lock names its holder by thread id, and ids repeat across namespaces. When a waiter with the
@@ -77,8 +81,7 @@ static xfetch_status check_namespaces(const xf_region *region, xfetch_error *err
     if (!has_our_clock(region))
         return xf_fail(error, XFETCH_INVALID,
                        "it is open in another time namespace, whose clock differs from ours");
-    uint64_t theirs = region->header->pid_namespace, ours = own_pid_namespace();
-    if (!theirs || !ours || theirs == ours)
+    if (may_be_equal(region->header->pid_namespace, own_pid_namespace()))
         return XFETCH_OK;
     return xf_fail(error, XFETCH_INVALID,
                    "it is open in another PID namespace: containers that share a region must "
