@@ -249,8 +249,9 @@ bool surely_unfenced(const judge *j, const event *call) {
 bool may_be_borrowed(const judge *j, const event *call) {
     for (const event *e = j->past->events; e < j->past->events + j->past->count; e++)
         if (e != call && e->kind < HISTORY_SET && e->key == call->key &&
-            e->start_ns <= settled_ns(j, call) && settled_ns(j, e) >= call->job.end_ns)
-            return j->past->max_shared_recomputes > 0;
+            e->start_ns <= settled_ns(j, call) && settled_ns(j, e) >= call->job.end_ns &&
+            (j->past->max_shared_recomputes > 0 || may_pause(j, call, e)))
+            return true;
     return false;
 }
 

@@ -187,7 +187,7 @@ bool may_be_unfenced(const judge *j, const event *call);
 bool surely_unfenced(const judge *j, const event *call);
 
 /* Whether another call may have held the key's lease as this recompute ended, only to give it back
- * for want of a place. */
+ * for want of a place, or because this recompute had paused the origin. */
 bool may_be_borrowed(const judge *j, const event *call);
 
 /* Whether it ran with no lease, because the key's last result could not be stored. */
