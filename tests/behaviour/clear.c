@@ -61,7 +61,6 @@ static void clear_ends_backoffs(fixture *f) {
 
 static void clear_drops_near_copies_and_late_replies(fixture *f) {
     f->config.near_ms = TTL_MS;
-    f->tap.loses_notices = true;
     reopen(f);
     set(f, "copied", "old");
     assert_hit(get(f, "copied"));

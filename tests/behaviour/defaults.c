@@ -107,7 +107,6 @@ static void page_in_another_cache_takes_no_stale_row_and_no_near_copy(fixture *f
     assert_ok(xfetch_open(NULL, &pages, NULL));
     f->origin.script = build_from_key;
     f->policy.strategy = XFETCH_STALE | XFETCH_BACKGROUND;
-    f->tap.loses_notices = true;
     set(f, "row", "old");
     assert_hit(get(f, "row"));
     assert_ok(xfetch_set(peer_or_self(f), "row", 3, &f->policy, "new", 3));

@@ -185,6 +185,7 @@ static void final_failure_removes_a_value_under_every_strategy(fixture *f) {
 
 static void final_failure_of_a_refresh_removes_a_fresh_value_and_its_near_copies(fixture *f) {
     f->config.near_ms = TTL_MS / 2;
+    f->tap.passes_notices = true;
     reopen(f);
     xfetch_cache *peer = peer_or_self(f);
     set(f, "k", "old");

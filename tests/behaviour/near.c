@@ -10,7 +10,6 @@ enum {
 };
 
 static void reopen_near(fixture *f) {
-    f->tap.loses_notices = true;
     f->config.near_ms = NEAR_MS;
     reopen(f);
 }
@@ -374,7 +373,7 @@ static void late_reply_does_not_undo_a_tags_invalidation(fixture *f) {
 /* ---- Notices. The fake clock stands still, so nothing else can end a copy. ---- */
 
 static void listen_for_notices(fixture *f, xfetch_cache *writer) {
-    f->tap.loses_notices = false;
+    f->tap.passes_notices = true;
     set_on(writer, "k", "old");
     assert_hit(get(f, "k"));
 }

@@ -70,7 +70,6 @@ static void run_twice(fixture *f, void (*test)(fixture *f)) {
         f->origin = (origin){.clock = &f->hooks, .script_arg = f};
         f->config = config;
         f->config.near_ms = near_ms;
-        f->tap.loses_notices = near_ms > 0;
         f->policy = policy;
         f->policy.type = &first.type;
         reopen(f);

@@ -80,13 +80,24 @@ static uint64_t get_a_hundred(fixture *f) {
     return counters(f).near_hits - before;
 }
 
+/* Notices come in order, so that of a write which is made now comes after all the others. */
+static void await_earlier_notices(fixture *f) {
+    set(f, "last", "old");
+    assert_hit(get(f, "last"));
+    assert_ok(xfetch_set(open_peer(f), "last", 4, NULL, "new", 3));
+    AWAIT(holds(f, "last", "new"));
+}
+
 /* The keys 0 to 9 have the tags that are written, so that a server gives notice of each. */
 static void writes_of_other_tags_leave_near_copies_alone(fixture *f) {
     f->config.near_ms = TTL_MS / 2;
+    f->tap.passes_notices = true;
     reopen_with_tags(f);
     f->origin.script = name_twenty_tags;
-    for (size_t key = 0; key < 10; key++)
+    for (size_t key = 0; key < 110; key++)
         assert_recomputed(get(f, numbered(key).text));
+    if (f->kind == REDIS)
+        await_earlier_notices(f);
     AWAIT(get_a_hundred(f) == 100);
     unsigned notices = f->tap.notices;
     write_other_tags(f->kind == REDIS ? open_peer(f) : f->cache, 200);

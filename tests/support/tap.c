@@ -364,7 +364,7 @@ static void tap_wake(const xfetch_host *host, const void *key, size_t key_size) 
 
 static void tap_changed(const xfetch_host *host, const void *key, size_t key_size) {
     const tapped *self = XF_CONTAINER(host, tapped, host);
-    if (self->controls->loses_notices)
+    if (!self->controls->passes_notices)
         return;
     self->cache->changed(self->cache, key, key_size);
     self->controls->notices++;

@@ -21,7 +21,7 @@ typedef struct tap {
     atomic_bool writes_fail;       /* reads and acquires still do */
     atomic_bool leases_fail;       /* reads and writes still do */
     atomic_bool misaligns;         /* records are lent at odd addresses */
-    atomic_bool loses_notices;     /* as a connection does that has died silently */
+    atomic_bool passes_notices;    /* they come at any time, and the first drops all copies */
     atomic_size_t max_record_size; /* 0 leaves the limit to the backend */
     latch after_read, before_acquire, after_acquire, before_write, after_write;
     atomic_uint reads, acquires, writes, renewals; /* calls, however many keys each has */
