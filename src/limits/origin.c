@@ -188,6 +188,7 @@ void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause, xf_time now) 
     if (origins->shared && !xf_listens_for_pauses(origin))
         atomic_fetch_add(&origins->watchful, 1);
     origin->pause = *pause;
+    origin->pause_id = pause->until_ns;
     origin->pause_end_ns = xf_add(now.steady_ns, xf_span(now.record_ns, pause->until_ns));
 }
 

@@ -93,6 +93,7 @@ typedef struct xf_origin {
     xf_report report;
     xf_pause pause;
     uint64_t pause_end_ns; /* on the steady clock */
+    uint64_t pause_id;     /* its `until_ns`, before that was cut short */
     bool awake;            /* it reports to the fleet, and does not just learn alone */
     bool sharing;          /* a merge is under way */
     bool unsure; /* its copy may be too old to act on, so nobody gets a turn until the next merge */

@@ -14,8 +14,7 @@ enum {
     WINDOWS_PER_DIP = 24,
     TRIES_PER_TURN = 12, /* by all waiting processes together */
     LET_GO_MS = 30000,
-    EXCUSE_MS = 60000,
-    SKEW_MS = 5000
+    EXCUSE_MS = 60000
 };
 
 #define DAY_MS 86400000.0f
@@ -235,9 +234,9 @@ static void follow(xf_rule *rule) {
     start_window(rule, rule->windows >= WINDOWS_PER_DIP ? limit * DIP : limit);
 }
 
-/* Hosts' clocks differ a little. One that is far behind has been set back, and is followed. */
+/* A clock that is far behind has been set back, and is followed. */
 static float pass_time(xf_rule *rule, uint32_t now_ms) {
-    if (rule->now_ms - now_ms < SKEW_MS)
+    if (rule->now_ms - now_ms < XF_SKEW_MS)
         return 0;
     float elapsed_ms = now_ms - rule->now_ms > INT32_MAX ? 0 : (float)(now_ms - rule->now_ms);
     rule->now_ms = now_ms;

@@ -17,6 +17,7 @@ enum {
     XF_WARY_MS = 10000, /* for how long after harm a process goes on reporting */
     XF_SLICE_MS = 100,  /* for how long a process may pass a place among its own callers */
     XF_PROBE_MS = 250,  /* how often a process offers to probe a dead origin */
+    XF_SKEW_MS = 5000,  /* by how much hosts' clocks may differ */
     XF_CALL_MS = 500    /* in a line, each call for a key counts as this much waiting */
 };
 

@@ -61,10 +61,10 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
     const xf_rule *rule = &state->rule;
     bool engaged = origin->rule.phase != XF_DORMANT;
     bool lost = engaged && rule->phase == XF_DORMANT && rule->changes < origin->rule.changes;
-    if (rule->wait_reports != origin->rule.wait_reports) {
-        float age_ms = (float)(int32_t)(xf_rule_time(now) - rule->now_ms);
-        origin->others_wait_until_ns = xf_after_ms(now.steady_ns, xf_rule_crowd_ms(rule, age_ms));
-    }
+    int32_t age_ms = (int32_t)(xf_rule_time(now) - rule->now_ms);
+    if (rule->wait_reports != origin->rule.wait_reports)
+        origin->others_wait_until_ns =
+            xf_after_ms(now.steady_ns, xf_rule_crowd_ms(rule, (float)age_ms));
     bool recent = now.steady_ns < xf_after_ms(origin->shared_ns, RECENT_MS);
     origin->rivals = recent ? (uint32_t)xf_span(origin->rule.wait_reports, rule->wait_reports) : 0;
     origin->rule.wait_reports = rule->wait_reports;
@@ -74,8 +74,11 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
         origin->rule = *rule;
         xf_origin_set_awake(origin, true);
     }
-    if (state->pause.until_ns > origin->pause.until_ns)
-        xf_origin_set_pause(origin, &state->pause, now);
+    /* If the clock has been set back, a pause lasts only for what it had left, and only once. */
+    uint64_t step_ms = age_ms <= -XF_SKEW_MS ? -(uint64_t)age_ms : 0;
+    xf_time written = {now.steady_ns, xf_after_ms(now.record_ns, step_ms)};
+    if (state->pause.until_ns > origin->pause.until_ns && state->pause.until_ns != origin->pause_id)
+        xf_origin_set_pause(origin, &state->pause, written);
     return lost || origin->pause.until_ns > xf_max(state->pause.until_ns, now.record_ns);
 }
 

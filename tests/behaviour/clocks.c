@@ -29,12 +29,17 @@ static void step_date(fixture *f, int seconds) {
     hooks_advance_ns(&f->hooks, (uint64_t)((int64_t)seconds * 1000) * MS);
 }
 
-static void reopen_in_an_outage_without_a_fake_clock(fixture *f) {
+/* The backend keeps what it has, and its own clock. */
+static void restart_without_a_fake_clock(fixture *f) {
     close_cache(f);
     xfetch_config config = f->config;
     config.backend = open_backend(f);
     config.now_ns = NULL;
     assert_int_equal(xfetch_open(&config, &f->cache, NULL), XFETCH_OK);
+}
+
+static void reopen_in_an_outage_without_a_fake_clock(fixture *f) {
+    restart_without_a_fake_clock(f);
     f->tap.down = true;
 }
 
@@ -67,6 +72,24 @@ static void pause_lasts_no_longer_than_asked_when_the_date_is_set_back(fixture *
     f->origin.script = NULL;
     step_date(f, -HOUR_S);
     AWAIT(get(f, "k").status == XFETCH_OK);
+    step_date(f, HOUR_S);
+}
+
+static void pause_from_before_the_date_was_set_back_is_taken_up_once(fixture *f) {
+    restart_without_a_fake_clock(f);
+    f->policy.origin = "api";
+    f->origin.script = ask_for_a_pause;
+    assert_origin_failed(get(f, "first"));
+    f->origin.script = NULL;
+    restart_without_a_fake_clock(f);
+    step_date(f, -HOUR_S);
+    AWAIT(get(f, "k").status == XFETCH_OK);
+    /* A miss reads its key, and now and then the origin's state too. */
+    for (size_t key = 0, reads_of_state = 0; reads_of_state < 2; key++) {
+        unsigned reads = f->tap.reads;
+        assert_recomputed(get(f, numbered(key).text));
+        reads_of_state += f->tap.reads - reads > 1;
+    }
     step_date(f, HOUR_S);
 }
 
@@ -142,6 +165,7 @@ int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
         ON(TAPPED, pause_lasts_no_longer_than_asked_when_the_date_is_set_back),
+        ON(SHARED, pause_from_before_the_date_was_set_back_is_taken_up_once),
         ON(TAPPED, result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped),
         ON(ANY, reader_whose_clock_lags_sees_no_more_than_the_ttl),
         ON(ANY, real_clocks_never_give_more_than_the_ttl),
