@@ -223,10 +223,15 @@ static bool counts_as_stale(const event *get, const event *maker) {
             get->ttl_left_ms == 0);
 }
 
+static bool has_message_of(const event *get, const event *failed) {
+    return get->message == (failed->job.explained ? get->error : 0);
+}
+
 /* The jobs of a batch share their code, and any of them may have paused the origin. */
-static bool may_come_from_a_pause(const judge *j, const event *get) {
+static bool may_come_from_a_pause(const judge *j, const event *get, bool with_message) {
     EACH_DEED (e, j)
-        if (e->job.error == get->error && may_pause(j, e, get))
+        if (e->job.error == get->error && (!with_message || has_message_of(get, e)) &&
+            may_pause(j, e, get))
             return true;
     return false;
 }
@@ -235,7 +240,7 @@ static bool may_come_from_a_pause(const judge *j, const event *get) {
  */
 static bool may_hear_only_the_pause(const judge *j, const event *get, const event *failed) {
     uint64_t from_ns = claimed_ns(j, failed);
-    return may_come_from_a_pause(j, get) &&
+    return may_come_from_a_pause(j, get, false) &&
            (after_io_ns(j, get, get->start_ns) >= failed->job.end_ns || get->batch ||
             !j->past->rejects_atomically ||
             get->end_ns >= after_ms(failed->job.end_ns, first_backoff_ms(failed)) || !locks(get) ||
@@ -334,18 +339,9 @@ static bool may_lose_message(const judge *j, const event *get, const event *fail
 }
 
 static void check_message(judge *j, const event *get, const event *failed) {
-    if (get->message != (failed->job.explained ? get->error : 0) &&
-        (get->message || !may_lose_message(j, get, failed)))
+    if (!has_message_of(get, failed) && (get->message || !may_lose_message(j, get, failed)))
         convict(j, 5, "a get was given a failure without its message, or with another", get,
                 failed);
-}
-
-static bool may_report_pause(const judge *j, const event *get) {
-    EACH_DEED (e, j)
-        if (e->job.error == get->error && get->message == (e->job.explained ? get->error : 0) &&
-            may_pause(j, e, get))
-            return true;
-    return false;
 }
 
 static void check_failure(judge *j, const event *get) {
@@ -399,7 +395,7 @@ static void check_get(judge *j, const event *get) {
         ((status == XFETCH_CANCELLED || status == XFETCH_CLOSED) && !get->cancelled) ||
         (status == XFETCH_CYCLE && !get->nested))
         convict(j, 4, "a get gave up for a reason that was not its own", get, NULL);
-    if ((status == XFETCH_RECOMPUTE_FAILED || get->error) && !may_report_pause(j, get))
+    if ((status == XFETCH_RECOMPUTE_FAILED || get->error) && !may_come_from_a_pause(j, get, true))
         check_failure(j, get);
     if (status == XFETCH_RECOMPUTE_FAILED)
         check_nothing_to_serve(j, get);
