@@ -18,8 +18,12 @@ static XF_NOINLINE xfetch_status refuse(xfetch_value *value) {
     return XFETCH_INVALID;
 }
 
-static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache, const xfetch_policy *policy,
-                                            xf_miss *miss, xfetch_value *value) {
+/* A miss in memory passes through many small functions. All but those that are marked as rare are
+ * inlined here, which makes it a tenth shorter. */
+__attribute__((flatten)) static XF_NOINLINE xfetch_status after_miss(xfetch_cache *cache,
+                                                                     const xfetch_policy *policy,
+                                                                     xf_miss *miss,
+                                                                     xfetch_value *value) {
     xf_single single;
     xf_blocking *call = &single.call;
     xf_request *request = &single.only.request;
@@ -81,11 +85,15 @@ static XF_ALWAYS_INLINE xfetch_status look(xfetch_cache *cache, const void *data
     if (records) {
         if (XF_LIKELY(xf_memory_locate(records, key.hash, xf_front_size(typed, false), &located)) &&
             (checked || xf_policy_valid(policy)) &&
-            XF_LIKELY(xf_hit_located(cache, located, NULL, &key, policy, typed, value, &status)))
+            XF_LIKELY(
+                xf_hit_located(cache, located, NULL, &key, policy, typed, false, value, &status)))
             return status;
-    } else if (xf_locate_near(cache, key.hash, typed, &located) &&
-               (checked || xf_policy_valid(policy)) &&
-               XF_LIKELY(xf_hit_near(cache, located, &key, policy, typed, value, &status))) {
+    } else if (XF_LIKELY(records = xf_quick_copies(cache)) &&
+               XF_LIKELY(
+                   xf_memory_locate(records, key.hash, xf_front_size(typed, true), &located)) &&
+               (checked || xf_policy_valid(policy)) && xf_may_take_copy(cache, policy) &&
+               XF_LIKELY(xf_hit_located(cache, located, NULL, &key, policy, typed, true, value,
+                                        &status))) {
         return status;
     }
     return get_in_full(cache, &key, policy, value);

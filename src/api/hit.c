@@ -20,15 +20,16 @@ bool xf_hit(xfetch_cache *cache, xf_key key, const xfetch_policy *policy, xfetch
     if (!xf_is_hit(engine, policy, view, now_ns))
         return false;
     const xfetch_type *type = policy && !xf_record_not_found(view->header) ? policy->type : NULL;
-    xfetch_record pin = {.release = view->release, .pin = view->pin};
+    xfetch_record pin = {.data = view->header, .release = view->release, .pin = view->pin};
     xf_entry *entry = type ? xf_pinned_entry(&pin) : NULL;
-    const xf_object_note *note = entry ? xf_quick_object(entry, key.size, &pin, type) : NULL;
+    bool near = engine->store.kept.copies && !direct;
+    const xf_object_note *note = entry ? xf_quick_object(entry, &pin, near, type) : NULL;
     if (type && !note && xf_objects_find(&engine->store.objects, key, type, view) != XF_DECODED) {
         miss->peeked = false; /* A request would take a fresh record for one that won the draw. */
         return false;
     }
     xf_lane_state *counts = &engine->lane[lane];
-    xf_lane_add(engine->store.kept.copies && !direct ? &counts->near_hits : &counts->hits, lane, 1);
+    xf_lane_add(near ? &counts->near_hits : &counts->hits, lane, 1);
     if (nested)
         xf_pass_up(engine, view, (xf_lineage){0});
     *status = xf_value_take(value, view, XFETCH_FROM_CACHE, now_ns);

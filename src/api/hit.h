@@ -1,10 +1,10 @@
 /* The hit path: the first look at a key, which for most calls is the only one. Gets, peeks, batches
  * and event loops all come through here. It takes no lock and no guard.
  *
- * xf_hit serves any cache and any record. xf_hit_quickly and xf_hit_near are inline short cuts, for
- * records in memory and for near copies, which give up on anything out of the ordinary. All three
- * judge a record by xf_standing_of. Whether the policy is `typed` is an argument of
- * its own, so that a short cut can be compiled for each case. */
+ * xf_hit serves any cache and any record. Before it comes an inline short cut, for a record in
+ * memory or a near copy, which gives up on anything out of the ordinary. Both judge a record by
+ * xf_standing_of. Whether the policy is `typed` and the entry is `near` are arguments of their own,
+ * so that the short cut can be compiled for each case. */
 #ifndef XF_API_HIT_H
 #define XF_API_HIT_H
 
@@ -60,13 +60,13 @@ static XF_ALWAYS_INLINE xf_reader xf_reader_of(xfetch_cache *cache) {
 }
 
 /* The note of a pinned record's object, if a value can have that with no more than its slot. */
-static XF_ALWAYS_INLINE const xf_object_note *xf_quick_object(xf_entry *entry, size_t key_size,
-                                                              const xfetch_record *record,
-                                                              const xfetch_type *type) {
+static XF_ALWAYS_INLINE const xf_object_note *
+xf_quick_object(xf_entry *entry, const xfetch_record *record, bool near, const xfetch_type *type) {
     if (XF_UNLIKELY(record->release != xf_slot_release) ||
         XF_UNLIKELY(!(xf_entry_marks(entry) & XF_HAS_OBJECT)))
         return NULL;
-    const xf_object_note *note = (const void *)(entry->key + xf_whole_units(key_size));
+    const xf_object_note *note =
+        (const void *)((const char *)record->data - xf_front_size(true, near));
     return XF_LIKELY(xf_same_type(&note->type, type)) && XF_LIKELY(note->pointer) ? note : NULL;
 }
 
@@ -95,32 +95,39 @@ static XF_ALWAYS_INLINE bool xf_take_if_sure(xf_view *view, bool has_value, xf_r
     return true;
 }
 
-/* The second half of the quick look. */
+/* A not-found may be the library's own, and a get inside a callback has to pass its tags up. */
+static XF_ALWAYS_INLINE bool xf_needs_closer_look(xfetch_cache *cache, const xf_key *key,
+                                                  const xfetch_record *record) {
+    if (xf_record_is_plain(record->data))
+        return xf_is_reserved_key(key->data, key->size);
+    return atomic_load(xf_tags_note_of(record)) != xf_tags_note(&cache->engine.store.kept) ||
+           xf_enclosing_driver(NULL);
+}
+
+/* The short cut's second half, after xf_memory_locate. False leaves the call to xf_hit. A batch has
+ * a `shared` reader. Any other call reads the clock here, while it waits for the entry's memory. */
 static XF_ALWAYS_INLINE bool xf_hit_located(xfetch_cache *cache, xf_located located,
                                             const xf_reader *shared, const xf_key *key,
-                                            const xfetch_policy *policy, bool typed,
+                                            const xfetch_policy *policy, bool typed, bool near,
                                             xfetch_value *value, xfetch_status *status) {
     xf_reader reader = shared ? *shared : xf_reader_of(cache);
     xfetch_record record = {0};
     if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size,
-                                   xf_marks_for(typed, false), &record)))
+                                   xf_marks_for(typed, near), &record)))
         return false;
     const xf_object_note *note =
-        typed ? xf_quick_object(located.entry, key->size, &record, policy->type) : NULL;
-    if (typed && XF_UNLIKELY(!note)) {
+        typed ? xf_quick_object(located.entry, &record, near, policy->type) : NULL;
+    if ((typed && XF_UNLIKELY(!note)) ||
+        (near && XF_UNLIKELY(!xf_near_take(&cache->engine.store.kept, &record, &reader.now_ns)))) {
         xf_record_drop(&record);
         return false;
     }
-    _Atomic uint64_t *hits = &reader.own->hits;
+    _Atomic uint64_t *hits = near ? &reader.own->near_hits : &reader.own->hits;
     if (XF_LIKELY(xf_record_is_plain_value(record.data))) {
         xf_view view = xf_view_of(&record, record.size - XF_RECORD_OVERHEAD);
         return xf_take_if_sure(&view, true, reader, hits, policy, note, value, status);
     }
-    /* A not-found may be the library's own, and a get inside a callback has to pass its tags up. */
-    if (xf_record_is_plain(record.data)
-            ? xf_is_reserved_key(key->data, key->size)
-            : atomic_load(xf_tags_note_of(&record)) != xf_tags_note(&cache->engine.store.kept) ||
-                  xf_enclosing_driver(NULL)) {
+    if (!near && xf_needs_closer_look(cache, key, &record)) {
         xf_record_drop(&record);
         return false;
     }
@@ -129,8 +136,7 @@ static XF_ALWAYS_INLINE bool xf_hit_located(xfetch_cache *cache, xf_located loca
                            value, status);
 }
 
-/* The quick look. False leaves the call to xf_hit. A batch shares one reader. Any other call gets
- * its own, and so reads the clock while it waits for the entry's memory. */
+/* Both halves, for records in memory. */
 static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *records,
                                             const xf_reader *shared, const xf_key *key,
                                             const xfetch_policy *policy, xfetch_value *value,
@@ -138,49 +144,25 @@ static XF_ALWAYS_INLINE bool xf_hit_quickly(xfetch_cache *cache, xf_memory *reco
     xf_located located;
     if (XF_UNLIKELY(policy->type))
         return xf_memory_locate(records, key->hash, xf_front_size(true, false), &located) &&
-               xf_hit_located(cache, located, shared, key, policy, true, value, status);
+               xf_hit_located(cache, located, shared, key, policy, true, false, value, status);
     return XF_LIKELY(xf_memory_locate(records, key->hash, 0, &located)) &&
-           xf_hit_located(cache, located, shared, key, policy, false, value, status);
+           xf_hit_located(cache, located, shared, key, policy, false, false, value, status);
 }
 
-/* The two halves of the short cut to a near copy, for any cache. */
-static XF_ALWAYS_INLINE bool xf_locate_near(xfetch_cache *cache, uint64_t hash, bool typed,
-                                            xf_located *located) {
-    xf_memory *copies = cache->engine.store.kept.copies;
-    return XF_LIKELY(copies) && XF_LIKELY(xf_fork_unchanged(&cache->engine.fork)) &&
-           XF_LIKELY(xf_memory_locate(copies, hash, xf_front_size(typed, true), located));
+/* The near copies, if there are any and there was no fork or close. */
+static XF_ALWAYS_INLINE xf_memory *xf_quick_copies(const xfetch_cache *cache) {
+    return XF_LIKELY(xf_fork_unchanged(&cache->engine.fork)) ? cache->engine.store.kept.copies
+                                                             : NULL;
 }
 
-/* The time is worked out from the near clock, so it gives up if that is fake and the backend has
- * its own. */
-static XF_ALWAYS_INLINE bool xf_hit_near(xfetch_cache *cache, xf_located located, const xf_key *key,
-                                         const xfetch_policy *policy, bool typed,
-                                         xfetch_value *value, xfetch_status *status) {
-    xf_store *store = &cache->engine.store;
-    if ((XF_UNLIKELY(store->env.config.now_ns) && store->backend.methods.now_ns) ||
-        XF_UNLIKELY(xf_enclosing_driver(NULL)))
-        return false;
-    xf_reader reader = xf_reader_of(cache);
-    xfetch_record copy = {0};
-    if (XF_UNLIKELY(!xf_memory_pin(reader.slots, located, key->data, key->size,
-                                   xf_marks_for(typed, true), &copy)))
-        return false;
-    const xf_object_note *note =
-        typed ? xf_quick_object(located.entry, key->size, &copy, policy->type) : NULL;
-    if ((typed && XF_UNLIKELY(!note)) ||
-        XF_UNLIKELY(!xf_near_take(&store->kept, &copy, &reader.now_ns)) ||
-        XF_UNLIKELY(policy && policy->strategy & XFETCH_DIRECT)) {
-        xf_record_drop(&copy);
-        return false;
-    }
-    _Atomic uint64_t *hits = &reader.own->near_hits;
-    if (XF_LIKELY(xf_record_is_plain_value(copy.data))) {
-        xf_view view = xf_view_of(&copy, copy.size - XF_RECORD_OVERHEAD);
-        return xf_take_if_sure(&view, true, reader, hits, policy, note, value, status);
-    }
-    xf_view view = xf_memory_view(&copy);
-    return xf_take_if_sure(&view, !xf_record_not_found(view.header), reader, hits, policy, note,
-                           value, status);
+/* Whether the short cut may give this call a near copy. It works the time out from the near clock,
+ * which it cannot if that is fake and the backend has its own. */
+static XF_ALWAYS_INLINE bool xf_may_take_copy(const xfetch_cache *cache,
+                                              const xfetch_policy *policy) {
+    const xf_store *store = &cache->engine.store;
+    return (XF_LIKELY(!store->env.config.now_ns) || !store->backend.methods.now_ns) &&
+           XF_LIKELY(!policy || !(policy->strategy & XFETCH_DIRECT)) &&
+           XF_LIKELY(!xf_enclosing_driver(NULL));
 }
 
 /* Hands a miss to its new request. With none, it only lets go. */
