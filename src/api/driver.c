@@ -92,7 +92,7 @@ void xf_pass_up(const xf_engine *engine, const xf_view *view, xf_lineage lineage
                                      .stale = lineage.stale});
 }
 
-void xf_driver_pass_up(const xf_driver *driver) {
+XF_NOINLINE void xf_driver_pass_up(const xf_driver *driver) {
     for (size_t i = 0; i < driver->count; i++) {
         const xf_request *request = &driver->requests[i].request;
         const xf_view *view = &request->outcome.view;
@@ -143,7 +143,7 @@ static bool same_origin(const char *one, const char *other) {
 /* For a call from a callback. A wait under a fixed limit could be for its own parent's turn, and
  * would not end before wait_ms. One under the adaptive limit ends soon, so there a call for an
  * origin that is new to its chain is limited like any other. */
-static bool borrows_turn(const xf_driver *driver, const xfetch_policy *policy) {
+static XF_NOINLINE bool borrows_turn(const xf_driver *driver, const xfetch_policy *policy) {
     const xfetch_config *config = &xf_env_of(driver->engine)->config;
     bool borrows = config->max_recomputes > 0 || config->max_shared_recomputes > 0;
     for (const xf_driver *outer = driver->parent; outer; outer = outer->parent)
@@ -225,7 +225,7 @@ static void unpark_all(xf_driver *driver) {
 
 /* Readies the requests that are woken or due, and returns whether there are any. If there are none
  * and `park` is set, the next wake goes to the front end. */
-static bool collect(xf_driver *driver, bool park) {
+static XF_NOINLINE bool collect(xf_driver *driver, bool park) {
     read_clock(driver);
     while (xf_driver_wake_ns(driver) <= driver->now.steady_ns)
         unpark(driver, XF_CONTAINER(driver->parked.first, xf_driven, parked));
@@ -245,7 +245,7 @@ static bool collect(xf_driver *driver, bool park) {
 
 /* A parked request that has been woken, by the permit for one, may yet join the callback. One that
  * has its token must join, or a get from the callback could wait for it. */
-static bool clear_to_run(xf_driver *driver) {
+static XF_NOINLINE bool clear_to_run(xf_driver *driver) {
     if (xf_list_empty(&driver->wanting[XF_PARK]))
         return true;
     for (xf_link *parked = &driver->wanting[XF_PARK], *link = parked->next, *next; link != parked;
@@ -269,7 +269,7 @@ static void ready_jobs(xf_driver *driver) {
 }
 
 /* There is no telling which of a batch's jobs a nested get was for, so each inherits all. */
-static void hand_down_tags(xf_driver *driver, bool to_jobs) {
+static XF_NOINLINE void hand_down_tags(xf_driver *driver, bool to_jobs) {
     const xf_allocator *allocator = &driver->requests->request.job.allocator;
     XF_LIST_EACH (link, &driver->wanting[XF_RUN])
         if (to_jobs)
@@ -285,7 +285,7 @@ size_t xf_driver_jobs(xf_driver *driver, xfetch_job **jobs) {
 }
 
 /* In a forked child, the requests belong to the parent: they are answered without a step. */
-static void disown(xf_driver *driver) {
+static XF_NOINLINE void disown(xf_driver *driver) {
     for (size_t i = 0; i < driver->count; i++) {
         xf_request *request = &driver->requests[i].request;
         if (request->state == XF_RUNNING) {
@@ -411,7 +411,7 @@ static void step_ready(xf_driver *driver) {
     }
 }
 
-void xf_driver_decode(xf_driver *driver) {
+XF_NOINLINE void xf_driver_decode(xf_driver *driver) {
     XF_LIST_EACH (link, &driver->wanting[XF_DECODE])
         xf_request_decode(&driven_of(link)->request, driver->now);
     xf_list_splice(&driver->ready, &driver->wanting[XF_DECODE]);

@@ -45,8 +45,11 @@ static int by_name(const void *one, const void *other) {
 }
 
 /* A dormant origin counts nothing, so its callbacks are found among the flights. */
-static void count_callback(const char *name, void *arg) {
+static void count_callback(xf_request *request, void *arg) {
     const copies *sorted = arg;
+    const char *name = request->policy->origin;
+    if (!request->reports)
+        return;
     xf_origin_copy like;
     stpcpy(like.name, name ? name : "");
     xf_origin_copy *copy = bsearch(&like, sorted->all, sorted->count, sizeof like, by_name);
@@ -77,7 +80,7 @@ xf_origin_copy *xf_copy_origins(xf_engine *engine, size_t *count) {
     xf_monitor_unlock(&limits->monitor);
     if (made.all) {
         qsort(made.all, made.count, sizeof *made.all, by_name);
-        xf_each_callback(engine, count_callback, &made);
+        xf_each_listed(engine, count_callback, &made);
     }
     *count = made.count;
     return made.all;

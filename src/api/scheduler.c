@@ -436,8 +436,8 @@ static bool submit_refresh(task *self) {
     return true;
 }
 
-void xf_queue_refreshes(xf_scheduler *scheduler, xf_driver *gets, const xfetch_policy *policy,
-                        xf_callback callback) {
+XF_NOINLINE void xf_queue_refreshes(xf_scheduler *scheduler, xf_driver *gets,
+                                    const xfetch_policy *policy, xf_callback callback) {
     size_t count = xf_driver_refreshes_wanted(gets);
     if (count == 0 || xf_driver_forked(gets))
         return;

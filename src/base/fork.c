@@ -1,5 +1,6 @@
 #include "base/fork.h"
 
+#include "base/compiler.h"
 #include "os/wiped.h"
 
 #include <sched.h>
@@ -30,7 +31,7 @@ void xf_fork_guard_destroy(xf_fork_guard *guard) {
     xf_wiped_unmap(guard->page, sizeof *guard->page);
 }
 
-void xf_fork_recover(xf_fork_guard *guard, void (*rebuild)(void *arg), void *arg) {
+XF_NOINLINE void xf_fork_recover(xf_fork_guard *guard, void (*rebuild)(void *arg), void *arg) {
     int self = getpid();
     for (int owner; (owner = atomic_load(&guard->page->owner)) != self; sched_yield())
         if (owner != -self && atomic_compare_exchange_strong(&guard->page->owner, &owner, -self)) {

@@ -16,7 +16,7 @@ static bool has_waited_for_decode(const xf_request *request, xf_time now) {
 
 /* A record that is dropped here has been seen, so the next acquire gets past it. A task with no
  * worker only gives back what it holds, and needs no object for that. */
-bool xf_request_ready_object(xf_request *request, xf_time now, xf_action *first) {
+XF_NOINLINE bool xf_request_ready_object(xf_request *request, xf_time now, xf_action *first) {
     xf_store *store = &request->engine->store;
     xf_view *view = &request->op.read.view, *result = &request->op.grant.result;
     xf_key key = request->op.access.key;

@@ -1,5 +1,7 @@
 #include "engine/flight.h"
 
+#include "engine/result.h"
+
 static xf_request *waiter_of(xf_link *link) {
     return XF_CONTAINER(link, xf_request, waiter_link);
 }
@@ -78,6 +80,17 @@ void xf_flight_join(xf_request *request, xf_request *leader) {
 void xf_flight_leave(xf_request *request) {
     request->leader = NULL;
     xf_list_remove(&request->waiter_link);
+}
+
+void xf_flight_begin_job(xf_request *leader) {
+    leader->state = XF_RUNNING;
+    leader->flight.started = xf_next_in_sequence(leader);
+    leader->flight.takeover_ns = xf_after_ms(leader->now.steady_ns, xf_hold_ms(leader->policy));
+    leader->reserved = false;
+    leader->reports = !leader->caller->has_reporter;
+    leader->caller->has_reporter = true;
+    xf_request_begin_job(leader);
+    xf_lane_add(&leader->engine->lane[leader->lane].recomputes, leader->lane, 1);
 }
 
 void xf_flight_wake_nested(xf_request *leader) {
@@ -324,25 +337,13 @@ bool xf_reserve(xf_request *request, xf_request *get) {
     return reserved;
 }
 
-bool xf_is_recomputing(const xf_caller *caller, const xf_request *request) {
+XF_NOINLINE bool xf_is_recomputing(const xf_caller *caller, const xf_request *request) {
     bool found = false;
     xf_lock(&request->shard->mutex);
     EACH_PEER (peer, request)
         found |= peer->caller == caller && peer->state == XF_RUNNING;
     xf_unlock(&request->shard->mutex);
     return found;
-}
-
-void xf_each_callback(xf_engine *engine, void (*visit)(const char *origin, void *arg), void *arg) {
-    xf_shard *shards = engine->store.busy.shards;
-    for (xf_shard *shard = shards; shard < shards + XF_SHARDS; shard++) {
-        xf_lock(&shard->mutex);
-        for (xf_node *node = NULL; (node = xf_table_next(&shard->keys, node));)
-            EACH_LISTED (peer, XF_CONTAINER(node, xf_busy_key, node))
-                if (peer->reports)
-                    visit(peer->policy->origin, arg);
-        xf_unlock(&shard->mutex);
-    }
 }
 
 uint64_t xf_running_since_ns(xf_engine *engine, xf_key key) {
@@ -359,20 +360,20 @@ uint64_t xf_running_since_ns(xf_engine *engine, xf_key key) {
 
 /* ---- Word from outside ---- */
 
-/* Calls `tell` for every listed request, with its shard's mutex. */
-static void tell_all(xf_engine *engine, void (*tell)(xf_request *leader)) {
+void xf_each_listed(xf_engine *engine, void (*visit)(xf_request *request, void *arg), void *arg) {
     xf_shard *shards = engine->store.busy.shards;
     for (xf_shard *shard = shards; shard < shards + XF_SHARDS; shard++) {
         xf_lock(&shard->mutex);
         for (xf_node *node = NULL; (node = xf_table_next(&shard->keys, node));)
             EACH_LISTED (peer, XF_CONTAINER(node, xf_busy_key, node))
-                tell(peer);
+                visit(peer, arg);
         xf_unlock(&shard->mutex);
     }
 }
 
 /* A hint that crosses an acquire is kept, since the answer on its way may be out of date. */
-static void hint(xf_request *leader) {
+static void hint(xf_request *leader, void *unused) {
+    (void)unused;
     if (leader->state == XF_POLLING)
         look_again(leader);
     else if (leader->state == XF_ACQUIRING)
@@ -382,26 +383,28 @@ static void hint(xf_request *leader) {
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size) {
     xf_engine *engine = XF_CONTAINER(host, xf_engine, store.host);
     if (!key) {
-        tell_all(engine, hint);
+        xf_each_listed(engine, hint, NULL);
         return;
     }
     xf_node like = xf_key_node(xf_key_of(xf_env_of(engine), key, key_size));
     xf_shard *shard = xf_shard_of(&engine->store.busy, like.hash);
     xf_lock(&shard->mutex);
     EACH_LISTED (peer, xf_busy_find(shard, &like))
-        hint(peer);
+        hint(peer, NULL);
     xf_unlock(&shard->mutex);
 }
 
-static void revoke_for_clear(xf_request *request) {
+static void revoke_for_clear(xf_request *request, void *unused) {
+    (void)unused;
     revoke(request, false);
 }
 
 void xf_flights_revoke_all(xf_engine *engine) {
-    tell_all(engine, revoke_for_clear);
+    xf_each_listed(engine, revoke_for_clear, NULL);
 }
 
-static void wake_with_waiters(xf_request *leader) {
+static void wake_with_waiters(xf_request *leader, void *unused) {
+    (void)unused;
     wake(leader);
     XF_LIST_EACH (link, &leader->flight.waiters)
         wake(waiter_of(link));
@@ -409,5 +412,5 @@ static void wake_with_waiters(xf_request *leader) {
 
 void xf_flights_close(xf_engine *engine) {
     atomic_store(&engine->closing, true);
-    tell_all(engine, wake_with_waiters);
+    xf_each_listed(engine, wake_with_waiters, NULL);
 }

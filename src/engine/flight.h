@@ -14,6 +14,9 @@ void xf_flight_lead(xf_request *request);
 void xf_flight_join(xf_request *request, xf_request *leader);
 void xf_flight_leave(xf_request *request);
 
+/* Makes a leader that has its token and its turn RUNNING. */
+void xf_flight_begin_job(xf_request *leader);
+
 /* Wakes waiters that could run the flight on a borrowed turn. */
 void xf_flight_wake_nested(xf_request *leader);
 
@@ -54,8 +57,8 @@ bool xf_is_recomputing(const xf_caller *caller, const xf_request *request);
 /* When the key's oldest callback that may still store its result began, or XF_NEVER. */
 uint64_t xf_running_since_ns(xf_engine *engine, xf_key key);
 
-/* Visits the origin of each callback that is running, with a shard's mutex held. */
-void xf_each_callback(xf_engine *engine, void (*visit)(const char *origin, void *arg), void *arg);
+/* Visits every request that leads a flight or is reserved, with its shard's mutex held. */
+void xf_each_listed(xf_engine *engine, void (*visit)(xf_request *request, void *arg), void *arg);
 
 /* The host's `wake`: pollers of one key, or of all with NULL, ask for their lease again. */
 void xf_flights_wake(const xfetch_host *host, const void *key, size_t key_size);

@@ -91,6 +91,12 @@ xf_action xf_finish_failed(xf_request *request, xfetch_status status) {
     return xf_finish(request, XFETCH_FROM_NONE);
 }
 
+void xf_count_first_read(xf_request *request, bool fresh) {
+    xf_lane_state *own = &request->engine->lane[request->lane];
+    request->first_read = fresh ? XF_FRESH : XF_MISSED;
+    xf_lane_add(fresh ? &own->hits : &own->misses, request->lane, 1);
+}
+
 /* Quick jobs are counted by lane, so that threads that miss all the time share no cache line. */
 void xf_count_job(xf_request *request) {
     xf_engine *engine = request->engine;

@@ -30,6 +30,8 @@ static inline bool xf_is_interruption(xfetch_status status) {
     return status == XFETCH_CLOSED || status == XFETCH_CANCELLED;
 }
 
+void xf_count_first_read(xf_request *request, bool fresh);
+
 /* Counts a job that has ended. */
 void xf_count_job(xf_request *request);
 

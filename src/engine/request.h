@@ -269,6 +269,18 @@ static inline uint64_t xf_waited_ms(const xf_request *request) {
                : 0;
 }
 
+/* Why the request must give up, if it must. */
+static inline xfetch_status xf_interruption(const xf_request *request) {
+    if (atomic_load(&request->cancelled))
+        return XFETCH_CANCELLED;
+    return atomic_load(&request->engine->closing) ? XFETCH_CLOSED : XFETCH_OK;
+}
+
+/* With the shard's mutex. */
+static inline uint64_t xf_next_in_sequence(const xf_request *request) {
+    return ++request->shard->sequence;
+}
+
 static inline bool xf_is_io(xf_action action) {
     return action < XF_DECODE;
 }

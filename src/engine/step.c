@@ -27,13 +27,14 @@
  * 5. A leader that gives up, or overruns, hands the key on. A failure is shared, however late.
  * 6. No wait ends in a timeout without another look at the key.
  *
- * The file reads from the bottom up. Every function runs under the shard's mutex, and returns the
- * caller's next action. */
+ * lone.c has the two steps that a plain miss in memory takes. This file reads from the bottom up.
+ * Every function runs under the shard's mutex, and returns the caller's next action. */
 #include "engine/step.h"
 
 #include "engine/decode.h"
 #include "engine/flight.h"
 #include "engine/invariants.h"
+#include "engine/lone.h"
 #include "engine/outcome.h"
 #include "engine/polls.h"
 #include "engine/result.h"
@@ -48,7 +49,6 @@ enum {
 
 static xf_action start(xf_request *request);
 static xf_action acquire(xf_request *request);
-static xf_action after_acquire(xf_request *request);
 static xf_action back_off(xf_request *request);
 
 static xf_action ask(xf_request *request, xf_state state, xf_action action) {
@@ -66,12 +66,6 @@ static xf_action ask_store(xf_request *request, xf_state state, xf_action action
     return ask(request, state, action);
 }
 
-static xfetch_status interruption(const xf_request *request) {
-    if (atomic_load(&request->cancelled))
-        return XFETCH_CANCELLED;
-    return atomic_load(&request->engine->closing) ? XFETCH_CLOSED : XFETCH_OK;
-}
-
 static bool has_fresh(const xf_request *request) {
     return xf_is_fresh(request, &request->op.read.view);
 }
@@ -84,10 +78,6 @@ static bool can_serve(const xf_request *request) {
 /* Whether nobody would miss this recompute if another were already under way. */
 static bool is_optional(const xf_request *request) {
     return request->kind == XF_BACKGROUND || request->kind == XF_SCHEDULED;
-}
-
-static uint64_t next_in_sequence(const xf_request *request) {
-    return ++request->shard->sequence;
 }
 
 static xf_action start_again(xf_request *request) {
@@ -145,11 +135,8 @@ static xf_action after_commit(xf_request *request) {
 
 /* Rule 2: even with nothing to store. */
 static xf_action commit(xf_request *request) {
-    request->flight.sent = next_in_sequence(request);
-    request->state = XF_COMMITTING;
-    return xf_commit_at_once(&request->op.grant, request->now)
-               ? after_commit(request)
-               : ask_store(request, XF_COMMITTING, XF_COMMIT);
+    request->flight.sent = xf_next_in_sequence(request);
+    return ask_store(request, XF_COMMITTING, XF_COMMIT);
 }
 
 static xf_action give_token_back(xf_request *request) {
@@ -216,7 +203,7 @@ static XF_ALWAYS_INLINE bool is_limited(xf_request *request) {
 /* The place comes after the token, so that a caller who waits for another's recompute takes none.
  * But nobody stands in line with a token: the holder of a place might need that very key. */
 static xf_action run(xf_request *request) {
-    request->outcome.status = interruption(request);
+    request->outcome.status = xf_interruption(request);
     if (request->outcome.status != XFETCH_OK || request->caller->yielding)
         return give_token_back(request);
     /* A batch has one callback for all its jobs, so once that is admitted none of them waits. */
@@ -230,21 +217,12 @@ static xf_action run(xf_request *request) {
             return ask(request, XF_PLACING, XF_PARK);
         }
     }
-
-    xf_flight *flight = &request->flight;
-    flight->started = next_in_sequence(request);
-    flight->takeover_ns = xf_after_ms(request->now.steady_ns, request->op.grant.hold_ms);
     xf_stop_polling(request);
     xf_waiter_leave(request);
-    request->reserved = false;
-    request->reports = !request->caller->has_reporter;
-    request->caller->has_reporter = true;
-    xf_request_begin_job(request);
-
-    xf_lane_add(&request->engine->lane[request->lane].recomputes, request->lane, 1);
     if (has_fresh(request))
         XF_COUNT(xf_env_of(request->engine), early_refreshes);
-    return ask(request, XF_RUNNING, XF_RUN);
+    xf_flight_begin_job(request);
+    return XF_RUN;
 }
 
 /* ---- Waiting ---- */
@@ -353,11 +331,11 @@ static bool was_waiting(const xf_request *request) {
 static xf_action acquire(xf_request *request) {
     xf_grant *grant = &request->op.grant;
     const xfetch_policy *policy = request->policy;
-    if (interruption(request) != XFETCH_OK)
+    if (xf_interruption(request) != XFETCH_OK)
         return start_again(request);
     if (request->caller->yielding)
         return postpone(request);
-    request->flight.sent = next_in_sequence(request); /* It vouches for a refusal too. */
+    request->flight.sent = xf_next_in_sequence(request); /* It vouches for a refusal too. */
     xf_wish wish = {0};
     xf_admission admission = is_limited(request) ? ask_limits(request, &wish) : XF_ADMITTED;
     if (XF_UNLIKELY(admission != XF_ADMITTED) && !(admission == XF_PAUSED && was_waiting(request)))
@@ -373,10 +351,7 @@ static xf_action acquire(xf_request *request) {
     grant->reread_failed |= !grant->rereads; /* A clock that is set back may revive the record. */
     grant->hold_ms = xf_hold_ms(policy);
     request->look_again = false;
-    request->state = XF_ACQUIRING;
-    return !policy->type && xf_acquire_at_once(grant, request->lane, request->now)
-               ? after_acquire(request)
-               : ask_store(request, XF_ACQUIRING, XF_ACQUIRE);
+    return ask_store(request, XF_ACQUIRING, XF_ACQUIRE);
 }
 
 /* Rule 4: the record is vouched for by the acquire that returned it. */
@@ -404,7 +379,7 @@ static xf_action back_off(xf_request *request) {
 
 /* One leader polls for all of the process's waiters. */
 static xf_action poll_later(xf_request *request, uint64_t by_ns) {
-    if (interruption(request) != XFETCH_OK)
+    if (xf_interruption(request) != XFETCH_OK)
         return start_again(request);
     if (request->flight.phase == XF_PRIVATE) { /* a write crossed the acquire */
         if (xf_flight_find(request))
@@ -440,7 +415,7 @@ static xf_action after_acquire(xf_request *request) {
 /* One that is woken for nothing may have become a scout or a sentry, which must not put off its
  * next poll. */
 static xf_action after_poll(xf_request *request) {
-    if (xf_poll_is_due(request) || interruption(request) != XFETCH_OK)
+    if (xf_poll_is_due(request) || xf_interruption(request) != XFETCH_OK)
         return acquire(request);
     return xf_is_promoted(request) ? poll_later(request, request->wait.wake_ns) : XF_PARK;
 }
@@ -485,7 +460,7 @@ static xf_action after_wait(xf_request *request) {
         request->saw_overrun |= xf_flight_check_time(request->leader, request->now.steady_ns);
     if (request->answered)
         return take_answer(request);
-    if (!request->leader || interruption(request) != XFETCH_OK)
+    if (!request->leader || xf_interruption(request) != XFETCH_OK)
         return start_again(request);
     return wait_or_take_over(request);
 }
@@ -516,13 +491,13 @@ static xf_action detach(xf_request *request) {
 /* A request that did get a worker is waiting by now. */
 static xf_action after_detaching(xf_request *request) {
     request->outcome.wants_refresh = false;
-    xfetch_status status = interruption(request);
+    xfetch_status status = xf_interruption(request);
     return xf_finish_failed(request, status != XFETCH_OK ? status : XFETCH_OVERLOADED);
 }
 
 static xf_action contend(xf_request *request) {
-    if (interruption(request) != XFETCH_OK)
-        return xf_finish_failed(request, interruption(request));
+    if (xf_interruption(request) != XFETCH_OK)
+        return xf_finish_failed(request, xf_interruption(request));
     if (xf_name_is_too_long(request->policy->origin)) {
         request->outcome.status = XFETCH_TOO_LARGE;
         return xf_finish(request, XFETCH_FROM_NONE);
@@ -570,11 +545,8 @@ static bool wants_newer(const xf_request *request) {
 static xf_action after_read(xf_request *request) {
     bool fresh = has_fresh(request);
     bool satisfied = fresh && !wants_newer(request);
-    if (request->kind <= XF_PEEK && request->first_read < XF_FRESH) {
-        request->first_read = fresh ? XF_FRESH : XF_MISSED;
-        xf_lane_state *own = &request->engine->lane[request->lane];
-        xf_lane_add(fresh ? &own->hits : &own->misses, request->lane, 1);
-    }
+    if (request->kind <= XF_PEEK && request->first_read < XF_FRESH)
+        xf_count_first_read(request, fresh);
     if (satisfied)
         return xf_finish_with_read(request);
     if (request->kind != XF_PEEK)
@@ -597,13 +569,13 @@ static xf_action after_mutation(xf_request *request) {
 static xf_action start(xf_request *request) {
     if (request->kind == XF_MUTATION)
         return ask_store(request, XF_MUTATING, XF_MUTATE);
-    if (interruption(request) != XFETCH_OK)
-        return xf_finish_failed(request, interruption(request));
+    if (xf_interruption(request) != XFETCH_OK)
+        return xf_finish_failed(request, xf_interruption(request));
     request->look_again = false;
     return ask_store(request, XF_READING, XF_READ);
 }
 
-static xf_action resume(xf_request *request) {
+static XF_NOINLINE xf_action resume(xf_request *request) {
     static xf_action (*const next[])(xf_request *) = {[XF_STARTING] = start,
                                                       [XF_READING] = after_read,
                                                       [XF_DETACHING] = after_detaching,
@@ -625,7 +597,7 @@ static xf_action resume(xf_request *request) {
 }
 
 /* The log hook may be slow, so it is called with the mutex free. */
-static void log_overrun(xf_request *request) {
+static XF_NOINLINE void log_overrun(xf_request *request) {
     xf_warn(xf_env_of(request->engine), XF_COUNTER(overruns), request->op.access.key,
             "its recompute has run past recompute_ms, and will not be stored");
 }
@@ -651,10 +623,15 @@ xf_action xf_step(xf_request *request, xf_time now) {
     xf_lock(&request->shard->mutex);
     request->now = now;
     if (request->began == 0) {
-        request->began = next_in_sequence(request);
+        request->began = xf_next_in_sequence(request);
         request->asked_ns = now.record_ns;
     }
-    action = resume(request);
+    if (request->state == XF_READING && xf_lone_begin(request))
+        action = XF_RUN;
+    else if (request->state == XF_RUNNING && xf_lone_end(request))
+        action = XF_DONE;
+    else
+        action = resume(request);
     xf_check_request(request, action);
     bool saw_overrun = request->saw_overrun;
     request->saw_overrun = false;

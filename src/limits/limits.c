@@ -183,7 +183,7 @@ xf_admission xf_turn_ask(xf_limits *limits, xf_turn *turn, xf_wish *wish, bool *
     return admission;
 }
 
-void xf_turn_drop(xf_limits *limits, xf_turn *turn, uint64_t now_ns) {
+XF_NOINLINE void xf_turn_drop(xf_limits *limits, xf_turn *turn, uint64_t now_ns) {
     if (--turn->claims > 0)
         return;
     xf_monitor_lock(&limits->monitor);
@@ -204,7 +204,7 @@ void xf_turn_add_call(xf_limits *limits, xf_turn *turn) {
     xf_monitor_unlock(&limits->monitor);
 }
 
-void xf_turn_await_return(xf_limits *limits, const xf_turn *turn) {
+XF_NOINLINE void xf_turn_await_return(xf_limits *limits, const xf_turn *turn) {
     xf_monitor_lock(&limits->monitor);
     while (!xf_list_empty(&limits->returning) &&
            XF_CONTAINER(limits->returning.next, xf_place, returning)->ticket <= turn->ticket)
@@ -291,7 +291,7 @@ static void note(xf_origin *origin, const xf_turn *turn, const xf_news *news) {
         learn_alone(origin, now);
 }
 
-void xf_limits_note(xf_limits *limits, const xf_turn *turn, const xf_news *news) {
+XF_NOINLINE void xf_limits_note(xf_limits *limits, const xf_turn *turn, const xf_news *news) {
     if (turn->nested || !limits->env->config.adaptive_limit)
         return;
     xf_monitor_lock(&limits->monitor);

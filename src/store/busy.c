@@ -87,6 +87,10 @@ static failing_key *find_failing(const xf_key_user *user) {
     return node ? XF_CONTAINER(node, failing_key, node) : NULL;
 }
 
+bool xf_key_is_idle(const xf_key_user *user) {
+    return !xf_busy_find(user->shard, &user->room.node) && !find_failing(user);
+}
+
 static unsigned failing_size(const char *message) {
     return (unsigned)(sizeof(failing_key) + strlen(message) + 1);
 }

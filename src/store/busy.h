@@ -96,6 +96,13 @@ static inline xf_busy_key *xf_busy_find(const xf_shard *shard, const xf_node *li
 xf_busy_key *xf_key_use(xf_key_user *user);
 void xf_key_leave(xf_key_user *user);
 
+/* Whether the user's key has neither an entry nor failures. */
+bool xf_key_is_idle(const xf_key_user *user);
+
+static inline bool xf_is_only_user(const xf_key_user *user) {
+    return user->link.next == user->link.previous;
+}
+
 /* A claim lasts for as long as its user has a use. */
 static inline void xf_claim(xf_key_user *user) {
     user->writes = user->entry->is.writes;

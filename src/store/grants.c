@@ -114,17 +114,10 @@ static bool read_note(xf_grant *grant) {
 
 /* ---- Acquiring a claim ---- */
 
-/* With the shard's mutex. The claim comes before the read, so that a write is either seen by the
- * one or revokes the other. */
-static void claim(xf_grant *grant, xf_time now) {
-    xf_claim(&grant->access->user);
-    xf_failure_recall(&grant->access->user, &grant->failure, now);
-}
-
 /* For a second read, whose outcome is in the access. */
-static xf_answer judge_recheck(xf_grant *grant, uint64_t now_ns) {
+static xf_answer judge_recheck(xf_grant *grant) {
     const xf_view *fetched = &grant->access->fetched;
-    bool found = !grant->force && xf_view_left_ns(fetched, now_ns) > 0 &&
+    bool found = !grant->force && xf_view_left_ns(fetched, record_ns(grant)) > 0 &&
                  xf_view_stamp(fetched) != grant->read->seen_stamp;
     adopt_reread(grant);
     return found                                            ? XF_FOUND
@@ -132,17 +125,20 @@ static xf_answer judge_recheck(xf_grant *grant, uint64_t now_ns) {
                                                             : XF_GRANTED;
 }
 
+/* The claim comes before the read, so that a write is either seen by the one or revokes the other.
+ */
 static bool take_claim(xf_grant *grant) {
     xf_access *access = grant->access;
     XF_BEGIN(&access->runner);
     grant->changes = atomic_load(&kept_of(grant)->changes);
     xf_lock(&access->user.shard->mutex);
-    claim(grant, xf_access_now(access));
+    xf_claim(&access->user);
+    xf_failure_recall(&access->user, &grant->failure, xf_access_now(access));
     xf_unlock(&access->user.shard->mutex);
     if (!grant->shared && !must_reread(grant))
         return true;
     XF_AWAIT(xf_fetch_checked(grant->read));
-    grant->answer = judge_recheck(grant, record_ns(grant));
+    grant->answer = judge_recheck(grant);
     if (grant->answer != XF_FOUND && !grant->force && xf_recall_result(grant->read))
         grant->answer = XF_FOUND;
     /* In an outage, only a result that is kept here can be read again. */
@@ -152,23 +148,26 @@ static bool take_claim(xf_grant *grant) {
     XF_END;
 }
 
-bool xf_acquire_at_once(xf_grant *grant, unsigned lane, xf_time now) {
+static bool is_gone(const xf_view *view, uint64_t now_ns) {
+    return !view->header || now_ns >= xf_view_death_ns(view);
+}
+
+/* A key with no entry has no write under way, and none can begin while the mutex is held. */
+bool xf_acquire_alone(xf_grant *grant, unsigned lane, uint64_t now_ns) {
     xf_access *access = grant->access;
     const xf_backend *backend = access->records->backend;
-    if (!backend->memory || backend->env->config.tags)
+    if (!backend->memory || backend->env->config.tags || !is_gone(&grant->read->view, now_ns) ||
+        !xf_key_is_idle(&access->user))
         return false;
-    access->status = xf_backend_peek(backend, lane, access->key, &access->fetched);
-    if (access->fetched.header && !xf_record_is_plain(access->fetched.header)) {
-        xf_view_drop(&access->fetched);
+    xf_view again = {0};
+    xf_backend_peek(backend, lane, access->key, &again);
+    bool gone = is_gone(&again, now_ns);
+    xf_view_drop(&again);
+    if (!gone)
         return false;
-    }
     xf_memory_expect_set(backend->memory, access->key.hash);
-    claim(grant, now);
-    grant->token = XF_TOKEN_CLAIM;
-    grant->answer = judge_recheck(grant, now.record_ns);
-    if (!grant->shared && !must_reread(grant))
-        grant->answer = XF_GRANTED;
-    return true;
+    grant->failure.count = 0;
+    return give(grant, XF_TOKEN_CLAIM);
 }
 
 /* ---- Acquiring a lease ---- */
@@ -390,23 +389,20 @@ static bool commit_claim(xf_grant *grant) {
     XF_END;
 }
 
-/* With the shard's mutex held and nobody at the gate, that is as good as having the gate. */
-bool xf_commit_at_once(xf_grant *grant, xf_time now) {
+/* With the shard's mutex held and no other user, that is as good as having the gate. */
+bool xf_commit_alone(xf_grant *grant, uint64_t now_ns) {
     xf_access *access = grant->access;
     xf_memory *memory = access->records->backend->memory;
     if (!memory || grant->commit != XFETCH_COMMIT_STORE || grant->has_bookmark ||
         !xf_tags_are_empty(grant->tags) || grant->result.size > LARGEST_AT_ONCE ||
-        access->user.entry->is.writers > 0 || !xf_claim_holds(&access->user))
+        !xf_is_only_user(&access->user) || !xf_claim_holds(&access->user))
         return false;
     xfetch_record record = xf_view_record(&grant->result, false);
     record.release = grant->result.release;
     record.pin = grant->result.pin;
-    access->status = xf_store_in_memory(memory, access->key, &record, now.record_ns);
-    if (access->status != XFETCH_OK)
+    if (xf_store_in_memory(memory, access->key, &record, now_ns) != XFETCH_OK)
         return false;
     xf_key_changed(&access->user, XF_DID_COMMIT);
-    grant->held = true;
-    grant->doubted = false;
     return true;
 }
 

@@ -75,11 +75,11 @@ typedef struct xf_grant {
 bool xf_acquire(xf_grant *grant);
 bool xf_commit(xf_grant *grant);
 
-/* In memory nothing waits, so most of those can be done in the caller's own turn at the shard's
- * mutex. These two return false, having changed nothing that matters, when the routine is needed.
- */
-bool xf_acquire_at_once(xf_grant *grant, unsigned lane, xf_time now);
-bool xf_commit_at_once(xf_grant *grant, xf_time now);
+/* The same in memory, for a key that nobody else is at work on, with the shard's mutex held. They
+ * return false, having changed nothing, when the routine is needed. The first is only for a key
+ * with no record of any use, and its caller makes the claim once it has a use of the key. */
+bool xf_acquire_alone(xf_grant *grant, unsigned lane, uint64_t now_ns);
+bool xf_commit_alone(xf_grant *grant, uint64_t now_ns);
 
 /* Whether the key is backing off, as far as this process knows; if so, it fills in `failure`.
  * Another process's write ends a backoff too, and shows here as a change in the latest record. It

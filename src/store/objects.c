@@ -58,7 +58,7 @@ static void destroy(box *dead) {
 }
 
 /* The caller has a reference to the pool. */
-void xf_pool_tidy(pool *p) {
+XF_NOINLINE void xf_pool_tidy(pool *p) {
     while (atomic_load(&p->unused)) {
         int cancel_state = xf_cancel_hold();
         for (box *dead = atomic_exchange(&p->unused, NULL), *next; dead; dead = next) {
@@ -277,7 +277,8 @@ struct xf_listing *xf_objects_list(xf_objects *objects, xf_key key, xf_view *res
     return listing;
 }
 
-void xf_objects_unlist(xf_objects *objects, xf_listing *listing, bool stored, uint64_t now_ns) {
+XF_NOINLINE void xf_objects_unlist(xf_objects *objects, xf_listing *listing, bool stored,
+                                   uint64_t now_ns) {
     unlist(objects, listing, stored, now_ns);
     xf_view_drop(&listing->view);
     xf_free(&objects->kept->records->env->allocator, listing);

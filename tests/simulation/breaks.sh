@@ -14,7 +14,9 @@ try "rule 1" "an acquire does not look for a different fresh record" \
 try "rule 1" "a claim is taken with no second read" \
     $grants:take_claim '!grant->shared && !must_reread(grant)' 'true'
 try "rule 1" "a claim in memory is taken with no second read" \
-    $grants:xf_acquire_at_once '!grant->shared && !must_reread(grant)' 'grant->answer == XF_FOUND'
+    $grants:xf_acquire_alone 'if (!gone)' 'if (false)'
+try "rule 1" "a get in memory takes a claim beside a flight, or during a backoff" \
+    $grants:xf_acquire_alone '|| !xf_key_is_idle(&access->user)' ''
 try "rule 1" "a recorded failure counts as a grant" \
     $grants:meet_failure 'answer(grant, XF_BACKOFF);' 'give(grant, XF_TOKEN_NONE);'
 try "rule 1" "a lease held by another counts as a grant" \
@@ -40,9 +42,9 @@ try "rule 2" "the backend commits any token" \
 try "rule 2" "a revoked claim may still store" \
     $grants:commit_claim 'access->user.held' 'true'
 try "rule 2" "a revoked claim may still store in memory" \
-    $grants:xf_commit_at_once '|| !xf_claim_holds(&access->user)' ''
+    $grants:xf_commit_alone '|| !xf_claim_holds(&access->user)' ''
 try "rule 2" "a commit in memory passes a write that is at the gate" \
-    $grants:xf_commit_at_once 'access->user.entry->is.writers > 0' 'false'
+    $grants:xf_commit_alone '!xf_is_only_user(&access->user)' 'false'
 try "rule 2" "the write gate lets everybody in" \
     $busy:let_in 'gate->writers > 0' 'false'
 try "rule 2" "a result under a marker is stored though the marker has gone" \
@@ -63,11 +65,11 @@ try "rule 3" "expire leaves the token" \
 try "rule 4" "a waiter accepts any value" \
     $flight:accepts 'return waiter->began < stamp' 'return true'
 try "rule 4" "a record that was found is vouched for by the reply, not the request" \
-    $step:found 'request->flight.sent' 'next_in_sequence(request)'
+    $step:found 'request->flight.sent' 'xf_next_in_sequence(request)'
 try "rule 4" "a stored result is vouched for by the reply, not the request" \
-    $step:after_commit '? request->flight.sent' '? next_in_sequence(request)'
+    $step:after_commit '? request->flight.sent' '? xf_next_in_sequence(request)'
 try "rule 4" "a commit vouches for nobody who came during the callback" \
-    $step:commit 'request->flight.sent = next_in_sequence(request);' ''
+    $step:commit 'request->flight.sent = xf_next_in_sequence(request);' ''
 try "rule 4" "a refused commit vouches like one that held" \
     $step:after_commit ': request->flight.started' ': request->flight.sent'
 try "rule 4" "a refused result is given to no waiter, so writes can starve them" \
@@ -90,7 +92,7 @@ try "rule 5" "a leader that gives up does not wake its waiters" \
     $flight:xf_flight_abandon 'dismiss_all(leader);' 'while (!xf_list_empty(&leader->flight.waiters))
         xf_flight_leave(waiter_of(leader->flight.waiters.next));'
 try "rule 5" "a callback that hangs is not taken over" \
-    $step:run 'request->op.grant.hold_ms' '100000'
+    $flight:xf_flight_begin_job 'xf_hold_ms(leader->policy)' '100000'
 try "rule 5" "a lease is renewed past recompute_ms" \
     src/store/leases.c:xf_renewal_start 'lease->hold_ms' 'XFETCH_FOREVER'
 try "rule 5" "a callback is taken over with no grace" \
@@ -103,6 +105,8 @@ try "rule 5" "waiters take over again from an origin that is failing late" \
     $flight:xf_flight_check_time 'pass_on_inherited_failure(flight);' ';'
 try "rule 5" "a late result is stored" \
     $step:after_run 'request->op.grant.late ?' 'false ?'
+try "rule 5" "a late result is stored in memory" \
+    src/engine/lone.c:has_ended_well 'request->now.steady_ns < request->job.deadline_ns' 'true'
 
 try "rule 6" "a wait ends in a timeout with no last look" \
     $step:park '!may_look || wait->looked_last' 'true'
@@ -235,7 +239,7 @@ try tags "a parent inherits names, and not nonces" \
 try tags "the commit vouches for waiters who came after the tags were read" \
     $step:give_token_back 'return commit(request);' 'return commit(request); }
         void restamp(xf_grant *grant) { xf_request *request = XF_CONTAINER(grant, xf_request, op.grant);
-        request->flight.sent = next_in_sequence(request);' \
+        request->flight.sent = xf_next_in_sequence(request);' \
     $grants:xf_commit 'access->status = XFETCH_OK;' \
     'access->status = XFETCH_OK; void restamp(xf_grant *grant); if (tags->count) restamp(grant);'
 try tags "a nested hit passes no tags up" \

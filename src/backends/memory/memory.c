@@ -173,10 +173,10 @@ XF_NOINLINE xfetch_status xf_memory_set_with(xf_memory *memory, uint64_t hash, c
 }
 
 /* Most of a miss's work in this backend, so everything that is not marked as rare is inlined. */
-__attribute__((flatten)) xfetch_status xf_memory_set(xf_memory *memory, uint64_t hash,
-                                                     const void *key, size_t key_size,
-                                                     const void *record, size_t size,
-                                                     uint64_t now_ns) {
+__attribute__((flatten)) XF_NOINLINE xfetch_status xf_memory_set(xf_memory *memory, uint64_t hash,
+                                                                 const void *key, size_t key_size,
+                                                                 const void *record, size_t size,
+                                                                 uint64_t now_ns) {
     size_t block_size = xf_block_size(key_size, size);
     if (XF_LIKELY(block_size <= memory->small_block)) {
         xf_partition *home = own_partition(memory);
