@@ -193,8 +193,10 @@ void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause, xf_time now) 
 }
 
 uint64_t xf_pause_until_ns(xf_origin *origin, xf_time now) {
-    if (now.steady_ns >= origin->pause_end_ns)
-        origin->pause.until_ns = xf_min(origin->pause.until_ns, now.record_ns);
+    uint64_t left_ns = xf_span(now.steady_ns, origin->pause_end_ns);
+    uint64_t end_ns = xf_add(now.record_ns, left_ns);
+    if (origin->pause.until_ns > xf_after_ms(end_ns, left_ns > 0 ? XF_SKEW_MS : 0))
+        origin->pause.until_ns = end_ns;
     return origin->pause.until_ns;
 }
 

@@ -154,8 +154,7 @@ static inline bool xf_listens_for_pauses(const xf_origin *origin) {
 /* For a pause that ends later than the origin's last. */
 void xf_origin_set_pause(xf_origin *origin, const xf_pause *pause, xf_time now);
 
-/* When the pause ends, on the records' clock. Setting that back neither lengthens nor revives it.
- */
+/* When the pause ends, on the records' clock. If that is set back, the end moves with it. */
 uint64_t xf_pause_until_ns(xf_origin *origin, xf_time now);
 
 /* How many more turns this process may give, whatever the fleet does. */

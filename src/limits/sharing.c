@@ -76,10 +76,13 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
     }
     /* If the clock has been set back, a pause lasts only for what it had left, and only once. */
     uint64_t step_ms = age_ms <= -XF_SKEW_MS ? -(uint64_t)age_ms : 0;
-    xf_time written = {now.steady_ns, xf_after_ms(now.record_ns, step_ms)};
-    if (state->pause.until_ns > origin->pause.until_ns && state->pause.until_ns != origin->pause_id)
-        xf_origin_set_pause(origin, &state->pause, written);
-    return lost || origin->pause.until_ns > xf_max(state->pause.until_ns, now.record_ns);
+    xf_pause theirs = state->pause;
+    theirs.until_ns = xf_span(step_ms * XF_MS, theirs.until_ns);
+    if (theirs.until_ns > origin->pause.until_ns && state->pause.until_ns != origin->pause_id) {
+        xf_origin_set_pause(origin, &theirs, now);
+        origin->pause_id = state->pause.until_ns;
+    }
+    return lost || origin->pause.until_ns > xf_max(theirs.until_ns, now.record_ns);
 }
 
 /* Merges into what was read, if anything was, and drafts the record to write. */

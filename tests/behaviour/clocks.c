@@ -93,6 +93,51 @@ static void pause_from_before_the_date_was_set_back_is_taken_up_once(fixture *f)
     step_date(f, HOUR_S);
 }
 
+static int ask_for_a_long_pause(xfetch_job *job, void *arg) {
+    (void)arg;
+    xfetch_job_fail(job, XFETCH_FAIL_ORIGIN, 10 * PATIENCE_MS, NULL);
+    return ORIGIN_ERROR + 1;
+}
+
+static void pause_from_before_the_date_was_set_back_gives_way_to_a_new_one(fixture *f) {
+    restart_without_a_fake_clock(f);
+    f->origin.script = ask_for_a_pause;
+    assert_origin_failed(get(f, "first"));
+    restart_without_a_fake_clock(f);
+    step_date(f, -HOUR_S);
+    f->origin.script = ask_for_a_long_pause;
+    assert_int_equal(get(f, "second").error, ORIGIN_ERROR + 1);
+    restart_without_a_fake_clock(f);
+    /* The unnamed origin begins to listen with a pause of its own. */
+    f->origin.script = ask_for_a_pause;
+    assert_origin_failed(get(f, "third"));
+    AWAIT(get(f, "k").error == ORIGIN_ERROR + 1);
+    step_date(f, HOUR_S);
+}
+
+static int ask_for_a_pause_and_hold_up_its_merge(xfetch_job *job, void *arg) {
+    latch_arm(&((fixture *)arg)->tap.after_read);
+    xfetch_job_fail(job, XFETCH_FAIL_ORIGIN, 300, NULL);
+    return ORIGIN_ERROR;
+}
+
+static void pause_is_shared_for_what_it_has_left_after_the_date_is_set_back(fixture *f) {
+    restart_without_a_fake_clock(f);
+    f->origin.script = ask_for_a_pause_and_hold_up_its_merge;
+    f->origin.script_arg = f;
+    caller *asker = start_get(f, "first");
+    latch_await_arrival(&f->tap.after_read);
+    step_date(f, -HOUR_S);
+    latch_open(&f->tap.after_read);
+    assert_origin_failed(finish(asker));
+    restart_without_a_fake_clock(f);
+    f->origin.script = ask_for_a_pause;
+    assert_origin_failed(get(f, "second"));
+    f->origin.script = NULL;
+    AWAIT(get(f, "k").status == XFETCH_OK);
+    step_date(f, HOUR_S);
+}
+
 static void result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped(fixture *f) {
     f->config.outage_ms = 20;
     reopen_in_an_outage_without_a_fake_clock(f);
@@ -166,6 +211,8 @@ int main(int argc, char **argv) {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
         ON(TAPPED, pause_lasts_no_longer_than_asked_when_the_date_is_set_back),
         ON(SHARED, pause_from_before_the_date_was_set_back_is_taken_up_once),
+        ON(SHARED, pause_from_before_the_date_was_set_back_gives_way_to_a_new_one),
+        ON(SHARED, pause_is_shared_for_what_it_has_left_after_the_date_is_set_back),
         ON(TAPPED, result_is_kept_no_longer_than_outage_ms_when_the_date_is_stepped),
         ON(ANY, reader_whose_clock_lags_sees_no_more_than_the_ttl),
         ON(ANY, real_clocks_never_give_more_than_the_ttl),
