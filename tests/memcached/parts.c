@@ -158,6 +158,35 @@ static void a_delete_between_the_parts_and_their_item_wins(void **state) {
     assert_int_equal(statistic("curr_items "), 0);
 }
 
+static rig rival;
+static long items_before_the_write;
+
+static int set_between_the_read_and_the_write(const xfetch_operation *operation) {
+    (void)operation;
+    if (statistic("curr_items ") == items_before_the_write) {
+        items_before_the_write = -1;
+        xf_expect(t, rig_set(&rival, KEY("k"), record, SIZE, 600000) == XFETCH_OK, "a set failed");
+    }
+    return 1;
+}
+
+static void a_write_that_crosses_another_leaves_none_of_its_parts_behind(void **state) {
+    (void)state;
+    rig_open(&rival, server_address(server), NULL);
+    for (int removes = 0; removes <= 1; removes++) {
+        store(SIZE, 600000);
+        xfetch_lease lease = storing(xf_trial_lease(t, KEY("k"), 1), SIZE);
+        xfetch_operation write = xf_operation(removes ? XFETCH_OP_REMOVE : XFETCH_OP_SET, lease);
+        write.wanted = set_between_the_read_and_the_write;
+        items_before_the_write = 1 + (removes ? PARTS : 2 * PARTS);
+        xf_trial_perform(t, &write);
+        assert_int_equal(write.status, XFETCH_OK);
+        assert_int_equal(items_before_the_write, -1);
+        assert_int_equal(statistic("curr_items "), removes ? 0 : 1 + PARTS);
+    }
+    rig_close(&rival);
+}
+
 static void another_programs_delete_invalidates_and_the_parts_expire(void **state) {
     (void)state;
     store(SIZE, 600000);
@@ -328,6 +357,7 @@ int main(void) {
         TEST(a_reader_that_finds_a_part_lost_leaves_the_lease),
         TEST(a_revoked_holder_stores_no_part),
         TEST(a_delete_between_the_parts_and_their_item_wins),
+        TEST(a_write_that_crosses_another_leaves_none_of_its_parts_behind),
         TEST(another_programs_delete_invalidates_and_the_parts_expire),
         TEST(parts_of_an_endless_value_have_a_ttl_that_reads_renew),
         TEST(an_inspection_reads_parts_and_changes_nothing),

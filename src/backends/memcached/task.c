@@ -325,12 +325,19 @@ static bool is_expired_and_idle(const xf_item *stored) {
            xf_record_field(stored->record, XFETCH_RECORD_EXPIRY_OFFSET, 8) & XFETCH_RECORD_EXPIRED;
 }
 
+/* A set or a remove has a condition only so that it knows whose parts it leaves unnamed. */
+static bool must_win(const step *s) {
+    xfetch_operation_kind kind = s->operation->kind;
+    return (kind == XFETCH_OP_SET || kind == XFETCH_OP_REMOVE) &&
+           s->task->races_lost >= MOST_RACES / 2;
+}
+
 static void write_back(step *s, const xf_item *stored, const xf_item *item, uint64_t now_ns) {
     xf_meta_task *task = s->task;
     xfetch_operation_kind kind = s->operation->kind;
-    uint64_t condition = kind == XFETCH_OP_SET || kind == XFETCH_OP_REMOVE ? XF_ALWAYS
-                         : s->session->value                               ? s->session->reply.cas
-                                                                           : XF_IF_ABSENT;
+    uint64_t condition = must_win(s)         ? XF_ALWAYS
+                         : s->session->value ? s->session->reply.cas
+                                             : XF_IF_ABSENT;
     if (item->expires || item->parts.nonce != stored->parts.nonce)
         task->left = stored->parts;
     task->left_keep_s = item->expires ? item->keep_s : 0;
@@ -541,7 +548,7 @@ static void start(step *s) {
         set(s, XF_ALWAYS, confirm_plain_write);
     else if (kind == XFETCH_OP_SWAP && knows_head(s))
         set(s, s->session->head_cas, confirm_head);
-    else if (kind == XFETCH_OP_REMOVE && (task->races_lost || is_plain_write(s)))
+    else if (kind == XFETCH_OP_REMOVE && (must_win(s) || is_plain_write(s)))
         remove_item(s);
     else if (kind == XFETCH_OP_APPEND && !task->hashed &&
              s->operation->lease.record.size <= xf_meta_room(s->pipeline, &s->location))
