@@ -2,6 +2,7 @@
 #include "api/cache.h"
 #include "base/message.h"
 
+#include <unistd.h>
 #include <xfetch/origin.h>
 
 static xfetch_status note(xfetch_job *job, xfetch_status status) {
@@ -89,7 +90,7 @@ xfetch_status xfetch_job_keep(xfetch_job *job) {
     const void *previous = xfetch_job_previous(job, &size);
     if (!previous)
         return job ? XFETCH_NOT_FOUND : XFETCH_INVALID;
-    xf_job_drop_object(job);
+    xf_given_drop(&job->object, job->type);
     xfetch_status status = xfetch_job_set(job, previous, size);
     job->keeps = status == XFETCH_OK;
     return status;
@@ -100,10 +101,11 @@ xfetch_status xfetch_job_set_object(xfetch_job *job, void *object, size_t weight
         return XFETCH_INVALID;
     if (!object || !job->type)
         return note(job, XFETCH_INVALID);
-    if (object != job->object)
-        xf_job_drop_object(job);
-    job->object = object;
-    job->weight = weight;
+    if (object != job->object.pointer) {
+        xf_given_drop(&job->object, job->type);
+        job->object = (xf_given){object, .pid = getpid()};
+    }
+    job->object.weight = weight;
     if (job->not_found) {
         xf_record_drop(&job->draft.room);
         job->draft.bytes = NULL;

@@ -53,8 +53,8 @@ xfetch_status xf_request_init(xf_request *request, xf_engine *engine, xf_caller 
 
 void xf_request_destroy(xf_request *request) {
     xf_op_destroy(&request->op);
-    if (XF_UNLIKELY(request->job.object))
-        xf_job_drop_object(&request->job);
+    if (XF_UNLIKELY(request->job.object.pointer))
+        xf_given_drop(&request->job.object, request->job.type);
     xf_record_drop(&request->job.draft.room);
     xf_view_drop(&request->outcome.view);
     if (request->job.tags.slots)
@@ -67,13 +67,6 @@ void xf_request_adopt(xf_request *request, xf_view *view) {
     xf_store_adopt(&request->op, view);
     request->first_read = XF_WON_DRAW;
     request->state = XF_READING;
-}
-
-void xf_job_drop_object(xfetch_job *job) {
-    void *object = job->object;
-    job->object = NULL;
-    if (object && job->type->destroy)
-        job->type->destroy(object, job->type->user);
 }
 
 xf_routine *xf_routine_of(xf_action action) {

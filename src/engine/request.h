@@ -61,8 +61,7 @@ struct xfetch_job {
     bool used_previous;
     bool keeps; /* the draft is the previous value, and is to have that one's object */
     const xfetch_type *type;
-    void *object; /* which the job owns, or NULL */
-    size_t weight;
+    xf_given object; /* which the job owns */
     uint64_t ttl_ms, max_stale_ms;
     xf_tag_set tags;
     xfetch_status fault; /* of the first call that failed */
@@ -249,9 +248,6 @@ void xf_request_destroy(xf_request *request);
 /* Gives a new XF_GET the outcome of a peek that was no plain hit: a record that is stale or has won
  * the draw, or none. Takes the view. */
 void xf_request_adopt(xf_request *request, xf_view *view);
-
-/* Destroys the object that a job owns, if it has one. */
-void xf_job_drop_object(xfetch_job *job);
 
 /* After XF_DONE, once. */
 xfetch_status xf_request_answer(xf_request *request, uint64_t record_ns, xfetch_value *value);

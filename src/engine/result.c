@@ -11,7 +11,7 @@ static XF_NOINLINE xfetch_status give_object(xf_request *request, bool bare) {
     xfetch_job *job = &request->job;
     xf_store *store = &request->engine->store;
     xf_view *result = &request->op.grant.result;
-    if (job->keeps && !job->object) {
+    if (job->keeps && !job->object.pointer) {
         xf_object *kept = job->type
                               ? xf_object_retain(xf_view_object(job->previous))
                               : xf_kept_object(&store->kept, request->op.access.key, job->previous);
@@ -20,10 +20,7 @@ static XF_NOINLINE xfetch_status give_object(xf_request *request, bool bare) {
     }
     if (!job->type || job->not_found || xf_view_pointer(result, job->type))
         return XFETCH_OK;
-    void *object = job->object;
-    job->object = NULL;
-    xfetch_status status =
-        xf_objects_make(&store->objects, job->type, result, object, job->weight, bare);
+    xfetch_status status = xf_objects_make(&store->objects, job->type, result, &job->object, bare);
     if (status == XFETCH_RECOMPUTE_FAILED)
         xf_warn(&store->env, XF_COUNTER(failures), request->op.access.key,
                 "its callback's result does not decode");
@@ -129,11 +126,11 @@ void xf_request_end_job(xf_request *request, int code, xf_time now) {
     if (outcome->status != XFETCH_OK) /* dropped from inside the callback */
         return;
     /* A message goes with a code, and a job that fails alone in a batch has none of its own. */
-    outcome->error = code == 0 && !job->draft.bytes && !job->object && job->message[0]
+    outcome->error = code == 0 && !job->draft.bytes && !job->object.pointer && job->message[0]
                          ? XFETCH_RECOMPUTE_FAILED
                          : code;
     request->job_ns = job_ns(request, now);
-    bool bare = XF_UNLIKELY(job->object) && !job->draft.bytes;
+    bool bare = XF_UNLIKELY(job->object.pointer) && !job->draft.bytes;
     if (bare && code == 0 && job->fault == XFETCH_OK)
         job->fault = make_bare(request);
     if (job->fault != XFETCH_OK && (code == 0 || job->fail_flags == XF_BAD_FAIL_FLAGS)) {

@@ -85,15 +85,20 @@ void xf_kept_destroy(xf_kept *kept) {
 
 /* ---- Writes ---- */
 
-void xf_kept_drop_copy(xf_kept *kept, xf_key key) {
-    if (!kept->copies)
-        return;
+xf_shard *xf_kept_overtake(xf_kept *kept, xf_key key) {
     xf_shard *shard = xf_shard_of(kept->records->busy, key.hash);
     xf_node like = xf_key_node(key);
     xf_lock(&shard->mutex);
     xf_busy_key *entry = xf_busy_find(shard, &like);
     if (entry)
         entry->is.overtaken = shard->sequence;
+    return shard;
+}
+
+void xf_kept_drop_copy(xf_kept *kept, xf_key key) {
+    if (!kept->copies)
+        return;
+    xf_shard *shard = xf_kept_overtake(kept, key);
     xf_memory_remove(kept->copies, key.hash, key.data, key.size);
     xf_unlock(&shard->mutex);
 }

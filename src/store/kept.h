@@ -43,7 +43,10 @@ void xf_kept_destroy(xf_kept *kept);
 
 /* ---- Writes ---- */
 
-/* Drops a key's near copy, and keeps the answers that are on their way from leaving a new one. */
+/* Keeps the answers that are on their way from leaving a copy. Returns the key's shard, locked. */
+xf_shard *xf_kept_overtake(xf_kept *kept, xf_key key);
+
+/* The first of these overtakes them too. */
 void xf_kept_drop_copy(xf_kept *kept, xf_key key);
 void xf_kept_drop_result(xf_kept *kept, xf_key key);
 void xf_kept_drop_object(xf_kept *kept, xf_key key);

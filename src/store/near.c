@@ -137,6 +137,47 @@ bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view) {
     return label != NULL;
 }
 
+/* ---- Notices ---- */
+
+/* Pins the key's copy, whatever its age, if it has an object. */
+static xf_near_label *pin_with_object(xf_kept *kept, xf_key key, xf_view *view) {
+    xfetch_record copy;
+    if (!atomic_load(&kept->has_objects) ||
+        !xf_memory_get(kept->copies, xf_lane(kept->records->env->lanes), key.hash, key.data,
+                       key.size, &copy))
+        return NULL;
+    *view = xf_memory_view(&copy);
+    return xf_entry_has_object(xf_pinned_entry(&copy)) ? xf_label_of(copy.data) : NULL;
+}
+
+/* A notice may be of a lease, or of this process's own write, and so leave the record as it was. A
+ * copy with an object is therefore replaced by one that has run out, which passes the object on. */
+void xf_near_take_notice(xf_kept *kept, xf_key key) {
+    xf_view before = {0}, now = {0};
+    xf_entry *spent = NULL;
+    const xf_near_label *seen = pin_with_object(kept, key, &before);
+    xf_near_label *label = seen && seen->until_ns > 0
+                               ? xf_prepare_copy(kept, kept->copies, key, &before, &spent)
+                               : NULL;
+    if (label)
+        *label = (xf_near_label){0};
+    uint64_t now_ns = label ? xf_near_now_ns(kept) + seen->clock_offset : 0;
+
+    xf_shard *shard = xf_kept_overtake(kept, key);
+    bool unchanged = seen && pin_with_object(kept, key, &now) == seen;
+    bool stays =
+        unchanged && (label ? xf_memory_publish(kept->copies, key.hash, spent, now_ns) == XFETCH_OK
+                            : seen->until_ns == 0);
+    if (!stays)
+        xf_memory_remove(kept->copies, key.hash, key.data, key.size);
+    xf_unlock(&shard->mutex);
+
+    if (label && !unchanged)
+        xf_memory_discard(kept->copies, spent);
+    xf_view_drop(&before);
+    xf_view_drop(&now);
+}
+
 /* ---- Reading ---- */
 
 /* Whether the answer to a read in flight would be as good as a copy to the request. */

@@ -29,6 +29,9 @@ uint64_t xf_near_now_ns(const xf_kept *kept);
 /* Pins the key's copy, if it has one that is within its bound. It may begin to fetch the next. */
 bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view);
 
+/* Ends the key's copy, since the backend says that the key has changed. */
+void xf_near_take_notice(xf_kept *kept, xf_key key);
+
 /* Routines that run the one of the layer below, and keep the copies in step with what it did. */
 bool xf_near_read(xf_near_request *request, xf_read *read, bool may_copy);
 bool xf_near_acquire(xf_near_request *request, xf_grant *grant);

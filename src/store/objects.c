@@ -21,7 +21,8 @@ typedef struct box {
 typedef struct xf_listing {
     xf_link link;
     xf_key key;
-    xf_view view; /* which has the object */
+    xf_view view;    /* which has the object */
+    bool superseded; /* a later record's object has been kept, and must stay */
 } xf_listing;
 
 typedef struct stripe {
@@ -44,14 +45,19 @@ static box *box_of(xf_object *object) {
 
 /* ---- Destroying ---- */
 
+static void destroy_if_ours(void *pointer, const xfetch_type *type, pid_t maker) {
+    if (pointer && type->destroy && maker == getpid())
+        type->destroy(pointer, type->user);
+}
+
 static void destroy(box *dead) {
     const xf_object *object = &dead->object;
     xf_owner *owner = &dead->pool->owner;
     if (dead->first) {
         xf_object_release(&dead->first->object);
         xf_object_release(&dead->rest->object);
-    } else if (object->pointer && object->type.destroy && dead->pid == getpid()) {
-        object->type.destroy(object->pointer, object->type.user);
+    } else {
+        destroy_if_ours(object->pointer, &object->type, dead->pid);
     }
     xf_free(&owner->allocator, dead);
     xf_owner_release(owner);
@@ -242,12 +248,27 @@ static xf_object *find_any(xf_objects *objects, stripe *s, xf_key key, const xfe
     return find_kept(objects, key, type, view);
 }
 
+/* A key has room for the objects of one record. A decode that began before this listing, and is
+ * still running, is most likely of an older one. */
+static void supersede_decodes(stripe *s, const xf_listing *listing) {
+    XF_LIST_EACH (link, &s->listings) {
+        xf_listing *earlier = XF_CONTAINER(link, xf_listing, link);
+        if (earlier == listing)
+            break;
+        earlier->superseded |= earlier->key.hash == listing->key.hash &&
+                               !atomic_load(&box_of(xf_view_object(&earlier->view))->ready) &&
+                               !xf_views_agree(&earlier->view, &listing->view);
+    }
+}
+
 /* Moves an object from the list to its record's entry, which another writer may replace meanwhile.
  */
 static void unlist(xf_objects *objects, xf_listing *listing, bool keeps, uint64_t now_ns) {
     box *own = box_of(xf_view_object(&listing->view));
     stripe *s = lock_stripe(own->pool, listing->key);
-    xfetch_status status = keeps ? XFETCH_BUSY : XFETCH_OK;
+    if (keeps)
+        supersede_decodes(s, listing);
+    xfetch_status status = keeps && !listing->superseded ? XFETCH_BUSY : XFETCH_OK;
     while (status == XFETCH_BUSY) {
         xf_object *others = xf_kept_object(objects->kept, listing->key, &listing->view);
         xf_object *all = of_type(others, &own->object.type) ? NULL : combine(own, box_of(others));
@@ -271,6 +292,7 @@ struct xf_listing *xf_objects_list(xf_objects *objects, xf_key key, xf_view *res
         return NULL;
     }
     listing->key = key;
+    listing->superseded = false;
     stripe *s = lock_stripe(p, key);
     xf_list_append(&s->listings, &listing->link);
     xf_unlock(&s->mutex);
@@ -329,19 +351,29 @@ bool xf_objects_decode(xf_objects *objects, xf_key key, const xfetch_type *type,
     return true;
 }
 
+/* ---- Results ---- */
+
+void xf_given_drop(xf_given *given, const xfetch_type *type) {
+    void *pointer = given->pointer;
+    given->pointer = NULL;
+    destroy_if_ours(pointer, type, given->pid);
+}
+
 xfetch_status xf_objects_make(xf_objects *objects, const xfetch_type *type, xf_view *result,
-                              void *pointer, size_t weight, bool bare) {
+                              xf_given *given, bool bare) {
     box *made = new_box(open_pool(objects), type);
     if (!made) {
-        if (pointer && type->destroy)
-            type->destroy(pointer, type->user);
+        xf_given_drop(given, type);
         return XFETCH_NO_MEMORY;
     }
     made->object.bare = bare;
-    if (pointer)
-        fill(made, pointer, weight);
-    else
+    if (given->pointer) {
+        made->pid = given->pid;
+        fill(made, given->pointer, given->weight);
+        given->pointer = NULL;
+    } else {
         decode(made, result);
+    }
     if (!give(objects, result, &made->object))
         return XFETCH_NO_MEMORY;
     return made->object.pointer ? XFETCH_OK : XFETCH_RECOMPUTE_FAILED;

@@ -15,6 +15,8 @@
 
 #include "store/kept.h"
 
+#include <sys/types.h>
+
 /* Zeroed but for `kept`, it is ready. It allocates nothing until a type is used. */
 typedef struct xf_objects {
     xf_kept *kept;
@@ -58,11 +60,20 @@ bool xf_objects_decode(xf_objects *objects, xf_key key, const xfetch_type *type,
 
 /* ---- Results ---- */
 
+/* An object that a callback has made. */
+typedef struct xf_given {
+    void *pointer; /* NULL if there is none */
+    size_t weight;
+    pid_t pid; /* a child that the callback forks must not destroy it */
+} xf_given;
+
+void xf_given_drop(xf_given *given, const xfetch_type *type);
+
 /* Gives a result the object that its callback has made, which it takes over even when it fails.
- * With NULL it decodes one, and gives XFETCH_RECOMPUTE_FAILED for bytes that are of no use. It
+ * Without one it decodes the bytes, and gives XFETCH_RECOMPUTE_FAILED if they are of no use. It
  * takes no lock, so a child that a callback has forked may call it. */
 xfetch_status xf_objects_make(xf_objects *objects, const xfetch_type *type, xf_view *result,
-                              void *pointer, size_t weight, bool bare);
+                              xf_given *given, bool bare);
 
 /* Lists a result's object before its commit to a backend. Returns NULL without memory. */
 struct xf_listing *xf_objects_list(xf_objects *objects, xf_key key, xf_view *result);

@@ -11,7 +11,7 @@ static void take_notice(const xfetch_host *host, const void *key, size_t key_siz
     else if (xf_reserved_number(key, key_size, XF_KEY_TAG, &hash))
         xf_kept_note_tag(&store->kept, hash);
     else
-        xf_kept_drop_copy(&store->kept, xf_key_of(&store->env, key, key_size));
+        xf_near_take_notice(&store->kept, xf_key_of(&store->env, key, key_size));
     XF_COUNT(&store->env, notices);
 }
 

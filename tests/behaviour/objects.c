@@ -3,6 +3,7 @@
 #include "support/caller.h"
 #include "support/loop.h"
 #include "support/process.h"
+#include "support/server.h"
 #include "support/tagging.h"
 
 #include <stdlib.h>
@@ -262,6 +263,39 @@ static void a_tag_takes_the_object_with_the_bytes(fixture *f) {
     assert_int_equal(alive(&first), 1);
 }
 
+/* A process is told of its own writes too. */
+static void an_object_outlasts_a_notice_that_leaves_its_record_as_it_was(fixture *f) {
+    if (f->config.near_ms == 0)
+        return;
+    f->tap.passes_notices = true;
+    reopen(f);
+    set(f, "k", "stored");
+    assert_hit(peek(f, "k"));
+    for (int i = 0; i < 4; i++) {
+        uint64_t notices = counters(f).notices;
+        unsigned reads = f->tap.reads;
+        for (test_server *const *server = backends_servers(); *server; server++)
+            server_command(*server, "EXPIRE %sk 1000", backends_prefix(f->space).text);
+        AWAIT(counters(f).notices > notices);
+        assert_value(get_object(f, "k"), "stored", XFETCH_FROM_CACHE);
+        assert_true(f->tap.reads > reads);
+    }
+    assert_int_equal(first.decodes, 1);
+}
+
+static void a_slow_decode_of_an_old_record_leaves_the_new_ones_object(fixture *f) {
+    set(f, "k", "old");
+    latch_arm(&first.decoding);
+    caller *decoder = start_call(f, f->cache, "k", call_for_object);
+    latch_await_arrival(&first.decoding);
+    set(f, "k", "new");
+    assert_value(get_object(f, "k"), "new", XFETCH_FROM_CACHE);
+    latch_open(&first.decoding);
+    assert_value(finish(decoder), "old", XFETCH_FROM_CACHE);
+    assert_value(get_object(f, "k"), "new", XFETCH_FROM_CACHE);
+    assert_int_equal(first.decodes, 2);
+}
+
 static void a_not_found_has_no_object(fixture *f) {
     f->origin.not_found = true;
     for (size_t i = 0; i < COUNT(readers); i++)
@@ -471,6 +505,29 @@ static void a_child_does_not_destroy_what_its_parent_decoded(fixture *f) {
     xfetch_release(&held);
 }
 
+static pid_t forked;
+
+static int give_object_and_fork(xfetch_job *job, void *fails) {
+    give_object(job, NULL);
+    forked = start_child();
+    return fails ? ORIGIN_ERROR : 0;
+}
+
+static void a_child_does_not_destroy_what_a_callback_gave_before_it_forked(fixture *f) {
+    f->origin.script = give_object_and_fork;
+    for (size_t fails = 0; fails < 2; fails++) {
+        f->origin.script_arg = fails ? f : NULL;
+        unsigned before = alive(&first);
+        assert_status(get_object(f, numbered(fails).text),
+                      fails ? XFETCH_RECOMPUTE_FAILED : XFETCH_OK);
+        if (forked == 0) {
+            assert_int_equal(alive(&first), before + 1);
+            end_child();
+        }
+        assert_child_passed(forked);
+    }
+}
+
 static void cancelling_a_thread_that_decodes_or_waits_for_that_harms_nobody(fixture *f) {
     set(f, "k", "stored");
     latch_arm(&first.decoding);
@@ -557,6 +614,8 @@ static void objects_are_sound_while_threads_read_and_write(fixture *f) {
     X(ANY, a_new_value_has_a_new_object_although_the_clock_stands_still)                           \
     X(ANY, a_stale_value_keeps_its_object_and_a_background_refresh_makes_the_next)                 \
     X(ANY, a_tag_takes_the_object_with_the_bytes)                                                  \
+    X(REDIS, an_object_outlasts_a_notice_that_leaves_its_record_as_it_was)                         \
+    X(ANY, a_slow_decode_of_an_old_record_leaves_the_new_ones_object)                              \
     X(ANY, a_not_found_has_no_object)                                                              \
     X(ANY, stored_bytes_that_do_not_decode_are_one_shared_miss)                                    \
     X(ANY, a_result_that_does_not_decode_is_a_failure_that_backs_off)                              \
@@ -568,6 +627,7 @@ static void objects_are_sound_while_threads_read_and_write(fixture *f) {
     X(ANY, an_object_outlives_its_cache)                                                           \
     X(ANY, weights_count_against_memory_bytes)                                                     \
     X(ANY, a_child_does_not_destroy_what_its_parent_decoded)                                       \
+    X(ANY, a_child_does_not_destroy_what_a_callback_gave_before_it_forked)                         \
     X(CANCELLING, cancelling_a_thread_that_decodes_or_waits_for_that_harms_nobody)                 \
     X(ANY, objects_survive_each_failed_allocation)                                                 \
     X(ANY, objects_are_sound_while_threads_read_and_write)                                         \

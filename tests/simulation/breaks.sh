@@ -148,7 +148,7 @@ try "near rule 1" "a copy lasts until a notice drops it" \
 try "near rule 1" "a read follows another however long ago that was sent" \
     $near:could_follow 'leader->sent_ns, near_ms' 'leader->sent_ns, XFETCH_FOREVER'
 try "near rule 2" "a late reply brings back a copy that a write has dropped" \
-    $kept:xf_kept_drop_copy 'if (entry)' 'if (false)'
+    $kept:xf_kept_overtake 'if (entry)' 'if (false)'
 try "near rule 2" "a late reply brings back a copy whose tag has been written" \
     $near:prepare_copy '= request->changes' '= atomic_load(&kept->changes)'
 try "near rule 2" "a read follows one from before a write of a tag" \
