@@ -159,11 +159,12 @@ static void a_delete_between_the_parts_and_their_item_wins(void **state) {
 }
 
 static rig rival;
-static long items_before_the_write;
+static long gets_before_the_read, items_before_the_write;
 
 static int set_between_the_read_and_the_write(const xfetch_operation *operation) {
     (void)operation;
-    if (statistic("curr_items ") == items_before_the_write) {
+    if (statistic("cmd_get ") > gets_before_the_read &&
+        statistic("curr_items ") == items_before_the_write) {
         items_before_the_write = -1;
         xf_expect(t, rig_set(&rival, KEY("k"), record, SIZE, 600000) == XFETCH_OK, "a set failed");
     }
@@ -173,16 +174,24 @@ static int set_between_the_read_and_the_write(const xfetch_operation *operation)
 static void a_write_that_crosses_another_leaves_none_of_its_parts_behind(void **state) {
     (void)state;
     rig_open(&rival, server_address(server), NULL);
-    for (int removes = 0; removes <= 1; removes++) {
+    const struct {
+        xfetch_operation_kind kind;
+        size_t size;
+        long parts, items;
+    } writes[] = {{XFETCH_OP_SET, SIZE, PARTS, 1 + PARTS},
+                  {XFETCH_OP_SET, 100, 0, 1},
+                  {XFETCH_OP_REMOVE, 0, 0, 0}};
+    for (size_t i = 0; i < sizeof writes / sizeof *writes; i++) {
         store(SIZE, 600000);
-        xfetch_lease lease = storing(xf_trial_lease(t, KEY("k"), 1), SIZE);
-        xfetch_operation write = xf_operation(removes ? XFETCH_OP_REMOVE : XFETCH_OP_SET, lease);
+        xfetch_operation write =
+            xf_operation(writes[i].kind, storing(xf_trial_lease(t, KEY("k"), 1), writes[i].size));
         write.wanted = set_between_the_read_and_the_write;
-        items_before_the_write = 1 + (removes ? PARTS : 2 * PARTS);
+        gets_before_the_read = statistic("cmd_get ");
+        items_before_the_write = 1 + PARTS + writes[i].parts;
         xf_trial_perform(t, &write);
         assert_int_equal(write.status, XFETCH_OK);
         assert_int_equal(items_before_the_write, -1);
-        assert_int_equal(statistic("curr_items "), removes ? 0 : 1 + PARTS);
+        assert_int_equal(statistic("curr_items "), writes[i].items);
     }
     rig_close(&rival);
 }

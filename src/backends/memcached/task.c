@@ -527,11 +527,13 @@ static bool knows_head(const step *s) {
 
 /* ---- The exchange ---- */
 
-/* A write that brings parts, or is known to leave some behind, must read the item first. */
+/* A write that brings parts, or is known to leave some behind, must read the item first. One
+ * that has lost a race reads again, since the size that it noted for its own item is wrong. */
 static bool is_plain_write(const step *s) {
     size_t known = xf_sizes_find(&s->task->server->shared->sizes, xf_operation_key(s->operation));
     size_t size = s->operation->kind == XFETCH_OP_SET ? s->operation->lease.record.size : 0;
-    return xf_max(known, size) <= xf_meta_room(s->pipeline, &s->location);
+    return s->task->races_lost == 0 &&
+           xf_max(known, size) <= xf_meta_room(s->pipeline, &s->location);
 }
 
 static void start(step *s) {
@@ -548,7 +550,7 @@ static void start(step *s) {
         set(s, XF_ALWAYS, confirm_plain_write);
     else if (kind == XFETCH_OP_SWAP && knows_head(s))
         set(s, s->session->head_cas, confirm_head);
-    else if (kind == XFETCH_OP_REMOVE && (must_win(s) || is_plain_write(s)))
+    else if (kind == XFETCH_OP_REMOVE && is_plain_write(s))
         remove_item(s);
     else if (kind == XFETCH_OP_APPEND && !task->hashed &&
              s->operation->lease.record.size <= xf_meta_room(s->pipeline, &s->location))
