@@ -74,7 +74,7 @@ static bool adopt(xf_origin *origin, const xf_shared_state *state, xf_time now) 
         origin->rule = *rule;
         xf_origin_set_awake(origin, true);
     }
-    /* If the clock has been set back, a pause lasts only for what it had left, and only once. */
+    /* If the clock has been set back, a pause lasts only for what it had left when written. */
     uint64_t step_ms = age_ms <= -XF_SKEW_MS ? -(uint64_t)age_ms : 0;
     xf_pause theirs = state->pause;
     theirs.until_ns = xf_span(step_ms * XF_MS, theirs.until_ns);

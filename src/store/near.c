@@ -143,8 +143,7 @@ bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view) {
 static xf_near_label *pin_with_object(xf_kept *kept, xf_key key, xf_view *view) {
     xfetch_record copy;
     if (!atomic_load(&kept->has_objects) ||
-        !xf_memory_get(kept->copies, xf_lane(kept->records->env->lanes), key.hash, key.data,
-                       key.size, &copy))
+        !xf_memory_look(kept->copies, key.hash, key.data, key.size, &copy))
         return NULL;
     *view = xf_memory_view(&copy);
     return xf_entry_has_object(xf_pinned_entry(&copy)) ? xf_label_of(copy.data) : NULL;

@@ -248,8 +248,8 @@ static xf_object *find_any(xf_objects *objects, stripe *s, xf_key key, const xfe
     return find_kept(objects, key, type, view);
 }
 
-/* A key has room for the objects of one record. A decode that began before this listing, and is
- * still running, is most likely of an older one. */
+/* A key has room for the objects of one record. Decodes of older ones that are still running must
+ * not take it. The order of the list counts as well as the ids, since hosts' clocks differ. */
 static void supersede_decodes(stripe *s, const xf_listing *listing) {
     XF_LIST_EACH (link, &s->listings) {
         xf_listing *earlier = XF_CONTAINER(link, xf_listing, link);
@@ -257,7 +257,7 @@ static void supersede_decodes(stripe *s, const xf_listing *listing) {
             break;
         earlier->superseded |= earlier->key.hash == listing->key.hash &&
                                !atomic_load(&box_of(xf_view_object(&earlier->view))->ready) &&
-                               !xf_views_agree(&earlier->view, &listing->view);
+                               xf_view_id(&earlier->view) < xf_view_id(&listing->view);
     }
 }
 

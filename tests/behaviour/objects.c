@@ -288,6 +288,7 @@ static void a_slow_decode_of_an_old_record_leaves_the_new_ones_object(fixture *f
     latch_arm(&first.decoding);
     caller *decoder = start_call(f, f->cache, "k", call_for_object);
     latch_await_arrival(&first.decoding);
+    advance_ms(f, 1);
     set(f, "k", "new");
     assert_value(get_object(f, "k"), "new", XFETCH_FROM_CACHE);
     latch_open(&first.decoding);
