@@ -1,4 +1,6 @@
 /* The promise of tags, when an invalidation crosses a recompute or the backend loses something. */
+#include "base/bytes.h"
+#include "base/checksum.h"
 #include "base/reserved.h"
 #include "support/caller.h"
 #include "support/tagging.h"
@@ -255,6 +257,76 @@ static void another_program_invalidates_a_tag_by_removing_two_keys(fixture *f) {
     assert_status(peek(f, "running#a"), XFETCH_NOT_FOUND);
 }
 
+/* ---- Damage to the library's own keys ---- */
+
+/* Inverts the bits of `mask` in the last 8 bytes. The record keeps its id, so a swap still wins. */
+static void damage(xfetch_backend *bare, xf_reserved_kind kind, uint64_t number, uint64_t mask) {
+    char key[XF_RESERVED_KEY_SIZE];
+    unsigned char bytes[256];
+    xfetch_record record = {0};
+    xf_reserved_name(kind, number, key);
+    assert_ok(bare->methods->get(bare, key, sizeof key, &record));
+    size_t size = record.size;
+    assert_in_range(size, XFETCH_RECORD_HEADER_SIZE + 8, sizeof bytes);
+    memcpy(bytes, record.data, size);
+    record.release(record.pin);
+    xf_store_le(bytes + size - 8, 8, xf_load_le(bytes + size - 8, 8) ^ mask);
+    assert_ok(bare->methods->set(bare, key, sizeof key, bytes, size, XFETCH_FOREVER));
+}
+
+/* The get prolongs the tag, by a swap of what it has read. */
+static bool damage_tag_before_operation(fixture *f, long nth, size_t write) {
+    reopen_with_tags(f);
+    xfetch_cache *writer = open_peer(f);
+    f->policy.ttl_ms = 1000;
+    assert_recomputed(get_on(f, writer, "stored#a"));
+    f->policy.ttl_ms = XFETCH_FOREVER;
+    caller *swapper = start_until_operation(f, nth, "k#a", call_get);
+    if (!swapper)
+        return false;
+    damage(open_bare_backend(f), XF_KEY_TAG, xf_xxh64("a", 1, 0), 1);
+    tag_writes[write](writer, "a");
+    latch_open(&f->tap.before_nth);
+    assert_status(finish(swapper), XFETCH_OK);
+    assert_status(peek(f, "stored#a"), XFETCH_NOT_FOUND);
+    return true;
+}
+
+static void write_that_meets_a_damaged_tag_is_not_undone_by_a_swap(fixture *f) {
+    for (size_t write = 0; write < COUNT(tag_writes); write++) {
+        long nth = 1;
+        while (damage_tag_before_operation(f, nth, write))
+            nth++;
+        assert_true(nth > 2);
+    }
+}
+
+/* The write of another tag swaps the head that it has read. */
+static bool damage_head_before_operation(fixture *f, long nth, size_t write) {
+    reopen_with_tags(f);
+    caller *leader = start_leader(f, "running#a");
+    caller *swapper = start_until_operation(f, nth, "b", call_invalidate_tag);
+    damage(open_bare_backend(f), XF_KEY_JOURNAL, 0, 1);
+    tag_writes[write](open_peer(f), "a");
+    if (swapper) {
+        latch_open(&f->tap.before_nth);
+        assert_status(finish(swapper), XFETCH_OK);
+    }
+    origin_let_go(&f->origin, 1);
+    assert_recomputed(finish(leader));
+    assert_status(peek(f, "running#a"), XFETCH_NOT_FOUND);
+    return swapper != NULL;
+}
+
+static void write_that_meets_a_damaged_journal_head_is_not_undone_by_a_swap(fixture *f) {
+    for (size_t write = 0; write < COUNT(tag_writes); write++) {
+        long nth = 1;
+        while (damage_head_before_operation(f, nth, write))
+            nth++;
+        assert_true(nth > 2);
+    }
+}
+
 /* ---- Under contention ---- */
 
 static atomic_bool writer_is_done;
@@ -438,6 +510,8 @@ int main(int argc, char **argv) {
         ON(REMOTE, peek_whose_tags_cannot_be_read_says_that_the_backend_failed),
         ON(SHARED, losing_own_keys_only_causes_misses),
         ON(SHARED, another_program_invalidates_a_tag_by_removing_two_keys),
+        ON(SHARED, write_that_meets_a_damaged_tag_is_not_undone_by_a_swap),
+        ON(SHARED, write_that_meets_a_damaged_journal_head_is_not_undone_by_a_swap),
         ON(ANY, no_write_is_lost_under_contention),
         ON(ANY, writers_who_contend_void_only_their_own_tags),
         ON(MEMCACHED, promise_holds_on_a_backend_without_perform),
