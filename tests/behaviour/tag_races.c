@@ -327,6 +327,36 @@ static void write_that_meets_a_damaged_journal_head_is_not_undone_by_a_swap(fixt
     }
 }
 
+/* The head's fourth word is the page's number, as docs/format.md says. */
+static uint64_t newest_page(xfetch_backend *bare) {
+    char key[XF_RESERVED_KEY_SIZE];
+    xfetch_record head = {0};
+    xf_reserved_name(XF_KEY_JOURNAL, 0, key);
+    assert_ok(bare->methods->get(bare, key, sizeof key, &head));
+    uint64_t number =
+        xf_load_le((const unsigned char *)head.data + XFETCH_RECORD_HEADER_SIZE + 24, 8);
+    head.release(head.pin);
+    return number % XF_JOURNAL_PAGES;
+}
+
+/* One bit is inverted in each set of the entry's quarters. A parity misses those of even size. */
+static void damaged_journal_entry_voids_the_recompute_that_reads_it(fixture *f) {
+    for (unsigned quarters = 1; quarters < 16; quarters++) {
+        uint64_t mask = 0;
+        for (unsigned i = 0; i < 4; i++)
+            mask |= (uint64_t)(quarters >> i & 1) << (16 * i + 4);
+        reopen_with_tags(f);
+        caller *leader = start_leader(f, "running#a");
+        invalidate_tag(open_peer(f), "a");
+        xfetch_backend *bare = open_bare_backend(f);
+        damage(bare, XF_KEY_JOURNAL_PAGE, newest_page(bare), mask);
+        origin_let_go(&f->origin, 1);
+        assert_recomputed(finish(leader));
+        assert_status(peek(f, "running#a"), XFETCH_NOT_FOUND);
+        assert_int_equal(counters(f).tag_overruns, 1);
+    }
+}
+
 /* ---- Under contention ---- */
 
 static atomic_bool writer_is_done;
@@ -512,6 +542,7 @@ int main(int argc, char **argv) {
         ON(SHARED, another_program_invalidates_a_tag_by_removing_two_keys),
         ON(SHARED, write_that_meets_a_damaged_tag_is_not_undone_by_a_swap),
         ON(SHARED, write_that_meets_a_damaged_journal_head_is_not_undone_by_a_swap),
+        ON(SHARED, damaged_journal_entry_voids_the_recompute_that_reads_it),
         ON(ANY, no_write_is_lost_under_contention),
         ON(ANY, writers_who_contend_void_only_their_own_tags),
         ON(MEMCACHED, promise_holds_on_a_backend_without_perform),
