@@ -1,4 +1,4 @@
-/* Clocks that are stepped, or that disagree. */
+/* Clocks that are stepped, that stand still, or that disagree. */
 #include "support/caller.h"
 #include "support/loop.h"
 
@@ -11,6 +11,10 @@ enum {
 
 static atomic_int date_offset_s, suspended_s;
 
+/* One thread's steady clock can be held, and then reads `held_ns`. */
+static _Thread_local bool clock_is_held;
+static _Atomic uint64_t held_ns;
+
 int __real_clock_gettime(clockid_t clock, struct timespec *now);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
 
@@ -20,7 +24,16 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
         now->tv_sec += date_offset_s + suspended_s;
     if (clock == CLOCK_BOOTTIME)
         now->tv_sec += suspended_s;
+    if (clock == CLOCK_MONOTONIC && clock_is_held) {
+        uint64_t ns = held_ns;
+        *now = (struct timespec){(time_t)(ns / (1000 * MS)), (long)(ns % (1000 * MS))};
+    }
     return result;
+}
+
+static void hold_clock(void) {
+    held_ns = real_ns();
+    clock_is_held = true;
 }
 
 /* Steps the machine's date, and the clock of a backend that has its own. */
@@ -206,6 +219,69 @@ static void near_copies_have_lapsed_after_the_machine_was_suspended(fixture *f) 
     }
 }
 
+/* ---- A steady clock that stands still ---- */
+
+static latch at_event;
+
+static void stop_at_event(void *user, const xfetch_event *event) {
+    (void)user;
+    (void)event;
+    if (clock_is_held)
+        latch_pass(&at_event);
+}
+
+static int get_a_key_of_the_batch(xfetch_job *const *jobs, size_t count, void *arg) {
+    fixture *f = arg;
+    clock_is_held = false;
+    assert_int_equal(count, 2);
+    assert_status(get(f, "early"), XFETCH_CYCLE);
+    return origin_recompute_many(jobs, count, &(origin){.clock = &f->hooks});
+}
+
+/* With the clock held, a key that waits for news is never due to ask again. */
+static int get_a_batch_on_a_held_clock(xfetch_job *job, void *arg) {
+    static const char *const keys[] = {"outer", "early", "found", "late"};
+    fixture *f = arg;
+    if (strcmp(xfetch_job_key(job, NULL), "outer") != 0)
+        return 0;
+    xfetch_item items[COUNT(keys)];
+    for (size_t i = 0; i < COUNT(keys); i++)
+        items[i] = (xfetch_item){.key = keys[i], .key_size = strlen(keys[i])};
+    xfetch_policy policy = XFETCH_POLICY_INIT;
+    policy.origin = "api";
+    policy.wait_ms = PATIENCE_MS;
+    hold_clock();
+    (void)xfetch_get_many(f->cache, items, COUNT(items), &policy, get_a_key_of_the_batch, f);
+    for (size_t i = 0; i < COUNT(items); i++)
+        assert_status(answer_of(items[i].status, &items[i].value), i ? XFETCH_OK : XFETCH_CYCLE);
+    return 0;
+}
+
+/* The events of "outer" and "found" stop the batch after its reads, and between the two keys that
+ * get tokens. So "early" waits for news of a pause, and "late" finds that the news has come. */
+static void key_of_a_nested_batch_that_waits_for_news_joins_the_callback(fixture *f) {
+    f->config.max_recomputes = 1; /* so that the batch borrows its turn */
+    f->config.on_event = stop_at_event;
+    reopen(f);
+    f->origin.script = get_a_batch_on_a_held_clock;
+    latch_arm(&at_event);
+    caller *outer = start_get(f, "outer");
+    latch_await_arrival(&at_event);
+    assert_ok(xfetch_set(open_peer(f), "found", 5, NULL, "set", 3));
+
+    latch_arm(&f->tap.after_read); /* for the origin's state */
+    latch_arm(&at_event);
+    latch_open(&at_event);
+    latch_await_arrival(&at_event);
+    latch_await_arrival(&f->tap.after_read);
+    latch_open(&f->tap.after_read);
+    xfetch_policy named = f->policy;
+    named.origin = "api";
+    assert_recomputed(get_from(f->cache, "after the news", &named, &f->origin));
+    latch_open(&at_event);
+    assert_recomputed(finish(outer));
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
@@ -219,6 +295,7 @@ int main(int argc, char **argv) {
         ON(ANY, automatic_ttl_is_for_ever),
         ON(LOCAL | SHM, values_have_expired_after_the_machine_was_suspended),
         ON(TAPPED, near_copies_have_lapsed_after_the_machine_was_suspended),
+        ON(SHARED, key_of_a_nested_batch_that_waits_for_news_joins_the_callback),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }
