@@ -14,6 +14,7 @@ static atomic_int date_offset_s, suspended_s;
 /* One thread's steady clock can be held, and then reads `held_ns`. */
 static _Thread_local bool clock_is_held;
 static _Atomic uint64_t held_ns;
+static atomic_uint held_readings;
 
 int __real_clock_gettime(clockid_t clock, struct timespec *now);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
@@ -26,6 +27,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
         now->tv_sec += suspended_s;
     if (clock == CLOCK_MONOTONIC && clock_is_held) {
         uint64_t ns = held_ns;
+        held_readings++;
         *now = (struct timespec){(time_t)(ns / (1000 * MS)), (long)(ns % (1000 * MS))};
     }
     return result;
@@ -282,6 +284,63 @@ static void key_of_a_nested_batch_that_waits_for_news_joins_the_callback(fixture
     assert_recomputed(finish(outer));
 }
 
+static answer get_on_a_held_clock(caller *self) {
+    hold_clock();
+    return call_get(self);
+}
+
+/* A waiter whose deadline has passed in real time keeps reading its held clock. After this many
+ * readings it has done all that was due. */
+static void await_held_waiter(void) {
+    unsigned readings = held_readings;
+    AWAIT(held_readings - readings > 100);
+}
+
+static xfetch_backend_methods tap_methods;
+
+static void perform_unwatched(xfetch_backend *tapped, xfetch_operation *const *operations,
+                              size_t count) {
+    tap_methods.perform(tapped, operations, count);
+    for (size_t i = 0; i < count; i++)
+        operations[i]->watched = 0;
+}
+
+/* With no word from the backend, a waiter's first pause is 2 ms. */
+static xfetch_backend *without_watch(xfetch_backend *tapped) {
+    xfetch_backend_methods *methods = (xfetch_backend_methods *)tapped->methods;
+    if (!tap_methods.perform)
+        tap_methods = *methods;
+    methods->perform = perform_unwatched;
+    methods->watch = NULL;
+    return tapped;
+}
+
+static void waiter_that_becomes_a_sentry_polls_no_later_than_it_would_have(fixture *f) {
+    f->policy.wait_ms = f->policy.recompute_ms = XFETCH_FOREVER;
+    f->wrap = without_watch;
+    reopen(f);
+    xfetch_cache *peer = open_peer(f);
+    caller *first = start_leader(f, "first"), *second = start_leader(f, "second");
+    caller *sentry = start_waiter_on(f, peer, "first");
+    caller *heir = start_call(f, peer, "second", get_on_a_held_clock);
+    AWAIT(counters_of(peer).waits == 2);
+
+    held_ns += MS;
+    origin_let_go(&f->origin, 1);
+    assert_recomputed(finish(first));
+    assert_value(finish(sentry), "v1", XFETCH_FROM_WAIT);
+    await_held_waiter();
+    unsigned acquires = f->tap.acquires;
+    held_ns += MS;
+    await_held_waiter();
+    assert_int_equal(f->tap.acquires, acquires + 1);
+
+    origin_let_go(&f->origin, 2);
+    assert_recomputed(finish(second));
+    held_ns += 1000 * MS;
+    assert_value(finish(heir), "v2", XFETCH_FROM_WAIT);
+}
+
 int main(int argc, char **argv) {
     const behaviour tests[] = {
         ON(ANY, backoff_lasts_as_long_as_asked_when_the_date_is_stepped),
@@ -296,6 +355,7 @@ int main(int argc, char **argv) {
         ON(LOCAL | SHM, values_have_expired_after_the_machine_was_suspended),
         ON(TAPPED, near_copies_have_lapsed_after_the_machine_was_suspended),
         ON(SHARED, key_of_a_nested_batch_that_waits_for_news_joins_the_callback),
+        ON(SHARED, waiter_that_becomes_a_sentry_polls_no_later_than_it_would_have),
     };
     return run_behaviours(tests, COUNT(tests), argc, argv);
 }
