@@ -216,6 +216,8 @@ static bool hold_lease(xf_grant *grant) {
     if (must_reread(grant)) {
         XF_AWAIT(xf_fetch_checked(grant->read));
         adopt_reread(grant);
+        /* A write of the key may have failed while the lease was being asked for. */
+        grant->reread_failed |= xf_is_unconfirmed(grant->read->write.writes, grant->access->key);
     }
     if (!goes_by_marker(grant))
         return give(grant, XF_TOKEN_LEASE);

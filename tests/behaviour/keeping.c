@@ -73,6 +73,20 @@ static void expired_value_is_the_previous_one_and_an_invalidated_one_is_not(fixt
     assert_int_equal(xfetch_job_keep(NULL), XFETCH_INVALID);
 }
 
+static void value_is_not_renewed_if_its_invalidation_fails_during_the_acquire(fixture *f) {
+    f->policy.keep_ms = KEEP_MS;
+    f->origin.script = keep_previous;
+    set(f, "k", "old");
+    advance_ms(f, TTL_MS);
+    latch_arm(&f->tap.before_acquire);
+    caller *slow = start_get(f, "k");
+    latch_await_arrival(&f->tap.before_acquire);
+    f->tap.writes_fail = true;
+    assert_int_equal(xfetch_invalidate(f->cache, "k", 1), XFETCH_BACKEND_FAILED);
+    latch_open(&f->tap.before_acquire);
+    assert_value(finish(slow), "v1", XFETCH_FROM_RECOMPUTE);
+}
+
 /* The get has read the old value, and the invalidation comes before it takes the key. */
 static void value_that_is_invalidated_after_the_read_is_not_renewed(fixture *f) {
     xfetch_cache *peer = peer_or_self(f);
@@ -394,6 +408,7 @@ int main(int argc, char **argv) {
         IN_EACH_WAY(ANY, kept_value_is_renewed_until_keep_ms_has_passed),
         IN_EACH_WAY(ANY, kept_value_is_served_no_longer_than_its_writer_allowed),
         ON(ANY, expired_value_is_the_previous_one_and_an_invalidated_one_is_not),
+        ON(SHARED, value_is_not_renewed_if_its_invalidation_fails_during_the_acquire),
         ON(TAPPED, value_that_is_invalidated_after_the_read_is_not_renewed),
         ON(SHARED, value_that_is_invalidated_after_the_read_reaches_no_later_waiter),
         ON(ANY, renewed_value_keeps_its_tags_however_it_expired),

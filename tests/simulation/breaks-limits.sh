@@ -29,7 +29,7 @@ try pauses "a pause is for the unnamed origin" \
 try pauses "a pause lasts twice as long" \
     src/limits/limits.c:xf_limits_pause 'xf_min(failure->backoff_ms,' 'xf_min(2 * failure->backoff_ms,'
 try pauses "a pause is not taken from the fleet's state" \
-    src/limits/sharing.c:adopt 'xf_origin_set_pause(origin, &state->pause, now);' ';'
+    src/limits/sharing.c:adopt 'xf_origin_set_pause(origin, &theirs, now);' ';'
 try pauses "a miss does not wait for news of a pause" \
     src/limits/limits.c:admit '(origin->unsure || xf_fleet_limit(origin) > 0)' '(xf_fleet_limit(origin) > 0)'
 try pauses "the unnamed origin never listens" \
