@@ -186,7 +186,8 @@ bool xf_recall_result(xf_read *read) {
     if (read->copies == XF_NO_COPIES || !xf_find_result(read->write.writes->kept, access, &result))
         return false;
     bool fresh = xf_view_left_ns(&result, xf_access_now(access).record_ns) > 0;
-    if (!fresh && read->view.header && !read->from_copy) {
+    if (!fresh && read->view.header &&
+        (!read->from_copy || xf_view_id(&result) < xf_view_id(&read->view))) {
         xf_view_drop(&result);
         return false;
     }

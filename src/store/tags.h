@@ -46,7 +46,7 @@ bool xf_check_fetched(xf_read *read);
 bool xf_read_checked(xf_read *read);
 
 /* After a read that gave nothing fresh: makes the key's result from an outage the latest record, if
- * there is one that is fresh or that is better than nothing. Returns whether it is fresh. */
+ * it is fresh, or if the read gave nothing but an older copy. Returns whether it is fresh. */
 bool xf_recall_result(xf_read *read);
 
 /* Checks a record's tags, if that takes no waiting. XF_TAGS_EXPIRED makes the view stale. */

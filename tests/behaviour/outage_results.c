@@ -56,6 +56,37 @@ static void result_is_kept_no_longer_than_its_ttl(fixture *f) {
     assert_recomputed(get(f, "k"));
 }
 
+/* The answer to another get's read counts as a copy. */
+static void old_result_does_not_displace_the_copy_of_a_later_value(fixture *f) {
+    f->config.near_ms = OUTAGE_MS;
+    f->policy.strategy = XFETCH_STALE;
+    f->policy.stale_ms = 10 * TTL_MS;
+    keep_results(f);
+    f->tap.leases_fail = true;
+    assert_recomputed(get(f, "k"));
+    advance_ms(f, 1);
+    assert_ok(xfetch_set(open_peer(f), "k", 1, &f->policy, "later", 5));
+    advance_ms(f, 2 * TTL_MS);
+    xfetch_async *loop = open_loop(f);
+    ticket calls[3];
+    latch_arm(&f->tap.after_read);
+    for (size_t i = 0; i < COUNT(calls); i++) {
+        calls[i] = (ticket){.f = f, .defers = true};
+        assert_ok(submit_get(loop, "k", &calls[i]));
+    }
+    turn_loop(loop, 0);
+    latch_await_arrival(&f->tap.after_read);
+    latch_open(&f->tap.after_read);
+    for (ticket *call = calls; call < calls + COUNT(calls); call++)
+        RUN_UNTIL(loop, call->starts + call->dones > 0);
+    for (ticket *call = calls; call < calls + COUNT(calls); call++) {
+        if (call->starts > 0)
+            finish_job(call, "new");
+        assert_string_equal(await_answer(loop, call).text, call->starts > 0 ? "new" : "later");
+    }
+    xfetch_async_close(loop);
+}
+
 static void not_found_is_kept_too(fixture *f) {
     keep_results(f);
     f->tap.down = true;
@@ -217,6 +248,7 @@ int main(int argc, char **argv) {
         ON(TAPPED, hot_key_is_recomputed_once_in_outage_ms),
         ON(TAPPED, every_front_end_keeps_and_uses_them),
         ON(TAPPED, result_is_kept_no_longer_than_its_ttl),
+        ON(REMOTE, old_result_does_not_displace_the_copy_of_a_later_value),
         ON(TAPPED, not_found_is_kept_too),
         ON(TAPPED, nothing_is_kept_by_default),
         ON(TAPPED, direct_call_does_not_use_them),
