@@ -213,11 +213,11 @@ static bool hold_lease(xf_grant *grant) {
     XF_BEGIN(&grant->access->runner);
     grant->failure.count = xf_reply(grant->access)->lease.failures & XF_MOST_FAILURES;
     xf_renewal_start(&grant->lease);
-    if (must_reread(grant)) {
+    if (xf_is_unconfirmed(grant->read->write.writes, grant->access->key)) {
+        grant->reread_failed = true; /* A write has failed while the lease was being asked for. */
+    } else if (must_reread(grant)) {
         XF_AWAIT(xf_fetch_checked(grant->read));
         adopt_reread(grant);
-        /* A write of the key may have failed while the lease was being asked for. */
-        grant->reread_failed |= xf_is_unconfirmed(grant->read->write.writes, grant->access->key);
     }
     if (!goes_by_marker(grant))
         return give(grant, XF_TOKEN_LEASE);
