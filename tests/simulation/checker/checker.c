@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 enum {
-    LONGEST_PAUSE_FOR_PLACE_MS = 30
+    LONGEST_PAUSE_FOR_PLACE_MS = 30,
+    LONGEST_WAIT_FOR_WORKER_MS = 50
 };
 
 static uint64_t latest_commit_ns(const judge *j, const event *call) {
@@ -20,9 +21,21 @@ static uint64_t latest_write_ns(const judge *j, const event *write) {
     return after_clear_ns(j, HOLD_UPS, write->process, write->end_ns, j->past->retry_ns);
 }
 
+/* Work in the background may keep its token for a while, if other callbacks have the workers. */
+static uint64_t earliest_ready_ns(const judge *j, const event *call) {
+    uint64_t start_ns = call->job.start_ns;
+    uint64_t from_ns = start_ns - least(start_ns, LONGEST_WAIT_FOR_WORKER_MS * MS);
+    uint64_t ready_ns = start_ns;
+    EACH_DEED (e, j)
+        if (call->kind == HISTORY_BACKGROUND && e->kind == HISTORY_BACKGROUND && recomputed(e) &&
+            e->process == call->process && e->job.end_ns >= from_ns && e->job.end_ns < start_ns)
+            ready_ns = least(ready_ns, most(e->job.start_ns, from_ns));
+    return ready_ns;
+}
+
 /* Under max_shared_recomputes, a first try for a place comes between the token and the callback. */
 static uint64_t earliest_claim_ns(const judge *j, const event *call) {
-    uint64_t claim_ns = before_io_ns(j, call, call->job.start_ns);
+    uint64_t claim_ns = before_io_ns(j, call, earliest_ready_ns(j, call));
     if (!j->past->max_shared_recomputes || call->nested)
         return claim_ns;
     return before_io_ns(j, call, claim_ns - least(claim_ns, LONGEST_PAUSE_FOR_PLACE_MS * MS));

@@ -371,10 +371,13 @@ bool may_be_impatient(const judge *j, const event *call) {
         return false;
     unsigned holders = 0;
     EACH_DEED (e, j)
-        if (e != call && e->key == call->key &&
-            ran_during(j, e, call->start_ns, call->job.start_ns))
+        if (e->kind == HISTORY_KILL
+                ? e->start_ns >= call->start_ns && e->start_ns <= call->job.start_ns
+                : e != call && e->key == call->key &&
+                      ran_during(j, e, call->start_ns, call->job.start_ns))
             holders++;
-    /* A third holder may have given its lease back unused. */
+    /* A holder may have been killed before its callback, and a third may have given its lease back
+     * unused. */
     return holders >= 2;
 }
 
