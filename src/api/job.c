@@ -127,7 +127,8 @@ void xfetch_job_fail(xfetch_job *job, unsigned flags, uint64_t retry_after_ms,
     job->retry_after_ms = retry_after_ms;
     size_t length = message ? strnlen(message, XF_MESSAGE_SIZE - 1) : 0;
     /* The bytes of a character after its first, three at most, start with the bits 10. */
-    for (size_t least = xf_span(3, length); length > least && (message[length] & 0xc0) == 0x80;)
+    for (size_t least = (size_t)xf_span(3, length);
+         length > least && (message[length] & 0xc0) == 0x80;)
         length--;
     memcpy(job->message, length > 0 ? message : "", length);
     job->message[length] = 0;

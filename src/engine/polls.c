@@ -126,7 +126,7 @@ static uint64_t eager_pause_ms(xf_request *request, bool watched) {
                             : xf_min(xf_max(xf_waited_ms(request) / 8, PAUSE_MIN_MS), PAUSE_MAX_MS);
     poll->slowed = crowd * gap_us / 1000 > least_ms;
     if (poll->slowed)
-        engine->largest_crowd = xf_max(engine->largest_crowd, crowd);
+        engine->largest_crowd = (size_t)xf_max(engine->largest_crowd, crowd);
     return pause_among(engine, least_ms, crowd, gap_us);
 }
 

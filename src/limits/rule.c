@@ -129,7 +129,8 @@ static void enter(xf_rule *rule, xf_phase phase, float limit) {
 }
 
 static bool is_calm(const xf_rule *rule, float success) {
-    return success < (rule->usual.count >= TRUSTED ? rule->usual.mean + 1 : rule->failure.mean - 2);
+    return success <
+           (rule->usual.count >= (float)TRUSTED ? rule->usual.mean + 1 : rule->failure.mean - 2);
 }
 
 /* Under overload the few successes are slow too. Quick ones say that the failures have some other
@@ -146,7 +147,7 @@ static void watch_for_harm(xf_rule *rule, const xf_results *results, float elaps
     if (knows_usual(rule) && lesson.mean > rule->usual.mean + 1)
         lesson.count = fminf(lesson.count, rule->usual.count * elapsed_ms / 30000);
     pool(&rule->usual, lesson, 256);
-    if (rule->score >= ENGAGING_SCORE)
+    if (rule->score >= (float)ENGAGING_SCORE)
         enter(rule, XF_CUTTING, CUT_LIMIT);
 }
 
@@ -177,7 +178,7 @@ static void judge_cut(xf_rule *rule, const xf_report *report, float elapsed_ms) 
         rule->growth = agrees ? rule->growth : 2;
         rule->usual.count = agrees ? fminf(rule->usual.count, 8) : 0;
         pool(&rule->usual, *successes, INFINITY);
-        enter(rule, XF_LIMITING, (float)rule->growth * CUT_LIMIT);
+        enter(rule, XF_LIMITING, (float)rule->growth * (float)CUT_LIMIT);
     }
 }
 
@@ -192,12 +193,12 @@ static float learn_from_window(xf_rule *rule) {
     float excess = successes.mean - rule->usual.mean;
     if (excess >= 0.2f + doubt)
         rule->growth = 0;
-    if (rule->growth > 0 || rule->windows >= WINDOWS_PER_DIP || rule->limit < CUT_LIMIT + 0.5f ||
-        excess < -doubt) {
+    if (rule->growth > 0 || rule->windows >= WINDOWS_PER_DIP ||
+        rule->limit < (float)CUT_LIMIT + 0.5f || excess < -doubt) {
         if (fabsf(excess) > 2 * doubt)
             rule->usual.count = fminf(rule->usual.count, successes.count / 2);
         /* If they are slow even at the lowest limit, it was cut for nothing. */
-        if (excess > HEADROOM && rule->limit < CUT_LIMIT + 0.5f)
+        if (excess > HEADROOM && rule->limit < (float)CUT_LIMIT + 0.5f)
             rule->growth = 2;
         pool(&rule->usual, successes, fmaxf(48, successes.count));
     }
@@ -209,7 +210,8 @@ static float learn_from_window(xf_rule *rule) {
 static void follow(xf_rule *rule) {
     const xf_results *window = &rule->window;
     xf_sample successes = window->successes;
-    if (count_of(window) < fmaxf(2 * rule->limit, 6) || rule->window_ms < 1.5f * XF_REPORT_MS)
+    if (count_of(window) < fmaxf(2 * rule->limit, 6) ||
+        rule->window_ms < 1.5f * (float)XF_REPORT_MS)
         return;
     bool queued = rule->unqueued_ms <= rule->window_ms + rule->wait_ms.mean / 2;
     float grown = queued ? fmaxf((float)rule->growth, 2) * rule->limit : rule->limit;
@@ -276,7 +278,7 @@ static void take_in(xf_rule *rule, const xf_report *report) {
 /* An origin that is back from the dead, and has shown no sign of load, is let go sooner. */
 static float let_go_ms(const xf_rule *rule) {
     bool revived = rule->phase == XF_LIMITING && rule->growth == REVIVED_GROWTH;
-    return revived ? fminf(1000 + 2 * rule->wait_ms.mean, LET_GO_MS) : LET_GO_MS;
+    return revived ? fminf(1000 + 2 * rule->wait_ms.mean, LET_GO_MS) : (float)LET_GO_MS;
 }
 
 void xf_rule_merge(xf_rule *rule, const xf_report *report, uint32_t now_ms) {
@@ -327,7 +329,7 @@ uint32_t xf_rule_pace_ms(const xf_rule *rule, size_t calls, float waited_ms, uin
                          unsigned *width) {
     float wait_ms = fmaxf(fmaxf(rule->wait_ms.mean, waited_ms / 8), 1);
     float weight = calls > 0 ? (float)calls * clamp(waited_ms / wait_ms, 1, 4) : 0.25f;
-    float pause_ms = wait_ms / (TRIES_PER_TURN * weight);
+    float pause_ms = wait_ms / ((float)TRIES_PER_TURN * weight);
     *width = (unsigned)clamp(10 / pause_ms, 1, 4);
     /* A free place must not stand idle for long, which takes fewer tries from each of many. */
     return (uint32_t)clamp(pause_ms, 10, clamp(20 * (float)rivals, 140, 1000));
@@ -353,7 +355,7 @@ bool xf_rule_decode(xf_rule *rule, const unsigned char bytes[XF_RULE_SIZE]) {
             return false;
         memcpy((char *)&read + at, &word, 4);
     }
-    if (read.phase > XF_DEAD || read.limit > XF_MAX_LIMIT ||
+    if (read.phase > XF_DEAD || read.limit > (float)XF_MAX_LIMIT ||
         (read.phase != XF_DORMANT && read.limit < 1))
         return false;
     *rule = read;

@@ -556,7 +556,7 @@ static bool expire_page(xf_runner *runner) {
 /* The writer who fills the page turns it. Until that succeeds the page just grows, and one more
  * writer joins in for every few entries. If all did, the whole fleet would wait at each turn. */
 static bool must_turn(const adding *add) {
-    size_t entries = xf_span(PAGE_HEADER_SIZE, add->page_size) / 8;
+    size_t entries = (size_t)xf_span(PAGE_HEADER_SIZE, add->page_size) / 8;
     return entries >= XF_JOURNAL_PAGE && entries % ENTRIES_PER_TURNER < add->size / 8;
 }
 

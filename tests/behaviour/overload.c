@@ -362,13 +362,13 @@ static void dormant_limit_sends_and_allocates_nothing(fixture *f) {
     for (int adaptive = 0; adaptive < 2; adaptive++) {
         f->config.adaptive_limit = adaptive;
         reopen(f);
-        long requests = f->tap.reads + f->tap.acquires + f->tap.writes;
+        unsigned requests = f->tap.reads + f->tap.acquires + f->tap.writes;
         long allocations = f->hooks.allocations;
         for (size_t i = 0; i < 70; i++) {
             f->origin.takes_ms = i % 2 * 50;
             assert_recomputed(get(f, numbered(i).text));
         }
-        cost[adaptive][0] = f->tap.reads + f->tap.acquires + f->tap.writes - requests;
+        cost[adaptive][0] = (long)(f->tap.reads + f->tap.acquires + f->tap.writes - requests);
         cost[adaptive][1] = f->kind & SHARED ? 0 : f->hooks.allocations - allocations;
     }
     assert_int_equal(cost[1][0], cost[0][0]);

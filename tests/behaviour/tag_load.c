@@ -209,7 +209,7 @@ static void head_keeps_the_writes_of_two_releases_visible_to_both(fixture *f) {
     caller *leader = start_leader(f, "running#a");
     head = read_own(bare, XF_KEY_JOURNAL, 0);
     unsigned char *value = head.bytes + XFETCH_RECORD_HEADER_SIZE;
-    size_t size = 8 * (3 + word_of(&head, 1));
+    size_t size = 8 * (3 + (size_t)word_of(&head, 1));
     xf_store_le(value + 8, 8, word_of(&head, 1) + 1);
     xf_store_le(value + size - 8, 8, 0xd24ec4f1a98c6e5b); /* the tag "a" */
     value[size] = 0;
