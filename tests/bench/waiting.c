@@ -20,7 +20,8 @@
 enum {
     WAIT_MS = 200,
     COUNTED_MS = 4000,
-    KEYS = 100 /* that each process gets for `load` */
+    KEYS = 100, /* that each process gets for `load` */
+    LEAST_SAMPLES = 20
 };
 
 static size_t choose(const char *word, const char *const *choices, size_t count) {
@@ -125,7 +126,8 @@ static size_t do_work(herd *h, const work *w, size_t pass) {
     return keys * (h->size - 1);
 }
 
-/* The first pass opens the connections, and makes the near copies. */
+/* The first pass opens the connections, and makes the near copies. Polls come at random times, so
+ * a small fleet does its work several times. */
 static void count_load(herd *h, site *place, const work *w, size_t processes) {
     xfetch_config config = XFETCH_CONFIG_INIT;
     config.tags = h->tags = w->tags;
@@ -136,7 +138,9 @@ static void count_load(herd *h, site *place, const work *w, size_t processes) {
     do_work(h, w, 0);
 
     proxy_counts before = proxy_count(place->proxy);
-    double gets = (double)do_work(h, w, 1);
+    double gets = 0;
+    for (size_t pass = 1; pass <= (LEAST_SAMPLES + processes - 1) / processes; pass++)
+        gets += (double)do_work(h, w, pass);
     proxy_counts after = proxy_count(place->proxy);
     printf("%f %f\n", (double)(after.commands - before.commands) / gets,
            (double)(after.bytes_to_server - before.bytes_to_server) / gets);
