@@ -45,21 +45,25 @@ libraries() {
     done
 }
 
-# need_source PACKAGE DIRECTORY: unpacks the distribution's source of a package there, once. apt gets
-# lists of its own for that, and the system's stay as they are.
+# need_source PACKAGE DIRECTORY [SUITE]: unpacks the upstream source of a package there, once.
+# apt gets lists of its own for that, and the system's stay as they are.
 need_source() {
     [[ ! -d $2 ]] || return 0
-    need_packages dpkg-dev
+    need_packages xz-utils
     echo "Fetching the source of $1 with apt-get" >&2
     local state=$2.apt
     mkdir -p "$state/lists/partial"
     apt-cache madison "$1" |
-        awk '{ sub("/", " ", $6); print "deb-src", $5, $6; exit }' >"$state/sources.list"
+        awk -v suite="${3:-}" 'suite && /security/ { next }
+            { sub(/^[^\/]*/, suite ? suite : "&", $6); sub("/", " ", $6); print "deb-src", $5, $6; exit }' \
+            >"$state/sources.list"
     local apt=(apt-get -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-
         -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state")
     quietly "${apt[@]}" update
-    (cd "$state" && quietly "${apt[@]}" source --download-only "$1")
-    quietly dpkg-source --extract "$state"/*.dsc "$2"
+    (cd "$state" && quietly "${apt[@]}" source --download-only --tar-only "$1")
+    mkdir -p "$state/tree"
+    tar -xf "$state"/*.orig.tar.?z -C "$state/tree" --strip-components=1
+    mv "$state/tree" "$2"
 }
 
 # extract_samples DIRECTORY PAGE...: writes each block of C, C++ or Python to PAGE-LINE.c, .cpp or
