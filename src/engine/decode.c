@@ -29,8 +29,7 @@ XF_NOINLINE bool xf_request_ready_object(xf_request *request, xf_time now, xf_ac
         request->job_began.steady_ns != 0)
         return true;
     xf_decoding state = xf_objects_find(&store->objects, key, request->policy->type, view);
-    bool leaving = atomic_load(&request->cancelled) || atomic_load(&request->engine->closing);
-    if (state == XF_DECODED || state == XF_UNUSABLE || leaving) {
+    if (state == XF_DECODED || state == XF_UNUSABLE || xf_interruption(request) != XFETCH_OK) {
         if (state != XF_DECODED)
             xf_view_drop(view);
         request->decoding_since_ns = 0;
