@@ -139,42 +139,50 @@ bool xf_near_peek(xf_writes *writes, unsigned lane, xf_key key, xf_view *view) {
 
 /* ---- Notices ---- */
 
-/* Pins the key's copy, whatever its age, if it has an object. */
-static xf_near_label *pin_with_object(xf_kept *kept, xf_key key, xf_view *view) {
+/* Pins the key's copy, whatever its age, and returns whether it has an object. */
+static bool pin_with_object(xf_kept *kept, xf_key key, xf_view *view) {
     xfetch_record copy;
     if (!atomic_load(&kept->has_objects) ||
         !xf_memory_look(kept->copies, key.hash, key.data, key.size, &copy))
-        return NULL;
+        return false;
     *view = xf_memory_view(&copy);
-    return xf_entry_has_object(xf_pinned_entry(&copy)) ? xf_label_of(copy.data) : NULL;
+    return xf_entry_has_object(xf_pinned_entry(&copy));
 }
 
-/* A notice may be of a lease, or of this process's own write, and so leave the record as it was. A
- * copy with an object is therefore replaced by one that has run out, which passes the object on. */
-void xf_near_take_notice(xf_kept *kept, xf_key key) {
-    xf_view before = {0}, now = {0};
-    xf_entry *spent = NULL;
-    const xf_near_label *seen = pin_with_object(kept, key, &before);
-    xf_near_label *label = seen && seen->until_ns > 0
-                               ? xf_prepare_copy(kept, kept->copies, key, &before, &spent)
-                               : NULL;
+/* Replaces a pinned copy by one that has run out, unless it is such a one already. If the key has
+ * another copy by now, or there is no room, the key is left with none. */
+static void spend_copy(xf_kept *kept, xf_key key, const xf_view *copy) {
+    const xf_near_label *seen = xf_label_of(copy->header);
+    bool is_spent = seen->until_ns == 0;
+    xf_entry *spent;
+    xf_near_label *label = is_spent ? NULL : xf_prepare_copy(kept, kept->copies, key, copy, &spent);
     if (label)
         *label = (xf_near_label){0};
     uint64_t now_ns = label ? xf_near_now_ns(kept) + seen->clock_offset : 0;
 
+    xf_view latest = {0};
     xf_shard *shard = xf_kept_overtake(kept, key);
-    bool unchanged = seen && pin_with_object(kept, key, &now) == seen;
-    bool stays =
-        unchanged && (label ? xf_memory_publish(kept->copies, key.hash, spent, now_ns) == XFETCH_OK
-                            : seen->until_ns == 0);
-    if (!stays)
+    bool unchanged = pin_with_object(kept, key, &latest) && latest.header == copy->header;
+    if (unchanged && label)
+        is_spent = xf_memory_publish(kept->copies, key.hash, spent, now_ns) == XFETCH_OK;
+    if (!unchanged || !is_spent)
         xf_memory_remove(kept->copies, key.hash, key.data, key.size);
     xf_unlock(&shard->mutex);
 
     if (label && !unchanged)
         xf_memory_discard(kept->copies, spent);
-    xf_view_drop(&before);
-    xf_view_drop(&now);
+    xf_view_drop(&latest);
+}
+
+/* A notice may be of a lease, or of this process's own write, and so leave the record as it was. A
+ * copy with an object therefore stays, though it has run out, to pass the object on. */
+void xf_near_take_notice(xf_kept *kept, xf_key key) {
+    xf_view copy = {0};
+    if (pin_with_object(kept, key, &copy))
+        spend_copy(kept, key, &copy);
+    else
+        xf_kept_drop_copy(kept, key);
+    xf_view_drop(&copy);
 }
 
 /* ---- Reading ---- */
