@@ -73,14 +73,20 @@ static void expired_value_is_the_previous_one_and_an_invalidated_one_is_not(fixt
     assert_int_equal(xfetch_job_keep(NULL), XFETCH_INVALID);
 }
 
-static void value_is_not_renewed_if_its_invalidation_fails_during_the_acquire(fixture *f) {
-    f->policy.keep_ms = KEEP_MS;
-    f->origin.script = keep_previous;
+/* A get that has read an expired value, and is held until `tap.before_acquire` is opened. */
+static caller *start_get_of_old_value(fixture *f) {
     set(f, "k", "old");
     advance_ms(f, TTL_MS);
     latch_arm(&f->tap.before_acquire);
-    caller *slow = start_get(f, "k");
+    caller *reader = start_get(f, "k");
     latch_await_arrival(&f->tap.before_acquire);
+    return reader;
+}
+
+static void value_is_not_renewed_if_its_invalidation_fails_during_the_acquire(fixture *f) {
+    f->policy.keep_ms = KEEP_MS;
+    f->origin.script = keep_previous;
+    caller *slow = start_get_of_old_value(f);
     f->tap.writes_fail = true;
     assert_int_equal(xfetch_invalidate(f->cache, "k", 1), XFETCH_BACKEND_FAILED);
     latch_open(&f->tap.before_acquire);
@@ -110,11 +116,7 @@ static void value_that_is_invalidated_after_the_read_is_not_renewed(fixture *f) 
 static void value_that_is_invalidated_after_the_read_reaches_no_later_waiter(fixture *f) {
     f->origin.script = keep_previous;
     f->policy.stale_if_error_ms = KEEP_MS;
-    set(f, "k", "old");
-    advance_ms(f, TTL_MS);
-    latch_arm(&f->tap.before_acquire);
-    caller *leader = start_get(f, "k");
-    latch_await_arrival(&f->tap.before_acquire);
+    caller *leader = start_get_of_old_value(f);
     assert_ok(xfetch_invalidate(open_peer(f), "k", 1));
     caller *waiter = start_waiter(f, "k");
     latch_open(&f->tap.before_acquire);

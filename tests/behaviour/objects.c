@@ -141,6 +141,15 @@ static answer call_for_object(caller *self) {
     return answer_by_object(status, &value, self->policy.type->user);
 }
 
+/* Stores a value, and starts a get that is held in its decode until `first.decoding` is opened. */
+static caller *start_decoder(fixture *f, const char *key, const char *text) {
+    set(f, key, text);
+    latch_arm(&first.decoding);
+    caller *decoder = start_call(f, f->cache, key, call_for_object);
+    latch_await_arrival(&first.decoding);
+    return decoder;
+}
+
 static answer (*const readers[])(fixture *, const char *) = {get_object, get_object_in_batch,
                                                              get_object_by_loop};
 
@@ -177,10 +186,7 @@ static void threads_that_ask_together_wait_for_one_decode(fixture *f) {
 }
 
 static void a_loop_goes_on_while_another_thread_decodes(fixture *f) {
-    set(f, "k", "stored");
-    latch_arm(&first.decoding);
-    caller *decoder = start_call(f, f->cache, "k", call_for_object);
-    latch_await_arrival(&first.decoding);
+    caller *decoder = start_decoder(f, "k", "stored");
     xfetch_async *loop = open_loop(f);
     ticket same = {.f = f}, other = {.f = f};
     submit(loop, "k", &same);
@@ -284,10 +290,7 @@ static void an_object_outlasts_a_notice_that_leaves_its_record_as_it_was(fixture
 }
 
 static void a_slow_decode_of_an_old_record_leaves_the_new_ones_object(fixture *f) {
-    set(f, "k", "old");
-    latch_arm(&first.decoding);
-    caller *decoder = start_call(f, f->cache, "k", call_for_object);
-    latch_await_arrival(&first.decoding);
+    caller *decoder = start_decoder(f, "k", "old");
     advance_ms(f, 1);
     set(f, "k", "new");
     assert_value(get_object(f, "k"), "new", XFETCH_FROM_CACHE);
@@ -485,10 +488,7 @@ static void a_child_does_not_destroy_what_its_parent_decoded(fixture *f) {
     assert_ok(hold(f, "held", &held));
     invalidate(f, "held");
     assert_recomputed(get_object(f, "stored"));
-    set(f, "busy", "stored");
-    latch_arm(&first.decoding);
-    caller *decoder = start_call(f, f->cache, "busy", call_for_object);
-    latch_await_arrival(&first.decoding);
+    caller *decoder = start_decoder(f, "busy", "stored");
     pid_t child = start_child();
     if (child == 0) {
         assert_string_equal(answer_by_object(XFETCH_OK, &held, &first).text, "v1");
@@ -530,10 +530,7 @@ static void a_child_does_not_destroy_what_a_callback_gave_before_it_forked(fixtu
 }
 
 static void cancelling_a_thread_that_decodes_or_waits_for_that_harms_nobody(fixture *f) {
-    set(f, "k", "stored");
-    latch_arm(&first.decoding);
-    caller *decoder = start_call(f, f->cache, "k", call_for_object);
-    latch_await_arrival(&first.decoding);
+    caller *decoder = start_decoder(f, "k", "stored");
     caller *leaver = start_call(f, f->cache, "k", call_for_object);
     caller *stayer = start_call(f, f->cache, "k", call_for_object);
     pthread_cancel(leaver->thread);

@@ -274,6 +274,17 @@ static void damage(xfetch_backend *bare, xf_reserved_kind kind, uint64_t number,
     assert_ok(bare->methods->set(bare, key, sizeof key, bytes, size, XFETCH_FOREVER));
 }
 
+/* `trial` returns false once the swapper makes fewer than `nth` operations. */
+static void try_each_write_and_operation(fixture *f,
+                                         bool (*trial)(fixture *f, long nth, size_t write)) {
+    for (size_t write = 0; write < COUNT(tag_writes); write++) {
+        long nth = 1;
+        while (trial(f, nth, write))
+            nth++;
+        assert_true(nth > 2);
+    }
+}
+
 /* The get prolongs the tag, by a swap of what it has read. */
 static bool damage_tag_before_operation(fixture *f, long nth, size_t write) {
     reopen_with_tags(f);
@@ -293,12 +304,7 @@ static bool damage_tag_before_operation(fixture *f, long nth, size_t write) {
 }
 
 static void write_that_meets_a_damaged_tag_is_not_undone_by_a_swap(fixture *f) {
-    for (size_t write = 0; write < COUNT(tag_writes); write++) {
-        long nth = 1;
-        while (damage_tag_before_operation(f, nth, write))
-            nth++;
-        assert_true(nth > 2);
-    }
+    try_each_write_and_operation(f, damage_tag_before_operation);
 }
 
 /* The write of another tag swaps the head that it has read. */
@@ -319,12 +325,7 @@ static bool damage_head_before_operation(fixture *f, long nth, size_t write) {
 }
 
 static void write_that_meets_a_damaged_journal_head_is_not_undone_by_a_swap(fixture *f) {
-    for (size_t write = 0; write < COUNT(tag_writes); write++) {
-        long nth = 1;
-        while (damage_head_before_operation(f, nth, write))
-            nth++;
-        assert_true(nth > 2);
-    }
+    try_each_write_and_operation(f, damage_head_before_operation);
 }
 
 /* The head's fourth word is the page's number, as docs/format.md says. */

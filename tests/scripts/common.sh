@@ -55,7 +55,7 @@ need_source() {
     mkdir -p "$state/lists/partial"
     apt-cache madison "$1" |
         awk -v suite="${3:-}" 'suite && /security/ { next }
-            { sub(/^[^\/]*/, suite ? suite : "&", $6); sub("/", " ", $6); print "deb-src", $5, $6; exit }' \
+            { split($6, part, "/"); print "deb-src", $5, suite ? suite : part[1], part[2]; exit }' \
             >"$state/sources.list"
     local apt=(apt-get -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-
         -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state")
